@@ -1,0 +1,1 @@
+"""The loop's rules and records. Nothing here does I/O."""

@@ -1,0 +1,118 @@
+"""The seam between the loop and a model: one request, one attempt, one reply or one failure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal, Protocol
+
+from agentloop.core.turns import Reply, Tokens, Turn
+
+Schema = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    name: str
+    description: str
+    schema: Schema  # plain JSON Schema with an object at its root
+    examples: tuple[Mapping[str, Any], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Prefix:
+    """What opens every request of one agent. It is compared by identity, so a model can encode it once."""
+
+    instructions: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+    output: Schema | None = None  # of the answer, with an object at its root; None for free text
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """Whether the model may, must or must not call a tool. `names` narrows it to some of them."""
+
+    mode: Literal["auto", "none", "required"] = "auto"
+    names: tuple[str, ...] = ()
+
+
+class Listener(Protocol):
+    """Hears a reply as it streams in."""
+
+    def text(self, delta: str) -> None: ...
+
+    def thinking(self, delta: str) -> None: ...
+
+    def arguments(self, index: int, name: str, delta: str) -> None:
+        """More of the arguments of the reply's call number `index`."""
+
+
+@dataclass(slots=True)
+class Request:
+    prefix: Prefix
+    # Starts with user text. Holds no cut, refused or empty reply, and every call has its result.
+    turns: Sequence[Turn]
+    max_tokens: int
+    choice: Choice = field(default_factory=Choice)
+    parallel: bool = True
+    # Signed or encrypted reasoning in this many leading turns is no longer valid, and must be left out.
+    stale: int = 0
+    listener: Listener | None = None
+    # A model's scratch space. While the same dict is passed, `turns` has only grown and `stale` is unchanged.
+    memo: dict[object, Any] = field(default_factory=dict)
+
+
+class Fault(StrEnum):
+    TRANSIENT = "transient"  # worth another attempt
+    PERMANENT = "permanent"
+    BLOCKED = "blocked"  # by the vendor's policy
+    OVERFLOW = "overflow"  # the input does not fit the context window
+    STALE_REASONING = "stale_reasoning"  # a signature or an encrypted block was rejected
+
+
+class ModelFailure(Exception):
+    """An attempt gave no reply. The message is safe to store: it holds no key."""
+
+    def __init__(
+        self,
+        fault: Fault,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        began: bool = False,
+        tokens: Tokens | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.fault = fault
+        self.retry_after = retry_after
+        self.began = began  # the vendor may have billed this attempt
+        self.tokens = tokens  # as far as it had reported them
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """US dollars per million tokens. Cache rates that are not given equal `input`."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+
+class Model(Protocol):
+    name: str  # as the vendor knows it
+    vendor: str  # whose price list applies: "anthropic", "openai", or "" for any other server
+    origin: str  # wire, endpoint and model: equal origins can read each other's opaque blocks
+    output_limit: int | None  # the most output that the model allows, where known
+    max_tokens: int | None  # the user's own output cap
+    price: Price | None  # the user's own price
+
+    def enforces(self, choice: Choice) -> bool:
+        """Whether `choice` goes to the vendor as it is. If not, a weaker one does, and the loop instructs."""
+
+    async def complete(self, request: Request) -> Reply:
+        """Make one attempt, streamed if the request has a listener. Raises only `ModelFailure`."""
+
+    async def count_tokens(self, request: Request) -> int | None:
+        """The vendor's count of the request's input, or None where it can't give one."""
+
+    async def aclose(self) -> None: ...

@@ -1,0 +1,72 @@
+"""What a model is shown of a conversation, in no vendor's format."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+
+class Stop(StrEnum):
+    """Why a reply ended."""
+
+    END = "end"  # normally, with or without calls
+    PAUSE = "pause"  # the vendor wants the same history back, to carry on
+    LENGTH = "length"  # cut by the output cap
+    CONTEXT = "context"  # cut by the context window
+    REFUSAL = "refusal"
+    MALFORMED = "malformed"  # the vendor itself rejected the model's call or output
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """What one attempt was billed. `input` includes cache reads and writes; `output` includes reasoning."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    estimated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """Plain words that no endpoint owns. Never blank."""
+
+    role: Literal["user", "assistant"]
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: str  # as the model wrote them, so perhaps not JSON
+    wire_id: str = ""  # the vendor's id, which may be blank or repeated
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """One model reply. Only `origin` gets `raw` back; every other endpoint gets `text` and `calls`."""
+
+    origin: str
+    stop: Stop
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    raw: str = ""  # JSON of the vendor's own blocks, whole and in order
+    tokens: Tokens | None = None  # None where the vendor did not say
+    detail: str = ""  # the vendor's words for any stop but END
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    content: str  # the envelope, as JSON
+    is_error: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Results:
+    """One result for each call of the reply just before, in call order."""
+
+    results: tuple[Result, ...]
+
+
+Turn = Text | Reply | Results
