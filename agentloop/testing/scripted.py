@@ -1,0 +1,123 @@
+"""A model that plays a script, with no network."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import pairwise
+
+from agentloop.core.model import Choice, Fault, Listener, ModelFailure, Price, Request
+from agentloop.core.turns import Reply, Results, Stop, Text, ToolCall, Turn
+from agentloop.testing.double import Double, Script, pieces
+from agentloop.testing.seen import SeenRequest
+from agentloop.testing.steps import Error, Say
+
+NAMED_FAULTS = {
+    "quota": Fault.PERMANENT,
+    "blocked": Fault.BLOCKED,
+    "signature": Fault.STALE_REASONING,
+    "overflow": Fault.OVERFLOW,
+}
+
+
+class ScriptedModel(Double):
+    """Pass it to `Agent` as the model. As a `with` block, it fails the test if a step is missing or unused."""
+
+    def __init__(
+        self, script: Script = (), price: Price | None = None, *, name: str = "scripted", max_tokens: int | None = None
+    ) -> None:
+        super().__init__(script)
+        self.name = name
+        self.vendor = ""
+        self.origin = f"scripted:{name}"
+        self.output_limit: int | None = None
+        self.max_tokens = max_tokens
+        self.price = price
+
+    def enforces(self, choice: Choice) -> bool:
+        return True
+
+    async def complete(self, request: Request) -> Reply:
+        if not _is_paired(request.turns):
+            self._problems.append(f"A history must open with user text and answer every call: {request.turns!r}")
+            raise AssertionError(self._problems[-1])
+        seen = _see(request)
+        move = self._play(seen)
+        if move.say:
+            await asyncio.sleep(move.say.delay)
+            if request.listener:
+                await _stream(move.say, request.listener)
+        if move.ending == "hang":
+            await asyncio.Event().wait()
+        if isinstance(move.ending, Error):
+            raise _failure(move.ending, began=move.say is not None)
+        if move.say is None or move.ending == "cut":
+            raise ModelFailure(Fault.TRANSIENT, "The reply ended before its closing event.", began=True)
+        return self._reply(move.say, seen)
+
+    async def count_tokens(self, request: Request) -> int | None:
+        return _see(request).input_tokens
+
+    async def aclose(self) -> None:
+        """There is nothing to close."""
+
+    def _reply(self, say: Say, seen: SeenRequest) -> Reply:
+        calls = tuple(
+            ToolCall(call.name, call.arguments, f"call_{number}" if call.id is None else call.id)
+            for number, call in enumerate(say.calls, len(seen.calls) + 1)
+        )
+        detail = "" if say.stop is Stop.END else say.stop.value
+        return Reply(self.origin, say.stop, say.text, calls, tokens=seen.billed if say.usage else None, detail=detail)
+
+
+def _is_paired(turns: Sequence[Turn]) -> bool:
+    opens_well = bool(turns) and isinstance(turns[0], Text) and turns[0].role == "user"
+    return opens_well and all(
+        len(turn.calls if isinstance(turn, Reply) else ()) == len(after.results if isinstance(after, Results) else ())
+        for turn, after in pairwise([*turns, None])
+    )
+
+
+def _see(request: Request) -> SeenRequest:
+    seen = SeenRequest(
+        choice=request.choice,
+        parallel=request.parallel,
+        max_tokens=request.max_tokens,
+        streamed=request.listener is not None,
+    )
+    seen.add_text("system", request.prefix.instructions)
+    seen.add_schema(request.prefix.output)
+    for tool in request.prefix.tools:
+        seen.add_tool(tool.name, tool.description, tool.schema)
+    for turn in request.turns:
+        match turn:
+            case Text():
+                seen.add_text(turn.role, turn.text)
+            case Reply():
+                seen.add_text("assistant", turn.text)
+                for call in turn.calls:
+                    seen.add_call(call)
+            case Results():
+                for result in turn.results:
+                    seen.add_result(result.content)
+    return seen
+
+
+async def _stream(say: Say, listener: Listener) -> None:
+    for piece in pieces(say.thinking):
+        listener.thinking(piece)
+        await asyncio.sleep(0)
+    for piece in pieces(say.text):
+        listener.text(piece)
+        await asyncio.sleep(0)
+    for index, call in enumerate(say.calls):
+        for piece in pieces(call.arguments):
+            listener.arguments(index, call.name, piece)
+            await asyncio.sleep(0)
+
+
+def _failure(error: Error, *, began: bool) -> ModelFailure:
+    if isinstance(error.status, str):
+        fault = NAMED_FAULTS[error.status]
+    else:
+        fault = Fault.TRANSIENT if error.status in (408, 409, 429) or error.status >= 500 else Fault.PERMANENT
+    message = error.message or f"Scripted error: {error.status}"
+    return ModelFailure(fault, message, retry_after=error.retry_after, began=began)
