@@ -1,0 +1,113 @@
+"""What the fake vendor needs to know of a wire, and the pieces that wires share."""
+
+import hashlib
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from agentloop.core.model import Model
+from agentloop.testing.seen import SeenRequest
+from agentloop.testing.steps import Error, Move, Say
+
+Json = dict[str, Any]
+Event = Json | str  # one event of a stream: its JSON, or a bare marker
+
+API_KEY = "fake-key"
+NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A request broke `rule`. The rest is what the vendor answers."""
+
+    rule: str
+    message: str
+    status: int = 400
+    code: str | None = None
+    param: str | None = None
+
+
+class Wire(ABC):
+    path: str
+    count_path: str | None = None
+    default_model: str
+
+    @abstractmethod
+    def connect(self, url: str, name: str, settings: Json) -> Model:
+        """agentloop's own model for this wire, pointed at `url`."""
+
+    @abstractmethod
+    def env(self, url: str) -> dict[str, str]:
+        """The variables that point the vendor's SDK at `url`."""
+
+    @abstractmethod
+    def check(self, body: Json, *, counting: bool = False) -> Iterator[Rejection]:
+        """Every rule that a request breaks. It may raise on a body of the wrong shape."""
+
+    @abstractmethod
+    def see(self, body: Json) -> SeenRequest: ...
+
+    @abstractmethod
+    def whole(self, say: Say, seen: SeenRequest) -> Json:
+        """The body of a plain reply."""
+
+    @abstractmethod
+    def stream(self, say: Say, seen: SeenRequest) -> tuple[list[Event], list[Event]]:
+        """The events of a streamed reply: those that carry it, and those that close it."""
+
+    @abstractmethod
+    def error(self, error: Error) -> tuple[int, Json]:
+        """The status and body of a scripted error."""
+
+    @abstractmethod
+    def reject(self, rejection: Rejection) -> Json: ...
+
+    def error_in_200(self, error: Error, say: Say, seen: SeenRequest) -> Json:
+        """The last event of a stream that fails, or the body of a plain reply that does."""
+        return self.error(error)[1]
+
+    def count(self, seen: SeenRequest) -> Json:
+        return {"input_tokens": seen.input_tokens}
+
+    def context_window(self, model: str) -> int:
+        return 1_000_000
+
+    def translate(self, move: Move) -> Move:
+        """The move in the form that this vendor gives it."""
+        return move
+
+
+def check_keys(
+    value: Json, path: str, required: Collection[str], optional: Collection[str], unknown: str
+) -> Iterator[Rejection]:
+    """Reject missing and unknown keys. `unknown` is the vendor's wording, with {} for the key's path."""
+    prefix = f"{path}." if path else ""
+    for key in required:
+        if value.get(key) is None:
+            yield Rejection("missing_key", f"{prefix}{key}: Field required", param=prefix + key)
+    for key in value:
+        if key not in required and key not in optional:
+            yield Rejection("unknown_key", unknown.format(prefix + key), code="unknown_parameter", param=prefix + key)
+
+
+def repeats(values: list[str]) -> list[str]:
+    seen: set[str] = set()
+    repeated = []
+    for value in values:
+        if value in seen:
+            repeated.append(value)
+        seen.add(value)
+    return repeated
+
+
+def text_of(content: str | list[Json] | None) -> str:
+    """The words in a string or a list of parts."""
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content or ())
+
+
+def digest(*values: object) -> str:
+    """A short fingerprint, whatever the order of keys. Being unkeyed, it holds across servers and processes."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
