@@ -1,0 +1,84 @@
+"""What is known about particular models and servers, as data. Any other name works too, with the defaults."""
+
+import re
+from typing import Literal, TypedDict
+
+
+class Quirks(TypedDict, total=False):
+    """How a model or a server departs from the usual. Each is also a keyword of the model classes."""
+
+    output_limit: int | None
+    forced_choice: bool  # takes a tool choice that demands a call
+    allowed_tools: bool  # takes a tool choice that names a subset
+    call_id: str  # the pattern of the call ids that it takes
+    cache_control: bool  # Messages: takes cache breakpoints
+    encrypted_reasoning: bool  # Responses: is asked for its reasoning in encrypted form
+    cap_field: Literal["max_tokens", "max_completion_tokens"]  # Chat, like all below
+    echo_reasoning: Literal["received", "always", "never"]
+    json_schema: bool  # takes an output schema; if not, it gets JSON mode and the schema in words
+    stream_options: bool  # must be asked for a stream's usage
+    user_after_tool: bool  # takes a user message straight after a tool message
+
+
+_DEFAULTS: Quirks = {
+    "output_limit": None,
+    "forced_choice": True,
+    "allowed_tools": False,
+    "cache_control": True,
+    "encrypted_reasoning": False,
+    "cap_field": "max_tokens",
+    "echo_reasoning": "received",
+    "json_schema": True,
+    "stream_options": True,
+    "user_after_tool": True,
+}
+_OPENAI: Quirks = {"allowed_tools": True, "cap_field": "max_completion_tokens"}
+_DEEPSEEK: Quirks = {"forced_choice": False, "echo_reasoning": "always", "json_schema": False}
+
+# A pattern matches a whole host or name. Every matching row applies, and later rows win.
+_OPENAI_HOST = r"(.+\.)?api\.openai\.com"
+_OPENAI_NAME = r"(ft:)?(gpt-\d|o\d).*"
+
+_HOSTS: dict[str, Quirks] = {
+    _OPENAI_HOST: _OPENAI,
+    r".+\.openai\.azure\.com": _OPENAI,
+    r"api\.deepseek\.com": _DEEPSEEK,
+    r"api\.mistral\.ai": {"call_id": "[A-Za-z0-9]{9}", "stream_options": False, "user_after_tool": False},
+}
+_NAMES: dict[str, Quirks] = {
+    # Recent Claude models refuse a forced choice, so only those known to take one are sent one.
+    r"claude.*": {"forced_choice": False},
+    r"claude-(opus-4-[5-8]|sonnet-4-[56]|haiku-[45]-5|opus-5|sonnet-5)": {"forced_choice": True},
+    r"claude-(fable-5-[12]|opus-5(-[56])?|sonnet-5(-6)?|haiku-5-5)": {"output_limit": 128_000},
+    r"claude-haiku-4-5": {"output_limit": 64_000},
+    _OPENAI_NAME: _OPENAI,
+    r"(gpt-[5-9]|o\d)(?!.*chat).*": {"encrypted_reasoning": True},
+    r"gpt-6-astra": {"output_limit": 128_000},
+    r"gpt-4o(-mini)?": {"output_limit": 16_384},
+    r"deepseek-(chat|reasoner|v4.*)": _DEEPSEEK,
+}
+_VENDORS = {"anthropic": (r"api\.anthropic\.com", r"claude.*"), "openai": (_OPENAI_HOST, _OPENAI_NAME)}
+
+
+def quirks_of(host: str, name: str, wire: Quirks) -> Quirks:
+    found = _DEFAULTS | wire
+    for subject, table in ((_plain(name), _NAMES), (host, _HOSTS)):
+        for pattern, quirks in table.items():
+            if re.fullmatch(pattern, subject):
+                found |= quirks
+    return found
+
+
+def vendor_of(host: str, name: str) -> str:
+    """Whose model this is. A gateway that serves a model under its vendor's name counts as that vendor."""
+    for vendor, (hosts, names) in _VENDORS.items():
+        if re.fullmatch(hosts, host) or re.fullmatch(names, _plain(name)):
+            return vendor
+    return ""
+
+
+def _plain(name: str) -> str:
+    """A name without its snapshot date, and a Claude name without a gateway's decoration."""
+    name = re.sub(r"([-@]\d{8}|-\d{4}-\d\d-\d\d|-latest)?(-v\d+:\d+)?$", "", name)
+    start = name.lower().find("claude")
+    return name if start < 0 else name[start:].lower().replace(".", "-")

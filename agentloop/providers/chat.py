@@ -1,0 +1,133 @@
+"""Chat Completions: OpenAI's older API, and the one that most other servers speak."""
+
+from typing import ClassVar
+
+from agentloop.core.model import Choice, Request
+from agentloop.core.turns import Reply, Result, Stop, Text, Tokens
+from agentloop.providers.catalog import Quirks
+from agentloop.providers.chat_stream import ChatAssembler, text_of
+from agentloop.providers.codec import Json, dumps
+from agentloop.providers.endpoint import OPENAI
+from agentloop.providers.failures import VendorError
+from agentloop.providers.history import Call, Replay
+from agentloop.providers.openai_forms import openai_choice, openai_function, openai_output
+from agentloop.providers.schemas import Schemas
+from agentloop.providers.transport import not_a_reply
+from agentloop.providers.wire import WireModel, count, tool_call
+
+_STOPS = {
+    "": Stop.END,
+    "stop": Stop.END,
+    "eos": Stop.END,
+    "tool_calls": Stop.END,
+    "function_call": Stop.END,
+    "length": Stop.LENGTH,
+    "model_length": Stop.CONTEXT,
+    "content_filter": Stop.REFUSAL,
+}
+_BROKEN_OFF = ("error", "insufficient_system_resource")
+_REASONING = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")
+
+
+class OpenAIChatModel(WireModel):
+    """A model behind Chat Completions, at OpenAI or on a compatible server."""
+
+    provider = "openai-chat"
+    sdk = OPENAI
+    path = "/chat/completions"
+    assembler = ChatAssembler
+    wire_quirks: ClassVar[Quirks] = {"call_id": "[A-Za-z0-9_.:-]{1,40}"}
+    joins_text = True  # many chat templates insist that roles alternate
+
+    def prefix_fields(self, instructions: str, schemas: Schemas) -> Json:
+        fields: Json = {"tools": [{"type": "function", "function": openai_function(*entry)} for entry in schemas.tools]}
+        if schemas.output and self.quirks["json_schema"]:
+            fields["response_format"] = {"type": "json_schema", "json_schema": openai_output(schemas.output)}
+        elif schemas.output:
+            fields["response_format"] = {"type": "json_object"}
+            schema = dumps(schemas.output.schema).decode()
+            instructions = f"{instructions}\n\nGive your final answer as JSON that fits this schema: {schema}".lstrip()
+        if instructions:
+            fields["messages"] = [{"role": "system", "content": instructions}]
+        return fields
+
+    def choice_fields(self, choice: Choice, parallel: bool) -> Json:
+        tools = [{"type": "function", "function": {"name": name}} for name in choice.names]
+        subset = {"type": "allowed_tools", "allowed_tools": {"mode": choice.mode, "tools": tools}}
+        return openai_choice(choice, parallel, tools, subset)
+
+    def generation_fields(self, request: Request, streamed: bool) -> Json:
+        fields: Json = {self.quirks["cap_field"]: request.max_tokens}
+        if self.vendor == "openai":  # other servers store nothing, and some refuse the field
+            fields["store"] = False
+        if streamed:
+            fields["stream"] = True
+        if streamed and self.quirks["stream_options"]:
+            fields["stream_options"] = {"include_usage": True}
+        return fields
+
+    def takes_id(self, call_id: str, *, own: bool) -> bool:
+        # Gateways issue ids longer than OpenAI's, and tie reasoning to them.
+        return (own and self.vendor != "openai" and bool(call_id.strip())) or super().takes_id(call_id, own=own)
+
+    def text_messages(self, turn: Text, after_results: bool) -> list[Json]:
+        if turn.role == "assistant":
+            return self.reply_messages(Replay(turn.text, []))
+        bridge = (
+            self.reply_messages(Replay("Noted.", [])) if after_results and not self.quirks["user_after_tool"] else []
+        )
+        return [*bridge, {"role": "user", "content": turn.text}]
+
+    def reply_messages(self, replay: Replay) -> list[Json]:
+        if not (replay.text or replay.calls):
+            return []
+        echo, received = self.quirks["echo_reasoning"], replay.raw or {}
+        message: Json = {"role": "assistant", "content": replay.text or None}
+        if echo == "always" or (echo == "received" and received.get("reasoning_content") is not None):
+            message["reasoning_content"] = ""  # DeepSeek wants the field even where there is nothing to put in it
+        if replay.stale or echo == "never":
+            received = {}
+        message |= _reasoning(received)
+        if isinstance(received.get("content"), list):
+            message["content"] = received["content"]
+        if replay.calls:
+            originals = received.get("tool_calls") or [{}] * len(replay.calls)
+            message["tool_calls"] = [*map(_call, replay.calls, originals)]
+        return [message]
+
+    def result_messages(self, results: list[tuple[str, Result]]) -> list[Json]:
+        return [{"role": "tool", "tool_call_id": call_id, "content": result.content} for call_id, result in results]
+
+    def decode(self, body: Json, request: Request) -> Reply:
+        if not body.get("choices"):
+            raise not_a_reply(body)
+        choice = body["choices"][0]
+        message, reason = choice.get("message") or {}, str(choice.get("finish_reason") or "")
+        if choice.get("error") or reason in _BROKEN_OFF:
+            raise VendorError(choice.get("error") or f"The reply broke off with the finish reason {reason!r}.")
+        if not reason and self.reached(request.max_tokens, body):
+            reason = "length"
+        stop = Stop.MALFORMED if "MALFORMED" in reason else _STOPS.get(reason, Stop.UNKNOWN)
+        if refusal := message.get("refusal"):
+            stop, reason = Stop.REFUSAL, str(refusal)
+        uses = ((use.get("function") or {}, use.get("id")) for use in message.get("tool_calls") or ())
+        calls = (tool_call(function.get("name"), function.get("arguments"), call_id) for function, call_id in uses)
+        return self.reply(body, message, stop, reason, text_of(message.get("content")), calls)
+
+    def tokens(self, usage: Json) -> Tokens:
+        details, prompt = usage.get("prompt_tokens_details"), count(usage, "prompt_tokens")
+        # Gemini leaves thinking out of `completion_tokens`, but not out of the total.
+        output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt)
+        elsewhere = (count(usage, field) for field in ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens"))
+        return Tokens(
+            prompt, output, max(count(details, "cached_tokens"), *elsewhere), count(details, "cache_write_tokens")
+        )
+
+
+def _reasoning(received: Json) -> Json:
+    return {field: received[field] for field in _REASONING if received.get(field)}
+
+
+def _call(call: Call, received: Json) -> Json:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function} | _reasoning(received)

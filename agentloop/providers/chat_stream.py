@@ -1,0 +1,146 @@
+"""Chat Completions chunks, in all the ways that servers cut them, joined into one message."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from agentloop.core.model import Listener
+from agentloop.providers.codec import Json, dumps, parse_object
+from agentloop.providers.failures import VendorError
+from agentloop.providers.streams import DONE, Assembler
+
+
+@dataclass(slots=True)
+class _OpenCall:
+    number: int
+    name: str = ""
+    fields: Json = field(default_factory=dict)
+    arguments: list[str] = field(default_factory=list)
+
+    def precedes(self, call_id: str | None, name: str, arguments: str) -> bool:
+        """Whether a fragment under this call's index starts another call. Some servers give all calls one index."""
+        if not (name and self.name):
+            return False
+        if name != self.name or (call_id and call_id != self.fields.get("id", call_id)):
+            return True
+        return arguments.startswith("{") and parse_object("".join(self.arguments)) is not None
+
+    def whole(self) -> Json:
+        return (
+            {"type": "function"} | self.fields | {"function": {"name": self.name, "arguments": "".join(self.arguments)}}
+        )
+
+
+class ChatAssembler(Assembler):
+    def __init__(self, listener: Listener | None) -> None:
+        super().__init__(listener)
+        self._message: Json = {"role": "assistant", "content": None}
+        self._pieces: defaultdict[str, list[Any]] = defaultdict(list)
+        self._calls: list[_OpenCall] = []
+        self._by_index: dict[int | None, _OpenCall] = {}
+        self._reason: str | None = None
+
+    def feed(self, event: Json) -> None:
+        if usage := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
+            self.body["usage"] = usage
+        if event.get("error"):
+            raise VendorError(event)
+        if choices := event.get("choices"):
+            choice = choices[0]
+            if choice.get("error"):
+                raise VendorError(choice)
+            self._reason = choice.get("finish_reason") or self._reason
+            if delta := choice.get("delta"):
+                self._extend(delta)
+        elif event.get("type") == DONE:
+            self.closed = True
+
+    def _extend(self, delta: Json) -> None:
+        for key, value in delta.items():
+            if value is None:
+                continue
+            if key == "content":
+                self._add_content(value)
+            elif key == "tool_calls":
+                for fragment in value:
+                    self._add_fragment(fragment)
+            elif key in ("reasoning", "reasoning_content", "refusal"):
+                self._pieces[key].append(value)
+            elif isinstance(value, list):
+                self._message.setdefault(key, []).extend(value)
+            elif value:
+                self._message[key] = value
+        if thought := delta.get("reasoning_content") or delta.get("reasoning"):
+            self.tell_thinking(thought)
+
+    def _add_content(self, content: str | list[Json]) -> None:
+        if isinstance(content, str):
+            self._pieces["content"].append(content)
+            self.tell_text(content)
+            return
+        for part in content:  # Mistral's thinking comes as parts
+            if part.get("type") == "text":
+                self._add_content(part["text"])
+            else:
+                self._pieces["content"].append(part)
+                self.tell_thinking(text_of(part.get("thinking")))
+
+    def _add_fragment(self, fragment: Json) -> None:
+        index, function = fragment.pop("index", None), fragment.pop("function", None) or {}
+        name, arguments = function.get("name") or "", function.get("arguments")
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else dumps(arguments).decode()
+        call = self._by_index.get(index)
+        if call is None or call.precedes(fragment.get("id"), name, arguments):
+            call = _OpenCall(len(self._calls))
+            self._calls.append(call)
+        self._by_index[index] = self._by_index[None] = call
+        call.name = call.name or name
+        call.fields = {key: value for key, value in fragment.items() if value} | call.fields
+        call.arguments.append(arguments)
+        self.tell_arguments(call.number, call.name, arguments)
+
+    def finish(self) -> bool:
+        message: Json = self._message | {key: _join(pieces) for key, pieces in self._pieces.items()}
+        if self._calls:
+            message["tool_calls"] = [call.whole() for call in self._calls]
+        if details := message.get("reasoning_details"):
+            message["reasoning_details"] = _join_details(details)
+        self.body["choices"] = [{"message": message, "finish_reason": self._reason}]
+        return self.closed or self._reason is not None  # some servers send only one of the two
+
+
+def text_of(content: str | list[Json] | None) -> str:
+    if isinstance(content, list):
+        return "".join(part.get("text") or "" for part in content if part.get("type") == "text")
+    return content or ""
+
+
+def _join(pieces: list[Any]) -> str | list[Json]:
+    if all(isinstance(piece, str) for piece in pieces):
+        return "".join(pieces)
+    parts: list[Json] = []
+    for kind, group in groupby(filter(None, pieces), lambda piece: "text" if isinstance(piece, str) else piece["type"]):
+        run = list(group)
+        if kind == "text":
+            parts.append({"type": "text", "text": "".join(run)})
+        elif kind == "thinking":
+            thought = "".join(text_of(part["thinking"]) for part in run)
+            parts.append(run[-1] | {"thinking": [{"type": "text", "text": thought}]})
+        else:
+            parts += run
+    return parts
+
+
+def _join_details(fragments: list[Json]) -> list[Json]:
+    """A signature covers a whole block of reasoning, so the block's fragments must be one again."""
+    details: list[Json] = []
+    for (kind, _), group in groupby(fragments, lambda fragment: (fragment.get("type"), fragment.get("index"))):
+        run = list(group)
+        if kind in ("reasoning.text", "reasoning.summary"):
+            words = kind.removeprefix("reasoning.")
+            merged = run[0] | {key: value for fragment in run for key, value in fragment.items() if value}
+            run = [merged | {words: "".join(fragment.get(words) or "" for fragment in run)}]
+        details += run
+    return details

@@ -1,0 +1,119 @@
+"""The process's SDK clients: one for each event loop and endpoint, closed without anyone having to ask."""
+
+import asyncio
+import atexit
+import importlib
+import os
+import sys
+import threading
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from agentloop.providers.endpoint import Endpoint
+
+_KEEP_ALIVE = 30.0  # seconds; the SDKs' 5 would cost a handshake after every slow tool
+_MOST_CLIENTS = 256  # past this, idle ones are closed, so a key for each tenant is no leak
+
+_Key = tuple[asyncio.AbstractEventLoop, Endpoint]
+_pool: dict[_Key, "_Shared"] = {}
+_importing = threading.Lock()  # the SDKs share modules, which two threads must not import at once
+
+
+class _Shared:
+    def __init__(self, key: _Key) -> None:
+        self.key = key
+        self.loop, endpoint = key
+        self.requests = 0
+        self.client = self.loop.run_in_executor(None, _build, endpoint)
+        self.keeper = self._keep()
+
+    async def _keep(self) -> AsyncGenerator[None, None]:
+        """A loop closes its suspended generators as it shuts down, which is the only notice it gives."""
+        try:
+            yield
+        finally:
+            await self.close()
+
+    async def close(self) -> None:
+        if _pool.get(self.key) is not self or _pool.pop(self.key, None) is None:
+            return
+        # A client that is still being built has opened nothing.
+        if self.client.done() and not self.client.exception():
+            await self.client.result().close()
+
+
+@asynccontextmanager
+async def borrow(endpoint: Endpoint) -> AsyncIterator[Any]:
+    """The running loop's SDK client for `endpoint`. It stays open for as long as it is borrowed."""
+    key = (asyncio.get_running_loop(), endpoint)
+    is_new = key not in _pool
+    shared = _pool[key] = _Shared(key) if is_new else _pool[key]
+    shared.requests += 1
+    try:
+        if is_new:
+            await anext(shared.keeper)
+            await _sweep(shared.loop)
+        if not shared.client.done():
+            await asyncio.wait([shared.client])  # unlike a bare await, this leaves it running if we are cancelled
+        if shared.client.exception():
+            await shared.close()
+        yield shared.client.result()
+    finally:
+        shared.requests -= 1
+
+
+async def release(endpoint: Endpoint) -> None:
+    """Close the running loop's client for `endpoint`, unless a request is using it."""
+    shared = _pool.get((asyncio.get_running_loop(), endpoint))
+    if shared and not shared.requests:
+        await shared.keeper.aclose()
+
+
+def _build(endpoint: Endpoint) -> Any:
+    with _importing:
+        sdk = importlib.import_module(endpoint.sdk.module)
+        import httpx2
+
+        # To aiohttp, 0 is no limit, while None is its default of 100.
+        limits = httpx2.Limits(max_connections=0, keepalive_expiry=_KEEP_ALIVE)
+        return getattr(sdk, endpoint.sdk.client)(
+            api_key=endpoint.key,
+            base_url=endpoint.address,
+            max_retries=0,
+            http_client=sdk.DefaultAioHttpClient(limits=limits),
+        )
+
+
+async def _sweep(loop: asyncio.AbstractEventLoop) -> None:
+    for shared in list(_pool.values()):
+        surplus = len(_pool) > _MOST_CLIENTS and shared.loop is loop and not shared.requests
+        if surplus or shared.loop.is_closed():
+            await shared.close()
+
+
+@atexit.register
+def _close_all() -> None:
+    for shared in list(_pool.values()):
+        with suppress(Exception):
+            if shared.loop.is_closed():
+                asyncio.run(shared.keeper.aclose())
+            elif not shared.loop.is_running():
+                shared.loop.run_until_complete(shared.close())
+            elif not shared.requests:
+                asyncio.run_coroutine_threadsafe(shared.close(), shared.loop).result(timeout=1)
+
+
+def _disown() -> None:
+    """In a forked child, leak the parent's clients: closing or collecting one would disturb the parent's sockets."""
+    global _importing
+    _importing = threading.Lock()
+    if _pool:
+        import ctypes
+
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(_pool.values())))
+        _pool.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_disown)

@@ -1,0 +1,82 @@
+"""Where a model is served, and with which key."""
+
+import os
+from dataclasses import dataclass
+from urllib.parse import SplitResult, urlsplit
+
+from agentloop.core.errors import ConfigError
+
+
+@dataclass(frozen=True, slots=True)
+class Sdk:
+    module: str
+    client: str
+    key_variables: tuple[str, ...]
+    url_variable: str
+    default_url: str
+
+
+ANTHROPIC = Sdk(
+    "anthropic",
+    "AsyncAnthropic",
+    ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    "ANTHROPIC_BASE_URL",
+    "https://api.anthropic.com",
+)
+OPENAI = Sdk("openai", "AsyncOpenAI", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "https://api.openai.com/v1")
+
+_SHORTEST_SECRET = 8  # anything shorter is a placeholder, and hiding it would garble messages
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Endpoint:
+    sdk: Sdk
+    key: str
+    base: SplitResult
+
+    @classmethod
+    def find(cls, sdk: Sdk, api_key: str | None, base_url: str | None) -> "Endpoint":
+        """What is not given comes from the SDK's environment variables."""
+        return cls(sdk, _key(sdk, api_key), _base(sdk, base_url))
+
+    @property
+    def host(self) -> str:
+        return self.base.hostname or ""
+
+    @property
+    def address(self) -> str:
+        """The base URL without the parts that can hold credentials."""
+        return f"{self.base.scheme}://{self.base.netloc.rpartition('@')[2]}{self.base.path}"
+
+    def url(self, path: str = "") -> str:
+        return self.base._replace(path=self.base.path + path).geturl()
+
+    def scrub(self, text: str) -> str:
+        for secret in (self.key, self.base.password or "", self.base.query):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "[hidden]")
+        return text
+
+
+def _key(sdk: Sdk, given: str | None) -> str:
+    candidates = [os.environ.get(name, "") for name in sdk.key_variables] if given is None else [given]
+    if not all(isinstance(candidate, str) for candidate in candidates):
+        raise ConfigError(f"api_key must be a str, not {type(given).__name__}.")
+    key = next(filter(None, map(str.strip, candidates)), "")
+    fix = f"Set {sdk.key_variables[0]} or pass api_key= to the model."
+    if not key:
+        raise ConfigError(f"There is no API key. {fix} For a server that needs none, any text will do.")
+    if not (key.isascii() and key.isprintable()):
+        raise ConfigError(f"The API key holds a line break or another character that no key has. {fix}")
+    return key
+
+
+def _base(sdk: Sdk, given: str | None) -> SplitResult:
+    url = str(given or os.environ.get(sdk.url_variable, "")).strip() or sdk.default_url
+    try:
+        base = urlsplit(url)
+        if base.scheme in ("http", "https") and base.hostname and base.port != 0:
+            return base._replace(path=base.path.rstrip("/"), fragment="")
+    except ValueError:
+        pass
+    raise ConfigError(f"The base URL must look like {sdk.default_url}. Correct base_url= or {sdk.url_variable}.")

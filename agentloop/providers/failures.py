@@ -1,0 +1,137 @@
+"""What went wrong with an attempt, and whether another could do better."""
+
+import math
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from ssl import SSLCertVerificationError
+from typing import Any
+
+from agentloop.core.model import Fault
+from agentloop.providers.codec import Json, dumps, loads
+
+# Patterns for an error's type and codes. These outrank its status: a spent quota is a 429, like a rate limit.
+_BY_LABEL = {
+    Fault.BLOCKED: r".*policy_violation|(bio|cyber)_policy|invalid_prompt|content_filter",
+    Fault.OVERFLOW: r"context_length_exceeded|exceed_context_size_error|request_too_large",
+    Fault.STALE_REASONING: r"invalid_encrypted_content",
+    Fault.PERMANENT: r"insufficient_quota|credit_balance_exhausted|billing_.*|.*_(spend|usage)_limit_.*",
+}
+# Patterns for the message of a rejected request, where vendors give no code.
+_BY_MESSAGE = {
+    Fault.OVERFLOW: r"prompt is too long|maximum context length|exceeds? (the )?(available )?context",
+    Fault.STALE_REASONING: (
+        r"invalid `?signature`? in `?thinking|thinking` blocks .* cannot be modified|thought.signature is not valid"
+        r"|encrypted content .*could not be|items are not persisted|of type 'reasoning' was provided without"
+        r"|without its required 'reasoning' item"
+    ),
+}
+# An error inside a 200 has no status of its own, so its label must tell whether the request was at fault.
+_REJECTED = r"invalid_.*|.*image.*|(authentication|permission|not_found)_error|model_not_found|data_residency_mismatch"
+_BAD_GENERATION = r"tool_use_failed|json_validate_failed|output_parse_failed"
+_STALE_CONNECTION = 1.0  # seconds: a connection that drops sooner, with no answer, was dead before we used it
+
+
+class VendorError(Exception):
+    """An error in the vendor's words: the body of a bad status, or an error inside a 200."""
+
+    def __init__(self, body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__()
+        error = _innermost(body)
+        self.headers = headers or {}
+        details = error.get("details")
+        labels = error.get("type"), error.get("code"), details.get("error_code") if isinstance(details, dict) else None
+        self.labels = list(dict.fromkeys(label for label in labels if isinstance(label, str) and label != "error"))
+        inner = (int(error[field]) for field in ("status_code", "code") if _is_status(error.get(field)))
+        self.status = next(inner, status) if status == 200 else status
+        self.message = str(error.get("message") or dumps(error).decode())
+
+    @classmethod
+    def of_response(cls, response: Any) -> "VendorError":
+        body = response.text.strip() or response.reason_phrase
+        with suppress(ValueError, RecursionError):
+            body = loads(body)
+        return cls(body, response.status_code, response.headers)
+
+    def __str__(self) -> str:
+        status = [] if self.status == 200 else [f"HTTP {self.status}"]
+        request = self.headers.get("request-id") or self.headers.get("x-request-id")
+        notes = ", ".join([*status, *self.labels, *([f"request {request}"] if request else [])])
+        return f"[{notes}] {self.message}" if notes else self.message
+
+    @property
+    def is_bad_generation(self) -> bool:
+        """The server refused what its own model wrote."""
+        return self._labelled(_BAD_GENERATION)
+
+    @property
+    def fault(self) -> Fault:
+        for fault, pattern in _BY_LABEL.items():
+            if self._labelled(pattern):
+                return fault
+        for fault, pattern in _BY_MESSAGE.items():
+            if self.status != 429 and re.search(pattern, self.message[:2000], re.IGNORECASE):
+                return fault
+        return Fault.TRANSIENT if self._may_pass() else Fault.PERMANENT
+
+    @property
+    def retry_after(self) -> float | None:
+        for header, read in (("retry-after-ms", _from_ms), ("retry-after", float), ("retry-after", _from_date)):
+            with suppress(KeyError, ValueError, OverflowError):
+                if math.isfinite(seconds := read(self.headers[header])):
+                    return max(seconds, 0.0)
+        return None
+
+    def _may_pass(self) -> bool:
+        if (advice := self.headers.get("x-should-retry")) in ("true", "false"):
+            return advice == "true"
+        if self.status == 200:
+            return not self._labelled(_REJECTED)
+        return self.status in (408, 409, 429) or self.status >= 500
+
+    def _labelled(self, pattern: str) -> bool:
+        return any(re.fullmatch(pattern, label) for label in self.labels)
+
+
+def diagnose(error: Exception, waited: float) -> tuple[Fault, str, bool]:
+    """For a request that got no response: the fault, its cause in words, and whether the vendor may have begun."""
+    import aiohttp
+
+    chain = list(_causes(error))
+    cause = next((link for link in chain if isinstance(link, aiohttp.ClientError)), chain[-1])
+    hopeless = isinstance(cause, SSLCertVerificationError | aiohttp.InvalidURL)
+    unsent = isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+    began = not unsent and waited > _STALE_CONNECTION
+    return Fault.PERMANENT if hopeless else Fault.TRANSIENT, describe(cause), began
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _innermost(body: Any) -> Json:
+    if isinstance(body, list) and body:
+        return _innermost(body[0])
+    if isinstance(body, dict):
+        return _innermost(body["error"]) if body.get("error") else body
+    return {"message": str(body)}
+
+
+def _is_status(code: object) -> bool:
+    return bool(re.fullmatch(r"[45][0-9][0-9]", str(code)))
+
+
+def _from_ms(text: str) -> float:
+    return float(text) / 1000
+
+
+def _from_date(text: str) -> float:
+    return parsedate_to_datetime(text).timestamp() - time.time()

@@ -1,0 +1,26 @@
+"""The parts of a request that OpenAI's two wires spell alike."""
+
+from agentloop.core.model import Choice, ToolSpec
+from agentloop.providers.codec import Json, dumps
+from agentloop.providers.schemas import Compiled
+
+
+def openai_function(tool: ToolSpec, compiled: Compiled) -> Json:
+    """OpenAI has no field for examples, so they join the description."""
+    examples = (f"Example arguments: {dumps(dict(example)).decode()}" for example in tool.examples)
+    description = "\n".join([tool.description, *examples]).strip()
+    return {"name": tool.name, "description": description, "parameters": compiled.schema, "strict": compiled.strict}
+
+
+def openai_output(compiled: Compiled) -> Json:
+    return {"name": "output", "schema": compiled.schema, "strict": compiled.strict}
+
+
+def openai_choice(choice: Choice, parallel: bool, named: list[Json], subset: Json) -> Json:
+    """`named` is each of the choice's tools in the wire's form, and `subset` is all of them."""
+    fields: Json = {} if parallel else {"parallel_tool_calls": False}
+    if named:
+        fields["tool_choice"] = named[0] if choice.mode == "required" and len(named) == 1 else subset
+    elif choice.mode != "auto":
+        fields["tool_choice"] = choice.mode
+    return fields

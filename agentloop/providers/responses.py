@@ -1,0 +1,178 @@
+"""OpenAI's Responses API, used without storage: the whole history goes with every request."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from agentloop.core.model import Choice, Listener, Request
+from agentloop.core.turns import Reply, Result, Stop, Tokens
+from agentloop.providers.catalog import Quirks
+from agentloop.providers.codec import Json
+from agentloop.providers.endpoint import OPENAI
+from agentloop.providers.failures import VendorError
+from agentloop.providers.history import Call, Replay
+from agentloop.providers.openai_forms import openai_choice, openai_function, openai_output
+from agentloop.providers.schemas import Schemas
+from agentloop.providers.streams import Assembler
+from agentloop.providers.transport import not_a_reply
+from agentloop.providers.wire import WireModel, count, tool_call
+
+_INCOMPLETE = {"max_output_tokens": Stop.LENGTH, "content_filter": Stop.REFUSAL}
+
+
+class _ResponseAssembler(Assembler):
+    """The closing event holds the whole response, so deltas are only for the listener."""
+
+    def __init__(self, listener: Listener | None) -> None:
+        super().__init__(listener)
+        self._items: list[Json] = []
+        self._calls: list[Json] = []
+        self._commentary = False
+
+    def feed(self, event: Json) -> None:
+        match event.get("type"):
+            case "response.output_text.delta":
+                if not self._commentary:  # which is part of the text only if no answer follows
+                    self.tell_text(event["delta"])
+            case "response.function_call_arguments.delta" if self._calls:
+                index = self._call_index(event.get("item_id"))
+                self.tell_arguments(index, self._calls[index].get("name") or "", event["delta"])
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                self.tell_thinking(event["delta"])
+            case "response.output_item.added":
+                self._commentary = event["item"].get("phase") == "commentary"
+                if event["item"].get("type") == "function_call":
+                    self._calls.append(event["item"])
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed" as kind:
+                self.body = {"status": kind.removeprefix("response.")} | event["response"]
+                self.closed = True
+            case kind if kind == "error" or event.get("error"):
+                raise VendorError(event)
+
+    def _call_index(self, item_id: str | None) -> int:
+        latest = len(self._calls) - 1
+        return next((index for index in range(latest, -1, -1) if self._calls[index].get("id") == item_id), latest)
+
+    def finish(self) -> bool:
+        self.body["output"] = self.body.get("output") or self._items
+        return self.closed
+
+
+class OpenAIModel(WireModel):
+    """A model behind OpenAI's Responses API, or behind a server that speaks it."""
+
+    provider = "openai"
+    sdk = OPENAI
+    path = "/responses"
+    count_path = "/responses/input_tokens"
+    history_field = "input"
+    assembler = _ResponseAssembler
+    wire_quirks: ClassVar[Quirks] = {"call_id": "[A-Za-z0-9_-]{1,64}"}
+
+    def prefix_fields(self, instructions: str, schemas: Schemas) -> Json:
+        return {
+            "instructions": instructions,
+            "tools": [{"type": "function"} | openai_function(*entry) for entry in schemas.tools],
+            "text": schemas.output and {"format": {"type": "json_schema"} | openai_output(schemas.output)},
+        }
+
+    def choice_fields(self, choice: Choice, parallel: bool) -> Json:
+        tools = [{"type": "function", "name": name} for name in choice.names]
+        return openai_choice(choice, parallel, tools, {"type": "allowed_tools", "mode": choice.mode, "tools": tools})
+
+    def generation_fields(self, request: Request, streamed: bool) -> Json:
+        fields: Json = {"max_output_tokens": request.max_tokens, "store": False}
+        if self.quirks["encrypted_reasoning"]:
+            fields["include"] = ["reasoning.encrypted_content"]
+        return fields | {"stream": True} if streamed else fields
+
+    def reply_messages(self, replay: Replay) -> list[Json]:
+        if replay.raw is None:
+            text = [{"role": "assistant", "content": replay.text}] if replay.text else []
+            return [*text, *map(_function_call, replay.calls)]
+        items = list(_mended(replay))
+        # A bare reasoning id points into storage that is off.
+        if replay.stale or not all(item.get("encrypted_content") or item.get("content") for item in _reasoning(items)):
+            items = _without_reasoning(items)
+        items = _without_blanks(items)
+        while items and items[-1].get("type") == "reasoning":  # it needs an item after it
+            items.pop()
+        return items
+
+    def result_messages(self, results: list[tuple[str, Result]]) -> list[Json]:
+        return [
+            {"type": "function_call_output", "call_id": call_id, "output": result.content}
+            for call_id, result in results
+        ]
+
+    def decode(self, body: Json, request: Request) -> Reply:
+        items = body.get("output")
+        if body.get("status") == "failed":
+            raise VendorError({"message": "The response failed, and the server did not say why."})
+        if not isinstance(items, list):
+            raise not_a_reply(body)
+        messages = [item for item in items if item.get("type") == "message"]
+        answer = "".join(_words(item, "text") for item in messages if item.get("phase") != "commentary")
+        text = answer if answer.strip() else "".join(_words(item, "text") for item in messages)
+        uses = (item for item in items if item.get("type") == "function_call")
+        calls = (tool_call(use.get("name"), use.get("arguments"), use.get("call_id")) for use in uses)
+        refusal = "".join(_words(item, "refusal") for item in messages)
+        stop, detail = (Stop.REFUSAL, refusal) if refusal else self._stop(body, request.max_tokens)
+        return self.reply(body, items, stop, detail, text, calls)
+
+    def _stop(self, body: Json, cap: int) -> tuple[Stop, str]:
+        status = body.get("status") or "completed"
+        if status == "incomplete":
+            reason = str((body.get("incomplete_details") or {}).get("reason") or status)
+            return _INCOMPLETE.get(reason, Stop.UNKNOWN), reason
+        if status not in ("completed", "complete"):
+            return Stop.UNKNOWN, str(status)
+        # llama.cpp calls a reply completed even when the cap cut it.
+        cut_call = any(item.get("status") == "incomplete" for item in body["output"] if "arguments" in item)
+        if cut_call or self.reached(cap, body):
+            return Stop.LENGTH, "max_output_tokens"
+        return Stop.END, ""
+
+    def tokens(self, usage: Json) -> Tokens:
+        details, prompt = usage.get("input_tokens_details"), count(usage, "input_tokens")
+        output = max(count(usage, "output_tokens"), count(usage, "total_tokens") - prompt)
+        return Tokens(prompt, output, count(details, "cached_tokens"), count(details, "cache_write_tokens"))
+
+
+def _words(message: Json, field: str) -> str:
+    content = message.get("content") or ()
+    parts = [{"text": content}] if isinstance(content, str) else content
+    return "".join(part.get(field) or "" for part in parts)
+
+
+def _function_call(call: Call) -> Json:
+    return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
+
+
+def _mended(replay: Replay) -> Iterator[Json]:
+    calls = iter(replay.calls)
+    for item in replay.raw:
+        if item.get("type") != "function_call":
+            yield item
+        elif call := next(calls, None):
+            yield item | _function_call(call)
+
+
+def _reasoning(items: list[Json]) -> Iterator[Json]:
+    return (item for item in items if item.get("type") == "reasoning")
+
+
+def _without_reasoning(items: list[Json]) -> list[Json]:
+    """An item's id ties it to the reasoning before it, so the ids go too, and with them items that need one."""
+    kept = (item for item in items if item.get("type") in ("message", "function_call"))
+    return [{key: value for key, value in item.items() if key != "id"} for item in kept]
+
+
+def _without_blanks(items: list[Json]) -> list[Json]:
+    """A blank message stays only as the item that the reasoning before it requires."""
+    return [
+        item
+        for before, item in zip([{}, *items], items, strict=False)
+        if item.get("type") != "message" or _words(item, "text").strip() or before.get("type") == "reasoning"
+    ]

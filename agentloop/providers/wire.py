@@ -1,0 +1,210 @@
+"""What all wires share: settings, the request put together from parts encoded once, and a single attempt."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, ClassVar, Unpack
+from weakref import WeakKeyDictionary
+
+from agentloop.core.errors import ConfigError, suggest
+from agentloop.core.model import Choice, ModelFailure, Prefix, Price, Request
+from agentloop.core.turns import Reply, Result, Stop, Text, Tokens, ToolCall
+from agentloop.providers.catalog import Quirks, quirks_of, vendor_of
+from agentloop.providers.clients import release
+from agentloop.providers.codec import Json, clean, dumps, members
+from agentloop.providers.endpoint import Endpoint, Sdk
+from agentloop.providers.failures import VendorError
+from agentloop.providers.history import History, Replay
+from agentloop.providers.schemas import Schemas, compile_schemas
+from agentloop.providers.streams import Assembler
+from agentloop.providers.transport import Exchange
+
+_LONGEST_MESSAGE = 1000
+
+
+class WireModel(ABC):
+    provider: ClassVar[str]
+    sdk: ClassVar[Sdk]
+    path: ClassVar[str]
+    count_path: ClassVar[str | None] = None
+    history_field: ClassVar[str] = "messages"
+    assembler: ClassVar[type[Assembler]]
+    wire_quirks: ClassVar[Quirks]
+    joins_text = False
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        max_tokens: int | None = None,
+        price: Price | None = None,
+        **quirks: Unpack[Quirks],
+    ) -> None:
+        self._check(name, max_tokens, price, quirks)
+        self._endpoint = Endpoint.find(self.sdk, api_key, base_url)
+        self.name = name.strip()
+        self.quirks = quirks_of(self._endpoint.host, self.name, self.wire_quirks) | quirks
+        self.vendor = vendor_of(self._endpoint.host, self.name)
+        self.origin = f"{self.provider}:{self.name}@{self._endpoint.address}"
+        self.output_limit = self.quirks["output_limit"]
+        self.max_tokens = max_tokens
+        self.price = price
+        self._openings: WeakKeyDictionary[Prefix, tuple[bytes, bytes]] = WeakKeyDictionary()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, base_url={self._endpoint.address!r})"
+
+    def enforces(self, choice: Choice) -> bool:
+        return choice.mode == "none" or self._weaken(choice) == choice
+
+    async def complete(self, request: Request) -> Reply:
+        streamed = request.listener is not None or self.must_stream(request)
+        stream = self.assembler(request.listener) if streamed else None
+        exchange = Exchange(self._endpoint, stream)
+        try:
+            content = self._encode(request, self.generation_fields(request, streamed))
+            reply = self.decode(await exchange.post(self.path, content), request)
+        except Exception as error:
+            failure = self._failure(error, exchange)
+            if isinstance(error, VendorError) and error.is_bad_generation:
+                return Reply(self.origin, Stop.MALFORMED, tokens=failure.tokens, detail=self._safe(error.message))
+        else:
+            if stream and not stream.spoke:
+                stream.tell_text(reply.text)
+            return reply
+        raise failure  # out here it has no context, for the SDK's exception holds the request and so the key
+
+    async def count_tokens(self, request: Request) -> int | None:
+        if self.count_path:
+            with suppress(Exception):  # the caller has an estimate to fall back on
+                body = await Exchange(self._endpoint).post(self.count_path, self._encode(request, {}))
+                return int(body["input_tokens"]) or None
+        return None
+
+    async def aclose(self) -> None:
+        await release(self._endpoint)
+
+    # What a wire supplies.
+
+    @abstractmethod
+    def prefix_fields(self, instructions: str, schemas: Schemas) -> Json:
+        """The fields that never change. Under `history_field` go any messages that precede the turns."""
+
+    @abstractmethod
+    def choice_fields(self, choice: Choice, parallel: bool) -> Json: ...
+
+    @abstractmethod
+    def generation_fields(self, request: Request, streamed: bool) -> Json:
+        """The fields that a request to count tokens leaves out."""
+
+    @abstractmethod
+    def reply_messages(self, replay: Replay) -> list[Json]: ...
+
+    @abstractmethod
+    def result_messages(self, results: list[tuple[str, Result]]) -> list[Json]: ...
+
+    @abstractmethod
+    def decode(self, body: Json, request: Request) -> Reply: ...
+
+    @abstractmethod
+    def tokens(self, usage: Json) -> Tokens: ...
+
+    def text_messages(self, turn: Text, after_results: bool) -> list[Json]:
+        return [{"role": turn.role, "content": turn.text}]
+
+    def must_stream(self, request: Request) -> bool:
+        return False
+
+    def takes_id(self, call_id: str, *, own: bool) -> bool:
+        return re.fullmatch(self.quirks["call_id"], call_id) is not None
+
+    def takes_subset(self) -> bool:
+        return self.quirks["allowed_tools"]
+
+    # What a wire builds on.
+
+    def reply(self, body: Json, raw: object, stop: Stop, detail: str, text: str, calls: Iterable[ToolCall]) -> Reply:
+        """Only a reply that ended normally has calls."""
+        ended = stop is Stop.END
+        return Reply(
+            self.origin,
+            stop,
+            clean(text),
+            tuple(calls) if ended else (),
+            dumps(raw).decode(),
+            self._billed(body),
+            "" if ended else self._safe(detail),
+        )
+
+    def reached(self, cap: int, body: Json) -> bool:
+        tokens = self._billed(body)
+        return tokens is not None and tokens.output >= cap
+
+    def _billed(self, body: Json) -> Tokens | None:
+        with suppress(AttributeError, KeyError, TypeError, ValueError):  # absent or unreadable
+            tokens = self.tokens(body["usage"])
+            if tokens.input > 0:  # some servers fill in zeros for what they do not count
+                return tokens
+        return None
+
+    def _encode(self, request: Request, fields: Json) -> bytes:
+        fixed, leading = self._opening(request.prefix)
+        if request.prefix.tools:
+            fields |= self.choice_fields(self._weaken(request.choice), request.parallel)
+        if self not in request.memo:
+            request.memo[self] = History(self)
+        turns = request.memo[self].encode(request)
+        head = b",".join(filter(None, (fixed, members(fields))))
+        start = b'{%b,"%b":[%b' % (head, self.history_field.encode(), leading)
+        return b"".join((start, memoryview(turns)[0 if leading else 1 :], b"]}"))
+
+    def _opening(self, prefix: Prefix) -> tuple[bytes, bytes]:
+        if prefix not in self._openings:
+            instructions = prefix.instructions if prefix.instructions.strip() else ""
+            fields: Json = {"model": self.name} | self.prefix_fields(instructions, compile_schemas(prefix))
+            leading = fields.pop(self.history_field, [])
+            self._openings[prefix] = members({key: value for key, value in fields.items() if value}), members(leading)
+        return self._openings[prefix]
+
+    def _weaken(self, choice: Choice) -> Choice:
+        """The nearest choice that this model takes."""
+        mode = "auto" if choice.mode == "required" and not self.quirks["forced_choice"] else choice.mode
+        keeps_names = mode != "none" and (self.takes_subset() or (mode == "required" and len(choice.names) == 1))
+        return Choice(mode, choice.names if keeps_names else ())
+
+    def _failure(self, error: Exception, exchange: Exchange) -> ModelFailure:
+        fault, cause, began = exchange.explain(error)
+        return ModelFailure(
+            fault,
+            self._safe(f"{self.name} at {self._endpoint.address}: {cause}"),
+            retry_after=error.retry_after if isinstance(error, VendorError) else None,
+            began=began,
+            tokens=self._billed(exchange.body),
+        )
+
+    def _safe(self, message: str) -> str:
+        return clean(self._endpoint.scrub(message)[:_LONGEST_MESSAGE])
+
+    def _check(self, name: object, max_tokens: object, price: object, quirks: Mapping[str, Any]) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise ConfigError(f"The model has no name. Give the vendor's name for it, as in '{self.provider}:NAME'.")
+        if max_tokens is not None and (type(max_tokens) is not int or max_tokens < 1):
+            raise ConfigError(f"max_tokens must be a whole number above zero, or None, not {max_tokens!r}.")
+        if price is not None and not isinstance(price, Price):
+            raise ConfigError("price must be a Price, such as Price(input=2.0, output=10.0), or None.")
+        for setting in quirks.keys() - Quirks.__optional_keys__:
+            known = {"api_key", "base_url", "max_tokens", "price", *Quirks.__optional_keys__}
+            raise ConfigError(f"{type(self).__name__} has no setting {setting!r}. {suggest(setting, known)}")
+
+
+def tool_call(name: object, arguments: object, wire_id: object) -> ToolCall:
+    """Servers give arguments as JSON text, as an object, or for a tool without any, not at all."""
+    text = arguments if isinstance(arguments, str) else "" if arguments is None else dumps(arguments).decode()
+    return ToolCall(clean(str(name or "")), clean(text) if text.strip() else "{}", clean(str(wire_id or "")))
+
+
+def count(usage: Json | None, field: str) -> int:
+    return max(int((usage or {}).get(field) or 0), 0)
