@@ -1,0 +1,27 @@
+PYTHON ?= python3
+
+.PHONY: demo test lint
+
+demo: .venv/.runtime
+	@.venv/bin/agentloop demo
+
+test: .venv/.dev
+	.venv/bin/pytest -n auto
+
+lint: .venv/.dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+.venv/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("agentloop needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml | .venv/bin/pip
+	.venv/bin/pip install --quiet -e .
+	@touch $@
+
+.venv/.dev: pyproject.toml | .venv/bin/pip
+	.venv/bin/pip install --quiet -e '.[dev]'
+	@touch $@ .venv/.runtime
