@@ -1,7 +1,9 @@
 """What is known about particular models and servers, as data. Any other name works too, with the defaults."""
 
 import re
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, get_args
+
+from agentloop.core.errors import ConfigError, suggest
 
 
 class Quirks(TypedDict, total=False):
@@ -75,6 +77,19 @@ def vendor_of(host: str, name: str) -> str:
         if re.fullmatch(hosts, host) or re.fullmatch(names, _plain(name)):
             return vendor
     return ""
+
+
+def check_quirk(setting: str, value: object) -> None:
+    kinds = Quirks.__annotations__
+    if setting not in kinds:
+        known = {"api_key", "base_url", "max_tokens", "price", *kinds}
+        raise ConfigError(f"A model has no setting {setting!r}. {suggest(setting, known)}")
+    kind = kinds[setting]
+    if choices := [choice for choice in get_args(kind) if isinstance(choice, str)]:
+        if value not in choices:
+            raise ConfigError(f"{setting} must be one of {choices}, not {value!r}.")
+    elif not isinstance(value, kind):
+        raise ConfigError(f"{setting} must be of type {getattr(kind, '__name__', kind)}, not {value!r}.")
 
 
 def _plain(name: str) -> str:

@@ -8,6 +8,8 @@ import sys
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import cache
+from ssl import SSLContext
 from typing import Any
 
 from agentloop.providers.endpoint import Endpoint
@@ -33,14 +35,16 @@ class _Shared:
         try:
             yield
         finally:
-            await self.close()
+            self._leave_pool()
+            if self.client.done() and not self.client.exception():  # else it has opened nothing
+                await self.client.result().close()
 
     async def close(self) -> None:
-        if _pool.get(self.key) is not self or _pool.pop(self.key, None) is None:
-            return
-        # A client that is still being built has opened nothing.
-        if self.client.done() and not self.client.exception():
-            await self.client.result().close()
+        if self._leave_pool():
+            await self.keeper.aclose()
+
+    def _leave_pool(self) -> bool:
+        return _pool.get(self.key) is self and _pool.pop(self.key, None) is self
 
 
 @asynccontextmanager
@@ -67,7 +71,7 @@ async def release(endpoint: Endpoint) -> None:
     """Close the running loop's client for `endpoint`, unless a request is using it."""
     shared = _pool.get((asyncio.get_running_loop(), endpoint))
     if shared and not shared.requests:
-        await shared.keeper.aclose()
+        await shared.close()
 
 
 def _build(endpoint: Endpoint) -> Any:
@@ -81,8 +85,16 @@ def _build(endpoint: Endpoint) -> Any:
             api_key=endpoint.key,
             base_url=endpoint.address,
             max_retries=0,
-            http_client=sdk.DefaultAioHttpClient(limits=limits),
+            http_client=sdk.DefaultAioHttpClient(limits=limits, verify=_tls()),
         )
+
+
+@cache
+def _tls() -> SSLContext:
+    """Loading the certificates is most of what a new client costs."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
 
 
 async def _sweep(loop: asyncio.AbstractEventLoop) -> None:
@@ -97,7 +109,7 @@ def _close_all() -> None:
     for shared in list(_pool.values()):
         with suppress(Exception):
             if shared.loop.is_closed():
-                asyncio.run(shared.keeper.aclose())
+                asyncio.run(shared.close())
             elif not shared.loop.is_running():
                 shared.loop.run_until_complete(shared.close())
             elif not shared.requests:

@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Any, ClassVar, Unpack
 from weakref import WeakKeyDictionary
 
-from agentloop.core.errors import ConfigError, suggest
+from agentloop.core.errors import ConfigError
 from agentloop.core.model import Choice, ModelFailure, Prefix, Price, Request
 from agentloop.core.turns import Reply, Result, Stop, Text, Tokens, ToolCall
-from agentloop.providers.catalog import Quirks, quirks_of, vendor_of
+from agentloop.providers.catalog import Quirks, check_quirk, quirks_of, vendor_of
 from agentloop.providers.clients import release
 from agentloop.providers.codec import Json, clean, dumps, members
 from agentloop.providers.endpoint import Endpoint, Sdk
@@ -195,9 +195,8 @@ class WireModel(ABC):
             raise ConfigError(f"max_tokens must be a whole number above zero, or None, not {max_tokens!r}.")
         if price is not None and not isinstance(price, Price):
             raise ConfigError("price must be a Price, such as Price(input=2.0, output=10.0), or None.")
-        for setting in quirks.keys() - Quirks.__optional_keys__:
-            known = {"api_key", "base_url", "max_tokens", "price", *Quirks.__optional_keys__}
-            raise ConfigError(f"{type(self).__name__} has no setting {setting!r}. {suggest(setting, known)}")
+        for setting, value in quirks.items():
+            check_quirk(setting, value)
 
 
 def tool_call(name: object, arguments: object, wire_id: object) -> ToolCall:
