@@ -1,0 +1,95 @@
+"""An agent runtime for backends whose tools move money."""
+
+from agentloop.agent import Agent
+from agentloop.core.budget import UNLIMITED, Budget, Limits, Usage
+from agentloop.core.errors import (
+    AgentLoopError,
+    ApprovalClosed,
+    BudgetExhausted,
+    ConfigError,
+    ConversationBusy,
+    ConversationNotFound,
+    InvalidInput,
+    MessageConflict,
+    NoOutput,
+    StoreError,
+    UnsettledWrite,
+    WrongState,
+)
+from agentloop.core.events import (
+    CallEvent,
+    Discard,
+    Event,
+    OutcomeEvent,
+    PartialArguments,
+    PartialOutput,
+    ResultEvent,
+    StateEvent,
+    TextDelta,
+    ThinkingDelta,
+)
+from agentloop.core.journal import Reason, Status
+from agentloop.core.machine import State
+from agentloop.core.model import Price
+from agentloop.core.outcomes import Approval, Briefing, Call, Done, Failed, HandedOff, NeedsApproval, Outcome, Working
+from agentloop.providers import AnthropicModel, OpenAIChatModel, OpenAIModel
+from agentloop.toolkit.context import Absent, Context, HandOff, Happened, Hook, NeedsInfo, ToolError
+from agentloop.toolkit.policy import Policy, ToolRules
+from agentloop.toolkit.tools import Tool, tool
+
+__all__ = [
+    "UNLIMITED",
+    "Absent",
+    "Agent",
+    "AgentLoopError",
+    "AnthropicModel",
+    "Approval",
+    "ApprovalClosed",
+    "Briefing",
+    "Budget",
+    "BudgetExhausted",
+    "Call",
+    "CallEvent",
+    "ConfigError",
+    "Context",
+    "ConversationBusy",
+    "ConversationNotFound",
+    "Discard",
+    "Done",
+    "Event",
+    "Failed",
+    "HandOff",
+    "HandedOff",
+    "Happened",
+    "Hook",
+    "InvalidInput",
+    "Limits",
+    "MessageConflict",
+    "NeedsApproval",
+    "NeedsInfo",
+    "NoOutput",
+    "OpenAIChatModel",
+    "OpenAIModel",
+    "Outcome",
+    "OutcomeEvent",
+    "PartialArguments",
+    "PartialOutput",
+    "Policy",
+    "Price",
+    "Reason",
+    "ResultEvent",
+    "State",
+    "StateEvent",
+    "Status",
+    "StoreError",
+    "TextDelta",
+    "ThinkingDelta",
+    "Tool",
+    "ToolError",
+    "ToolRules",
+    "UnsettledWrite",
+    "Usage",
+    "Working",
+    "WrongState",
+    "tool",
+]

@@ -1,0 +1,265 @@
+"""The verbs that users call."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from secrets import token_hex
+from typing import Any, Generic
+
+from typing_extensions import TypeForm, TypeVar
+
+from agentloop.core.budget import Budget
+from agentloop.core.errors import ApprovalClosed, ConfigError, InvalidInput
+from agentloop.core.journal import Decided, Entry
+from agentloop.core.model import Model
+from agentloop.core.outcomes import Approval, HandedOff, NeedsApproval, Outcome, Working
+from agentloop.core.text import digest
+from agentloop.core.views import view
+from agentloop.engine import carrying, decisions, upkeep
+from agentloop.engine.access import Access, identifier, read_as
+from agentloop.engine.blocking import blocking, blocking_stream
+from agentloop.engine.messages import Message, earlier_turns, receive, words
+from agentloop.engine.serving import drain, serve
+from agentloop.engine.setup import Setup, ToolChoice, index_hooks, index_tools
+from agentloop.engine.streams import streamed
+from agentloop.engine.worker import Worker
+from agentloop.providers import resolve_model
+from agentloop.stores import Store, open_store
+from agentloop.stores.base import Key
+from agentloop.toolkit.context import Context, Hook
+from agentloop.toolkit.outputs import output_of
+from agentloop.toolkit.policy import Policy
+from agentloop.toolkit.tools import Tool
+
+DepsT = TypeVar("DepsT", default=Any)
+OutputT = TypeVar("OutputT", default=str)
+
+
+class Agent(Generic[DepsT, OutputT]):
+    """A model with its tools, budget and store. It holds no state of any run, and is safe to share.
+
+    On a conversation that has an owner, each verb needs that `owner=`, or `by=`, which names a member of staff.
+    """
+
+    def __init__(
+        self,
+        model: str | Model,
+        *,
+        name: str = "agent",
+        instructions: str = "",
+        tools: Iterable[Tool[..., Any]] = (),
+        output: TypeForm[OutputT] = str,  # type: ignore[assignment]
+        check_output: Callable[[Context[DepsT], OutputT], object] | None = None,
+        budget: Budget | None = None,
+        policy: Policy | None = None,
+        store: str | Store | None = None,
+        load_deps: Callable[[Any], Awaitable[DepsT]] | Callable[[Any], DepsT] | None = None,
+        context: Callable[[Context[DepsT]], str | Awaitable[str]] | None = None,
+        hooks: Iterable[Hook] = (),
+        on_handoff: Callable[[HandedOff], object] | None = None,
+        on_approval: Callable[[Approval], object] | None = None,
+        tool_choice: ToolChoice = "auto",
+        parallel_calls: bool = True,
+        staffed: bool = True,
+    ) -> None:
+        if not isinstance(policy, Policy | None):
+            raise ConfigError("policy= takes a Policy. For a file, pass Policy.load(path).")
+        if not isinstance(instructions, str):
+            raise ConfigError("instructions= takes fixed text. For text that changes, pass a function as context=.")
+        methods = index_hooks(hooks)
+        methods["on_answer"][:0] = [check_output] if check_output else []
+        self.setup = Setup(
+            name=identifier("name", name),
+            model=resolve_model(model),
+            instructions=instructions,
+            tools=index_tools(tools),
+            output=output_of(output),
+            budget=budget,
+            policy=policy or Policy(),
+            store=open_store(store),
+            load_deps=load_deps,
+            context=context,
+            hooks=methods,
+            on_handoff=on_handoff,
+            on_approval=on_approval,
+            tool_choice=tool_choice,
+            parallel_calls=parallel_calls,
+            staffed=staffed,
+        )
+
+    @property
+    def name(self) -> str:
+        return self.setup.name
+
+    async def run(
+        self,
+        prompt: str,
+        *,
+        conversation: str | None = None,
+        owner: str | None = None,
+        roles: Iterable[str] = (),
+        deps: DepsT | None = None,
+        budget: Budget | None = None,
+        message_id: str | None = None,
+        tool_choice: ToolChoice | None = None,
+        history: Sequence[Mapping[str, str]] = (),
+    ) -> Outcome[OutputT]:
+        """Answer a message. A repeated `message_id` joins the first run, and starts no second."""
+        setup = self.setup
+        if isinstance(roles, str):
+            raise InvalidInput(f"roles= takes a list. Write roles=[{roles!r}].")
+        message = Message(
+            words("The prompt", prompt),
+            None if message_id is None else identifier("message_id", message_id),
+            None if owner is None else identifier("owner", owner),
+            tuple(identifier("A role", role) for role in roles),
+            deps,
+            setup.limits(budget),
+            setup.choice(tool_choice),
+            earlier_turns(history),
+        )
+        if conversation is None:
+            conversation = f"c_{token_hex(12) if message_id is None else digest(owner, message_id)[:24]}"
+        access = Access(conversation, owner, may_begin=True)
+        return await self._serve(access, lambda worker: receive(worker, message), message.limits.seconds)
+
+    async def approve(
+        self,
+        conversation: str,
+        approval_id: str,
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        owner: str | None = None,
+        by: str | None = None,
+        deps: DepsT | None = None,
+    ) -> Outcome[OutputT]:
+        """Allow a write, with other `arguments` if given, and carry on once the run can."""
+        decision = Decided(approval_id, "approved", by or owner)
+        return await self._decide(Access(conversation, owner, by), decision, arguments, deps)
+
+    async def deny(
+        self,
+        conversation: str,
+        approval_id: str,
+        *,
+        reason: str = "",
+        owner: str | None = None,
+        by: str | None = None,
+        deps: DepsT | None = None,
+    ) -> Outcome[OutputT]:
+        """Refuse a write, and those after it in the same reply. The model is told `reason`."""
+        decision = Decided(approval_id, "denied", by or owner, words("reason", reason) if reason else "")
+        return await self._decide(Access(conversation, owner, by), decision, None, deps)
+
+    async def resume(
+        self,
+        conversation: str,
+        *,
+        grant: Budget | None = None,
+        note: str | None = None,
+        owner: str | None = None,
+        by: str | None = None,
+        deps: DepsT | None = None,
+    ) -> Outcome[OutputT]:
+        """Carry on after a handoff, failure, interruption or crash. `grant` is added to the budget, once a stop."""
+        if not isinstance(grant, Budget | None):
+            raise InvalidInput("grant= takes a Budget, such as Budget(steps=5).")
+        access, text = Access(conversation, owner, by), words("note", note) if note else None
+        seen = await read_as(self.setup, access)
+        return await self._serve(access, lambda worker: carrying.resume(worker, seen, grant, text, deps, by))
+
+    async def settle(
+        self, conversation: str, call_id: str, *, happened: bool, result: Any = None, by: str
+    ) -> Outcome[OutputT] | Working:
+        """Record what became of a write whose outcome is unknown. The run stays where it is."""
+        if not isinstance(happened, bool):
+            raise InvalidInput("happened= must be True or False.")
+        access = Access.staff(conversation, by)
+        return await self._serve(access, lambda worker: decisions.settle(worker, call_id, happened, result, by))
+
+    async def reply(self, conversation: str, text: str, *, by: str) -> Outcome[OutputT] | Working:
+        """Record a person's answer to the user. The model sees it when it next runs."""
+        text = words("The reply", text)
+        return await self._serve(Access.staff(conversation, by), lambda worker: decisions.reply(worker, text, by))
+
+    async def resolve(self, conversation: str, *, output: OutputT | None = None, by: str) -> Outcome[OutputT]:
+        """End a handoff without the model."""
+        return await self._serve(Access.staff(conversation, by), lambda worker: decisions.resolve(worker, output, by))
+
+    async def cancel(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> Outcome[OutputT]:
+        """End the open run, in whatever process it is working. A write in flight is first left to finish."""
+        access = Access(conversation, owner, by)
+        seen = await read_as(self.setup, access)
+        if seen.held and seen.conversation.run.is_working:
+            await self.setup.store.cancel(Key(self.name, conversation))
+        return await self._serve(access, lambda worker: decisions.cancel(worker, seen.conversation.run.id, by))
+
+    async def status(
+        self, conversation: str, *, owner: str | None = None, by: str | None = None
+    ) -> Outcome[OutputT] | Working:
+        """The outcome of the latest run or, while it has none, where it stands."""
+        folded, _, held = await read_as(self.setup, Access(conversation, owner, by))
+        return view(folded, folded.run, self.setup.output.load, held=held)
+
+    async def history(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> list[Entry]:
+        """The whole journal, oldest entry first. It is for staff and for code: it holds every call and result."""
+        return (await read_as(self.setup, Access(conversation, owner, by))).entries
+
+    async def delete(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> None:
+        """Erase a conversation for good."""
+        await serve(self.setup, Access(conversation, owner, by), decisions.erase)
+
+    async def inbox(self, *, limit: int = 100, after: str | None = None) -> list[HandedOff | NeedsApproval | Working]:
+        """What waits for a person, oldest first. For the next page, pass the last item's `cursor` as `after`."""
+        return await upkeep.inbox(self.setup, limit, after)
+
+    async def sweep(self) -> list[Outcome[OutputT]]:
+        """Recover runs whose worker died, expire approvals and repeat notifications that failed."""
+        return await upkeep.sweep(self.setup)
+
+    async def prune(self, older_than: timedelta) -> list[str]:
+        """Erase the conversations that have been idle for that long, except those in the inbox. Returns their ids."""
+        return await upkeep.prune(self.setup, older_than)
+
+    async def aclose(self) -> None:
+        """Wait up to ten seconds for writes and notifications in flight, then close connections."""
+        await drain(self.setup)
+        await self.setup.model.aclose()
+        await self.setup.store.aclose()
+
+    async def _serve(
+        self, access: Access, verb: Callable[[Worker], Awaitable[Any]], patience: float | None = None
+    ) -> Outcome[OutputT]:
+        outcome: Outcome[OutputT] | ApprovalClosed = await serve(self.setup, access, verb, patience)
+        if isinstance(outcome, ApprovalClosed):  # returned, not raised, so that its withdrawal is committed
+            raise outcome
+        return outcome
+
+    async def _decide(
+        self, access: Access, decision: Decided, arguments: Mapping[str, Any] | None, deps: DepsT | None
+    ) -> Outcome[OutputT]:
+        return await self._serve(access, lambda worker: decisions.decide(worker, access, decision, arguments, deps))
+
+    stream = streamed(run)
+    stream_approve = streamed(approve)
+    stream_deny = streamed(deny)
+    stream_resume = streamed(resume)
+
+    run_sync = blocking(run)
+    approve_sync = blocking(approve)
+    deny_sync = blocking(deny)
+    resume_sync = blocking(resume)
+    settle_sync = blocking(settle)
+    reply_sync = blocking(reply)
+    resolve_sync = blocking(resolve)
+    cancel_sync = blocking(cancel)
+    status_sync = blocking(status)
+    history_sync = blocking(history)
+    delete_sync = blocking(delete)
+    inbox_sync = blocking(inbox)
+    sweep_sync = blocking(sweep)
+    prune_sync = blocking(prune)
+    aclose_sync = blocking(aclose)
+    stream_sync = blocking_stream(stream)
+    stream_approve_sync = blocking_stream(stream_approve)
+    stream_deny_sync = blocking_stream(stream_deny)
+    stream_resume_sync = blocking_stream(stream_resume)

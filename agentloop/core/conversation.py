@@ -1,0 +1,191 @@
+"""The fold: a conversation's state, computed from its journal by the same code live and on recovery."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, assert_never
+
+from agentloop.core import journal as j
+from agentloop.core.journal import Entry, Status
+from agentloop.core.machine import Move, State, fire
+from agentloop.core.model import Choice
+from agentloop.core.run import ApprovalRecord, CallRecord, Run
+from agentloop.core.text import note, quoted
+from agentloop.core.turns import Result, Results, Stop, Text, Turn
+
+
+class Anchor(NamedTuple):
+    """The vendor's own count of the first `turns` turns, from which later requests are sized."""
+
+    origin: str
+    turns: int
+    tokens: int
+
+
+@dataclass(slots=True, eq=False)
+class Conversation:
+    id: str
+    exists: bool = False
+    owner: str | None = None
+    updated: float = 0.0
+    runs: list[Run] = field(default_factory=list)
+    calls: dict[str, CallRecord] = field(default_factory=dict)
+    approvals: dict[str, tuple[ApprovalRecord, Run]] = field(default_factory=dict)
+    messages: dict[str, tuple[j.Said, Run]] = field(default_factory=dict)  # by message id
+    notified: set[str] = field(default_factory=set)
+    # What the model is shown.
+    turns: list[Turn] = field(default_factory=list)
+    held: list[Turn] = field(default_factory=list)  # nothing may come between calls and their results
+    stale: int = 0
+    prefix: str | None = None
+    anchor: Anchor | None = None
+    memo: dict[object, Any] = field(default_factory=dict)
+
+    @property
+    def run(self) -> Run:
+        return self.runs[-1]
+
+    def replay(self, entries: Iterable[Entry]) -> "Conversation":
+        for entry in entries:
+            self.apply(entry)
+        return self
+
+    def apply(self, entry: Entry) -> None:
+        self.updated = entry.at
+        match entry:
+            case j.Moved():
+                self._moved(entry)
+            case j.Asked():
+                self._asked(entry)
+            case j.Replied():
+                self._replied(entry)
+            case j.Finished():
+                self._finished(entry)
+            case j.Said():
+                self._said(entry)
+            case j.Opened():
+                self.exists, self.owner = True, entry.owner
+                self.turns += [Text(turn.role, quoted(turn.text)) for turn in entry.history]
+            case j.Started():
+                self.runs.append(Run(entry, entry.limits, entry.choice, entry.choice, since=entry.at))
+            case j.Answered():
+                self.run.answered = entry
+            case j.Broke():
+                self.run.asking = None
+                self.run.usage = self.run.usage.plus(entry.tokens, entry.cost, steps=0)
+            case j.ReasoningDropped():
+                self.stale, self.memo = len(self.turns), {}
+            case j.ApprovalAsked():
+                approval = ApprovalRecord(entry)
+                self.approvals[entry.approval] = approval, self.run
+                self.calls[entry.call].approvals += (approval,)
+            case j.Decided():
+                approval, _ = self.approvals[entry.approval]
+                approval.decided = entry
+                if entry.arguments is not None:
+                    self.calls[approval.asked.call].arguments = entry.arguments
+            case j.Intended():
+                call = self.calls[entry.call]
+                if not call.intents:
+                    self.run.writes.setdefault(entry.digest, []).append(call)
+                call.intents += (entry,)
+            case j.Stopped():
+                self.run.stopped = entry
+            case j.Resumed():
+                self._resumed(entry)
+            case j.Interrupted():
+                self.run.interrupted, self.run.seconds = True, entry.seconds
+            case j.Notified():
+                self.notified.add(entry.id)
+            case _:
+                assert_never(entry)
+
+    def _moved(self, entry: j.Moved) -> None:
+        run = self.run
+        fire(run, entry.move)
+        run.path.append(run.state)
+        run.seconds, run.interrupted = entry.seconds, False
+        if entry.move is Move.RETURN_RESULTS:
+            run.faults = run.faults + 1 if any(call.source == "arguments" for call in run.batch) else 0
+            self._return_results()
+        elif not run.is_working:
+            run.since = entry.at
+            if run.state in (State.DONE, State.FAILED):
+                self._return_results()
+
+    def _return_results(self) -> None:
+        run = self.run
+        if not run.batch:
+            return
+        results = (Result(call.result, call.status not in (Status.OK, Status.NEEDS_INFO)) for call in run.batch)
+        self.turns += [Results(tuple(results)), *self.held]
+        for call in run.batch:
+            call.returned = True
+        run.returned.append(run.batch)
+        run.batch, self.held = [], []
+
+    def _asked(self, entry: j.Asked) -> None:
+        self.run.asking = entry
+        if entry.prefix != self.prefix:
+            # Signed reasoning is bound to the instructions and tools that it was made under.
+            self.prefix, self.stale, self.anchor, self.memo = entry.prefix, len(self.turns), None, {}
+
+    def _replied(self, entry: j.Replied) -> None:
+        run, reply = self.run, entry.reply
+        run.wrapped_up = run.asking is not None and run.asking.wrap_up
+        run.asking, run.offered, run.recoveries = None, run.choice, 0
+        run.usage = run.usage.plus(entry.tokens, entry.cost, steps=1)
+        run.cuts = run.cuts + 1 if reply.stop is Stop.LENGTH else 0
+        if not entry.tokens.estimated:
+            self.anchor = Anchor(reply.origin, len(self.turns), entry.tokens.input)
+        has_text = bool(reply.text.strip())
+        if has_text and reply.stop in (Stop.END, Stop.PAUSE, Stop.LENGTH):
+            run.last_words = reply.text
+        if run.wrapped_up:
+            # Some servers call tools even when told not to. Those calls never run.
+            self.turns += [Text("assistant", reply.text)] if has_text and reply.stop is Stop.END else []
+        elif reply.stop is Stop.END and (has_text or reply.calls):
+            self.turns.append(reply)
+            for call in reply.calls:
+                record = CallRecord(f"call_{len(self.calls) + 1}", call.name, call.arguments)
+                self.calls[record.id] = record
+                run.batch.append(record)
+            run.calls += run.batch
+        elif reply.stop is Stop.PAUSE and not reply.calls:
+            self.turns.append(reply)
+
+    def _finished(self, entry: j.Finished) -> None:
+        run, call = self.run, self.calls[entry.call]
+        call.status, call.result, call.source = entry.status, entry.result, entry.source
+        if call.returned:
+            self._show(note(f"A late result for the earlier call {call.name}({call.arguments}): {entry.result}"))
+            return
+        run.wants_person = entry.handoff or run.wants_person
+        # A denial ends a forced choice too, or the model would have to ask again and again.
+        forced = run.choice.mode == "required" and (not run.choice.names or call.name in run.choice.names)
+        if forced and entry.status in (Status.OK, Status.DENIED):
+            run.choice = Choice()
+
+    def _said(self, entry: j.Said) -> None:
+        run = self.run
+        if entry.role == "user":
+            run.said.append(entry)
+            if entry.message_id is not None:
+                self.messages[entry.message_id] = entry, run
+            self._show(f"{note(entry.context)}\n{quoted(entry.text)}" if entry.context else quoted(entry.text))
+        elif entry.role == "staff":
+            run.said.append(entry)
+            self._show(note(f"A member of staff answered the user: {entry.text}"))
+        else:
+            run.faults += entry.role == "repair"
+            self._show(note(entry.text))
+
+    def _show(self, text: str) -> None:
+        (self.held if self.run.batch else self.turns).append(Text("user", text))
+
+    def _resumed(self, entry: j.Resumed) -> None:
+        run = self.run
+        run.limits, run.since, run.interrupted = entry.limits, entry.at, False
+        run.resumes += 1
+        run.recoveries = run.recoveries + 1 if run.is_working else 0
+        if not run.is_working:
+            run.returned, run.faults, run.cuts, run.wants_person, run.wrapped_up = [], 0, 0, None, False

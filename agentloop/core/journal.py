@@ -1,0 +1,266 @@
+"""The entries of a conversation's journal, and their stored form.
+
+Entries are facts, never instructions: each says what happened, in full, so that reading them needs neither the
+tools nor the policy of the day. Changing what they mean takes a new `FORMAT` and a migration.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cache
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import ConfigDict, Field, TypeAdapter
+
+from agentloop.core.budget import Limits
+from agentloop.core.errors import StoreError
+from agentloop.core.machine import Move
+from agentloop.core.model import Choice
+from agentloop.core.turns import Reply, Text, Tokens
+
+FORMAT = 1
+
+
+class Status(StrEnum):
+    """Of a call."""
+
+    OK = "ok"
+    ERROR = "error"
+    NEEDS_INFO = "needs_info"
+    REPEATED = "repeated"
+    SKIPPED = "skipped"
+    DENIED = "denied"
+    PENDING = "pending"
+    UNKNOWN = "unknown"
+
+
+class Reason(StrEnum):
+    """Why a run was handed off, or failed."""
+
+    STEPS = "steps"
+    TIME = "time"
+    TOKENS = "tokens"
+    COST = "cost"
+    LOOP = "loop"
+    UNKNOWN_WRITE = "unknown_write"
+    REQUESTED = "requested"
+    REFUSAL = "refusal"
+    TRUNCATED = "truncated"
+    INVALID_OUTPUT = "invalid_output"
+    MODEL_ERROR = "model_error"
+    CANCELLED = "cancelled"
+    SUPERSEDED = "superseded"
+
+
+Approver: TypeAlias = Literal["staff", "owner"]
+Verdict: TypeAlias = Literal["approved", "denied", "expired", "withdrawn"]
+# Where a call's result came from. "arguments" is the model's own mistake, and "loop" the runtime's word.
+Source: TypeAlias = Literal["tool", "arguments", "check", "loop", "late", "reconcile", "settle"]
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    at: float = field(default_factory=time.time, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Opened(_Entry):
+    owner: str | None
+    history: tuple[Text, ...] = ()
+    kind: Literal["opened"] = "opened"
+
+
+@dataclass(frozen=True, slots=True)
+class Started(_Entry):
+    """A run begins. The user's message follows."""
+
+    run: str
+    limits: Limits
+    roles: tuple[str, ...]
+    has_deps: bool
+    choice: Choice
+    kind: Literal["started"] = "started"
+
+
+@dataclass(frozen=True, slots=True)
+class Said(_Entry):
+    """Words for the model: the user's, a person's to the user, a note, or a fault for it to repair."""
+
+    role: Literal["user", "staff", "note", "repair"]
+    text: str
+    by: str | None = None
+    context: str = ""
+    message_id: str | None = None
+    kind: Literal["said"] = "said"
+
+
+@dataclass(frozen=True, slots=True)
+class Moved(_Entry):
+    move: Move
+    seconds: float  # the run's working time so far
+    kind: Literal["moved"] = "moved"
+
+
+@dataclass(frozen=True, slots=True)
+class Asked(_Entry):
+    """A request is about to be sent. Should its worker die, `input` is what it is charged."""
+
+    model: str
+    prefix: str  # a digest of the instructions and tools
+    input: int
+    max_tokens: int
+    wrap_up: bool = False
+    kind: Literal["asked"] = "asked"
+
+
+@dataclass(frozen=True, slots=True)
+class Replied(_Entry):
+    reply: Reply
+    tokens: Tokens
+    cost: float | None
+    kind: Literal["replied"] = "replied"
+
+
+@dataclass(frozen=True, slots=True)
+class Broke(_Entry):
+    """A request gave no reply."""
+
+    error: str
+    tokens: Tokens
+    cost: float | None
+    kind: Literal["broke"] = "broke"
+
+
+@dataclass(frozen=True, slots=True)
+class ReasoningDropped(_Entry):
+    """The signed reasoning so far is never sent again."""
+
+    kind: Literal["reasoning_dropped"] = "reasoning_dropped"
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalAsked(_Entry):
+    approval: str
+    call: str
+    approver: Approver
+    summary: str
+    arguments: str  # validated, as JSON
+    digest: str  # of the tool's name and those arguments
+    fingerprint: str  # of the tool's definition
+    expires: float
+    kind: Literal["approval_asked"] = "approval_asked"
+
+
+@dataclass(frozen=True, slots=True)
+class Decided(_Entry):
+    approval: str
+    verdict: Verdict
+    by: str | None = None
+    reason: str = ""
+    arguments: str | None = None  # if the approver changed them
+    digest: str | None = None
+    kind: Literal["decided"] = "decided"
+
+
+@dataclass(frozen=True, slots=True)
+class Intended(_Entry):
+    """A write is about to start."""
+
+    call: str
+    key: str
+    digest: str
+    kind: Literal["intended"] = "intended"
+
+
+@dataclass(frozen=True, slots=True)
+class Finished(_Entry):
+    call: str
+    status: Status
+    result: str  # the envelope, as JSON
+    source: Source
+    by: str | None = None
+    handoff: str | None = None  # why the tool asked for a person
+    kind: Literal["finished"] = "finished"
+
+
+@dataclass(frozen=True, slots=True)
+class Stopped(_Entry):
+    """Why the run is about to be handed off, or to fail."""
+
+    id: str
+    reason: Reason
+    message: str
+    needs: float = 0.0  # for a spent budget: the limit at which the run could go on
+    draft: str | None = None
+    by: str | None = None
+    kind: Literal["stopped"] = "stopped"
+
+
+@dataclass(frozen=True, slots=True)
+class Resumed(_Entry):
+    limits: Limits
+    by: str | None
+    kind: Literal["resumed"] = "resumed"
+
+
+@dataclass(frozen=True, slots=True)
+class Answered(_Entry):
+    output: str  # the text, or the JSON of a typed output
+    by: str | None = None
+    kind: Literal["answered"] = "answered"
+
+
+@dataclass(frozen=True, slots=True)
+class Interrupted(_Entry):
+    """The caller left. Unlike a crashed run, this one is not picked up again unasked."""
+
+    seconds: float
+    kind: Literal["interrupted"] = "interrupted"
+
+
+@dataclass(frozen=True, slots=True)
+class Notified(_Entry):
+    id: str  # of a handoff or an approval
+    kind: Literal["notified"] = "notified"
+
+
+Entry: TypeAlias = (
+    Opened
+    | Started
+    | Said
+    | Moved
+    | Asked
+    | Replied
+    | Broke
+    | ReasoningDropped
+    | ApprovalAsked
+    | Decided
+    | Intended
+    | Finished
+    | Stopped
+    | Resumed
+    | Answered
+    | Interrupted
+    | Notified
+)
+
+
+@cache
+def _codec() -> TypeAdapter[Sequence[Entry]]:
+    return TypeAdapter(
+        list[Annotated[Entry, Field(discriminator="kind")]], config=ConfigDict(ser_json_inf_nan="strings")
+    )
+
+
+def encode(entries: Sequence[Entry]) -> bytes:
+    """One commit's entries, as a JSON array."""
+    return _codec().dump_json(entries)
+
+
+def decode(commits: Sequence[bytes]) -> list[Entry]:
+    try:
+        return [entry for commit in commits for entry in _codec().validate_json(commit)]
+    except ValueError:
+        # The cause would quote the conversation.
+        raise StoreError("This conversation's journal is damaged. Restore the store from a backup.") from None

@@ -1,0 +1,53 @@
+"""How many input tokens a request will have, judged without asking the vendor."""
+
+import string
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from agentloop.core.turns import Reply, Text, Turn
+
+FRAME = 32  # tokens around one message, call or result: roles, ids, markers
+PREAMBLE = 64  # the default system prompt that a chat template may add
+TOOL_PREAMBLE = 700  # the instructions on tool use that a vendor or a chat template adds
+
+_PROSE = (string.ascii_letters + " ").encode()
+_ASCII = bytes(range(128))
+
+
+class Size(NamedTuple):
+    bound: int  # no tokenizer makes more than one token of a byte
+    estimate: int  # errs high on ordinary text and data
+
+    def plus(self, other: "Size") -> "Size":
+        return Size(self.bound + other.bound, self.estimate + other.estimate)
+
+
+def size_of_text(text: str, frame: int = FRAME) -> Size:
+    data = text.encode(errors="replace")
+    symbols = data.translate(None, _PROSE)
+    wide = 0 if text.isascii() else len(symbols.translate(None, _ASCII))
+    # Digits and punctuation often take a token each; words take one for every three or four letters.
+    estimate = (len(data) - len(symbols)) // 3 + (len(symbols) - wide) + wide * 2 // 3
+    return Size(len(data) + frame, estimate + frame)
+
+
+def size_of_turns(turns: Iterable[Turn], start: Size) -> Size:
+    size = start
+    for turn in turns:
+        if isinstance(turn, Text):
+            size = size.plus(size_of_text(turn.text))
+        elif isinstance(turn, Reply):
+            size = size.plus(_size_of_reply(turn))
+        else:
+            for result in turn.results:
+                size = size.plus(size_of_text(result.content))
+    return size
+
+
+def _size_of_reply(reply: Reply) -> Size:
+    frame = FRAME * (1 + len(reply.calls))
+    visible = size_of_text(reply.text + "".join(call.name + call.arguments for call in reply.calls), frame)
+    if reply.tokens is None:
+        return visible
+    billed = reply.tokens.output + frame  # this covers the reasoning that is sent back
+    return Size(max(visible.bound, billed), billed)

@@ -1,0 +1,69 @@
+"""Who is asking, and reading a conversation on their behalf."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from agentloop.core.conversation import Conversation
+from agentloop.core.errors import ConversationNotFound, InvalidInput
+from agentloop.core.journal import Entry, decode
+from agentloop.core.text import clean
+from agentloop.engine.setup import Setup
+from agentloop.stores.base import Key
+
+MAX_ID = 200
+
+
+def identifier(name: str, value: object) -> str:
+    """Ids are refused rather than cleaned: two different ones must never become the same."""
+    if not isinstance(value, str) or not value.strip() or len(value) > MAX_ID or clean(value) != value:
+        shown = repr(value[:40]) if isinstance(value, str) else f"a {type(value).__name__}"
+        raise InvalidInput(f"{name} must be a string of 1 to {MAX_ID} characters, without NULs, not {shown}.")
+    return value
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    conversation: str
+    owner: str | None = None
+    by: str | None = None  # a member of staff
+    may_begin: bool = False
+
+    def __post_init__(self) -> None:
+        identifier("conversation", self.conversation)
+        for name, value in (("owner", self.owner), ("by", self.by)):
+            if value is not None:
+                identifier(name, value)
+
+    @classmethod
+    def staff(cls, conversation: str, by: str) -> "Access":
+        return cls(conversation, by=identifier("by", by))
+
+    def check(self, conversation: Conversation) -> None:
+        if not conversation.exists and self.may_begin:
+            return
+        is_staff = self.by is not None and self.owner is None
+        # The same words either way, so that nobody learns which ids exist.
+        if not conversation.exists or not (is_staff or self.owner == conversation.owner):
+            raise ConversationNotFound(
+                f"No conversation {self.conversation!r} was found. "
+                "Pass the owner= that it began with or, for staff, by=."
+            )
+
+
+class Snapshot(NamedTuple):
+    conversation: Conversation
+    entries: list[Entry]
+    held: bool
+
+
+async def read(setup: Setup, conversation: str) -> Snapshot:
+    """Takes no lease, so it never waits for a worker."""
+    commits, held = await setup.store.read(Key(setup.name, conversation))
+    entries = decode(commits)
+    return Snapshot(Conversation(conversation).replay(entries), entries, held)
+
+
+async def read_as(setup: Setup, access: Access) -> Snapshot:
+    snapshot = await read(setup, access.conversation)
+    access.check(snapshot.conversation)
+    return snapshot

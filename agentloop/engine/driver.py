@@ -1,0 +1,98 @@
+"""The loop: call the handler of the run's state, until the run is at rest."""
+
+from collections.abc import Awaitable, Callable
+
+from agentloop.core.journal import Interrupted, Reason, Said
+from agentloop.core.machine import Move, State
+from agentloop.core.rules import LOOP_LIMIT, LOOP_WARNING, REPAIRS, same_steps
+from agentloop.core.text import json_or_text
+from agentloop.engine.asking import charge_lost_request
+from agentloop.engine.endings import account_for_writes, exceed, fail, hand_off, hand_off_unknown
+from agentloop.engine.generating import generating
+from agentloop.engine.reads import run_reads
+from agentloop.engine.validating import validating
+from agentloop.engine.worker import Halted, Worker
+from agentloop.engine.writes import rescue, run_write
+from agentloop.stores.base import LeaseLost, Signal
+
+
+async def advance(worker: Worker, *, while_: Callable[[], bool] = lambda: True) -> None:
+    run = worker.run
+    worker.start_clock()
+    charge_lost_request(worker)
+    while run.is_working and not run.interrupted and while_():
+        try:
+            await HANDLERS[run.state](worker)
+        except Halted:
+            halted(worker)
+    worker.stop_clock()
+
+
+async def tool_requested(worker: Worker) -> None:
+    worker.planned = {}
+    worker.move(Move.VALIDATE)
+    await worker.commit()  # the reply has been paid for
+
+
+async def executing(worker: Worker) -> None:
+    """Nothing is cleared when a run is recovered in this state: it goes on to its open write, or is checked anew."""
+    run = worker.run
+    cleared, worker.cleared = worker.cleared, []
+    if cleared and cleared[0].tool.effect == "write":
+        await run_write(worker, cleared[0])
+    elif cleared:
+        await run_reads(worker, cleared)
+    for call in () if worker.writing else run.unsettled:
+        await rescue(worker, call)
+    if run.unsettled:
+        hand_off_unknown(worker)
+    else:
+        worker.move(Move.VALIDATE if run.pending else Move.RETURN_RESULTS)
+
+
+async def returning_results(worker: Worker) -> None:
+    run, tools = worker.run, worker.setup.tools
+    calls = run.returned[-1]
+    is_polling = any(call.name in tools and tools[call.name].repeatable for call in calls)
+    repeats = 1 if is_polling else same_steps(run)
+    if run.wants_person:
+        hand_off(worker, Reason.REQUESTED, run.wants_person)
+    elif run.faults > REPAIRS:
+        fault = next(json_or_text(call.result)["error"] for call in calls if call.source == "arguments")
+        fail(worker, Reason.INVALID_OUTPUT, f"The model's calls were still faulty after {REPAIRS} repairs. {fault}")
+    elif repeats >= LOOP_LIMIT:
+        hand_off(
+            worker, Reason.LOOP, f"The model made the same calls, with the same results, {repeats} times in a row."
+        )
+    else:
+        if repeats == LOOP_WARNING:
+            worker.record(Said("note", "These calls keep giving the same results. Try another way, or ask the user."))
+        worker.move(Move.GENERATE)
+
+
+async def budget_exceeded(worker: Worker) -> None:
+    account_for_writes(worker)
+    worker.move(Move.HAND_OFF)
+
+
+HANDLERS: dict[State, Callable[[Worker], Awaitable[None]]] = {
+    State.GENERATING: generating,
+    State.TOOL_REQUESTED: tool_requested,
+    State.VALIDATING: validating,
+    State.EXECUTING: executing,
+    State.RETURNING_RESULTS: returning_results,
+    State.BUDGET_EXCEEDED: budget_exceeded,
+}
+
+
+def halted(worker: Worker) -> None:
+    if worker.signal is Signal.LEASE_LOST:
+        raise LeaseLost(worker.lease.key)
+    if worker.signal is None:
+        exceed(worker, Reason.TIME)
+    elif worker.run.unsettled:
+        hand_off_unknown(worker)
+    elif worker.signal is Signal.CANCELLED:
+        fail(worker, Reason.CANCELLED, "The run was cancelled.")
+    else:
+        worker.record(Interrupted(round(worker.seconds, 4)))

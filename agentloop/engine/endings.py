@@ -1,0 +1,53 @@
+"""The ways in which a run stops short of an answer."""
+
+from secrets import token_hex
+
+from agentloop.core.journal import Reason, Status, Stopped
+from agentloop.core.machine import Move, State
+from agentloop.core.rules import LIMIT_OF
+from agentloop.core.text import clean
+from agentloop.engine.results import give_up_on, skip
+from agentloop.engine.worker import Worker
+
+
+def exceed(worker: Worker, reason: Reason, *, needs: float = 0.0, detail: str = "") -> None:
+    name = LIMIT_OF[reason]
+    limit = getattr(worker.run.limits, name)
+    budget = f"${limit:g}" if reason is Reason.COST else f"{limit:,.10g} {name}"
+    _stop(worker, reason, f"The budget of {budget} {detail or 'is spent'}.", needs=needs)
+    worker.move(Move.EXCEED)
+
+
+def hand_off(worker: Worker, reason: Reason, message: str, *, draft: str | None = None) -> None:
+    account_for_writes(worker)
+    _stop(worker, reason, message, draft=draft)
+    if worker.run.state is not State.HANDED_OFF:
+        worker.move(Move.HAND_OFF)
+
+
+def hand_off_unknown(worker: Worker) -> None:
+    names = ", ".join(f"{call.name} ({call.id})" for call in worker.run.unsettled)
+    hand_off(worker, Reason.UNKNOWN_WRITE, f"It is not known whether {names} took effect. Find out, then settle it.")
+
+
+def fail(worker: Worker, reason: Reason, message: str, *, by: str | None = None) -> None:
+    if reason in worker.setup.policy.hand_off_on:
+        return hand_off(worker, reason, message)
+    skip(worker, worker.run.pending, f"Not run: the request was {reason}.")
+    _stop(worker, reason, message, by=by)
+    return worker.move(Move.FAIL)
+
+
+def account_for_writes(worker: Worker) -> None:
+    """A write that has started is never left looking as if it had not."""
+    for call in worker.run.unsettled:
+        if call.status is Status.PENDING:
+            give_up_on(worker, call)
+
+
+def _stop(
+    worker: Worker, reason: Reason, message: str, *, needs: float = 0.0, draft: str | None = None, by: str | None = None
+) -> None:
+    stopped = Stopped(f"stop_{token_hex(10)}", reason, clean(message)[:2000], needs, draft, by)
+    worker.record(stopped)
+    worker.news.add(stopped.id)

@@ -1,0 +1,94 @@
+"""Users' code, sync or async, run where it can neither block the event loop nor outstay a deadline unseen."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from contextvars import copy_context
+from typing import Any, NamedTuple
+
+from agentloop.threads import PerProcess, Threads
+
+GRACE_SECONDS = 10.0  # how long closing, or exiting, waits for writes in flight
+
+_threads = PerProcess(Threads)  # with no limit, so that hung tools starve nobody
+
+
+class Ended(NamedTuple):
+    value: Any = None
+    error: BaseException | None = None
+
+    def get(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.value
+
+
+class Job:
+    """`ended` never raises, and is done only when the code has really stopped."""
+
+    def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        self.ended: asyncio.Future[Ended] = asyncio.get_running_loop().create_future()
+        self._task: asyncio.Task[Ended] | None = None
+        if inspect.iscoroutinefunction(function):
+            self._await(lambda: function(*args, **kwargs))
+        else:
+            thread = _threads.get().run(copy_context().run, _call, function, args, kwargs)
+            thread.add_done_callback(self._returned)
+
+    def cancel(self) -> None:
+        """Ask async code to stop. A thread can't be stopped."""
+        if self._task:
+            self._task.cancel()
+
+    async def wait(self, seconds: float) -> bool:
+        """Whether it has ended within that time."""
+        if not self.ended.done():
+            await asyncio.wait([self.ended], timeout=finite(seconds))
+        return self.ended.done()
+
+    def _returned(self, thread: asyncio.Future[Ended]) -> None:
+        ended = thread.result()
+        if inspect.isawaitable(ended.value):  # a lambda or a decorator around async code
+            self._await(lambda: ended.value)
+        else:
+            self.ended.set_result(ended)
+
+    def _await(self, start: Callable[[], Awaitable[Any]]) -> None:
+        self._task = asyncio.create_task(_guard(start))
+        self._task.add_done_callback(
+            lambda task: self.ended.set_result(
+                Ended(error=TimeoutError("cancelled")) if task.cancelled() else task.result()
+            )
+        )
+
+
+def finite(seconds: float) -> float | None:
+    """A timeout as asyncio takes it."""
+    return None if seconds == float("inf") else seconds
+
+
+async def call_within(seconds: float, function: Callable[..., Any], *args: Any) -> Any:
+    """For callbacks outside a run's own clock. Their errors are raised."""
+    job = Job(function, *args)
+    try:
+        if not await job.wait(seconds):
+            raise TimeoutError(f"{getattr(function, '__qualname__', 'A callback')} took more than {seconds:g} s.")
+    finally:
+        job.cancel()
+    return job.ended.result().get()
+
+
+def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ended:
+    try:
+        return Ended(function(*args, **kwargs))
+    except BaseException as error:
+        return Ended(error=error)
+
+
+async def _guard(start: Callable[[], Awaitable[Any]]) -> Ended:
+    try:
+        return Ended(await start())
+    except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
+        return Ended(error=error)

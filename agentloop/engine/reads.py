@@ -1,0 +1,60 @@
+"""Reads run together, and each ends in its own result."""
+
+import asyncio
+import time
+
+from agentloop.core.journal import Finished, Status
+from agentloop.engine.checking import stop_with
+from agentloop.engine.jobs import Ended, Job, finite
+from agentloop.engine.results import refuse, show_to_hooks, success
+from agentloop.engine.worker import Halted, Planned, Worker
+
+
+def start(worker: Worker, planned: Planned, key: str = "") -> Job:
+    callback = planned.tool.callbacks["function"]
+    return Job(callback.function, **callback.keywords(worker.context(key), planned.arguments))
+
+
+async def run_reads(worker: Worker, plans: list[Planned]) -> None:
+    began = time.monotonic()
+    running = {planned: start(worker, planned) for planned in plans}
+    try:
+        while running:
+            soonest = min(planned.tool.timeout or float("inf") for planned in running)
+            ends = [job.ended for job in running.values()]
+            wait = finite(began + soonest - time.monotonic())
+            await worker.bounded(asyncio.wait(ends, timeout=wait, return_when=asyncio.FIRST_COMPLETED))
+            _collect(worker, running, time.monotonic() - began)
+    except Halted:
+        _collect(worker, running, time.monotonic() - began)
+        # After a mere interruption they stay pending, and run again on resume.
+        for planned in () if worker.signal else running:
+            refuse(worker, planned.call, "tool", "The tool had not finished when the time ran out.")
+        raise
+    finally:
+        for job in running.values():
+            job.cancel()
+    await show_to_hooks(worker, [planned.call for planned in plans])
+
+
+def _collect(worker: Worker, running: dict[Planned, Job], elapsed: float) -> None:
+    for planned, job in list(running.items()):
+        if job.ended.done():
+            _finish(worker, planned, running.pop(planned).ended.result())
+        elif (timeout := planned.tool.timeout) and elapsed >= timeout:
+            running.pop(planned).cancel()
+            refuse(worker, planned.call, "tool", f"The tool gave no answer within {timeout:g} s.")
+
+
+def _finish(worker: Worker, planned: Planned, ended: Ended) -> None:
+    call, batch, tools = planned.call, worker.run.batch, worker.setup.tools
+    overtook = any(each.name in tools and tools[each.name].effect == "write" for each in batch[: batch.index(call)])
+    hint = "This ran before the writes of the same reply, so it does not show their effect." if overtook else ""
+    try:
+        result = None if ended.error else success(worker, call, ended.value, hint)
+    except Exception as error:
+        result, ended = None, Ended(error=error)
+    if result:
+        worker.record(Finished(call.id, Status.OK, result, "tool"))
+    elif ended.error:
+        stop_with(worker, planned, ended.error, "tool", "The tool failed with an internal error.")

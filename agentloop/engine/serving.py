@@ -1,0 +1,166 @@
+"""Runs a verb in a task of its own, which can finish a write or a notification after its caller has left."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
+
+from agentloop.core.errors import StoreError
+from agentloop.core.journal import Notified
+from agentloop.core.outcomes import HandedOff
+from agentloop.core.views import untold
+from agentloop.engine.access import Access
+from agentloop.engine.holding import holding
+from agentloop.engine.jobs import GRACE_SECONDS, call_within
+from agentloop.engine.results import result_of_write
+from agentloop.engine.setup import Setup
+from agentloop.engine.worker import Sink, Worker, Writing
+from agentloop.engine.writes import KEY_SECONDS, accept_late, outlast
+from agentloop.stores.base import Signal
+
+T = TypeVar("T")
+NOTIFY_SECONDS = 60
+
+# Set by a stream, for the one verb that it calls.
+current_sink: ContextVar[Sink | None] = ContextVar("agentloop_sink", default=None)
+_tasks: dict[asyncio.Task[None], Setup] = {}
+
+
+async def serve(
+    setup: Setup, access: Access | str, verb: Callable[[Worker], Awaitable[T]], patience: float | None = None
+) -> T:
+    """Run `verb` with the conversation's lease. A bare id in place of `access` is the runtime's own access."""
+    checked = access if isinstance(access, Access) else None
+    worker = Worker(setup, access if isinstance(access, str) else access.conversation, current_sink.get())
+    answer: asyncio.Future[T] = worker.lease.loop.create_future()
+    patience = setup.limits(None).seconds if patience is None else patience
+    task = _spawn(setup, _serve(worker, checked, verb, patience, answer))
+    task.add_done_callback(lambda _: answer.cancel())
+    try:
+        return await answer
+    except asyncio.CancelledError:
+        worker.halt(Signal.INTERRUPTED)
+        if not worker.writing:
+            await asyncio.wait([task], timeout=1)
+        raise
+
+
+async def drain(setup: Setup | None = None) -> None:
+    """Wait, for a bounded time, for this event loop's work in the background."""
+    loop = asyncio.get_running_loop()
+    give_up = loop.time() + GRACE_SECONDS
+    while loop.time() < give_up and (
+        tasks := [task for task, owner in _tasks.copy().items() if task.get_loop() is loop and setup in (None, owner)]
+    ):
+        await asyncio.wait(tasks, timeout=give_up - loop.time())
+
+
+def _spawn(setup: Setup, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    task = asyncio.create_task(work)
+    _tasks[task] = setup
+    task.add_done_callback(_tasks.pop)
+    return task
+
+
+async def _serve(
+    worker: Worker,
+    access: Access | None,
+    verb: Callable[[Worker], Awaitable[T]],
+    patience: float,
+    answer: asyncio.Future[T],
+) -> None:
+    current_sink.set(None)  # an agent that a tool calls has a stream of its own, or none
+    try:
+        async with holding(worker, access, patience):
+            result = await verb(worker)
+            if writing := worker.writing:
+                await worker.commit()
+                await _answer(_notify(worker), answer, result)
+                await _linger(worker, writing)
+            notifying = _notify(worker)
+        await _answer(notifying, answer, result)
+    except Exception as error:
+        if answer.done():
+            worker.log_error("background_failed", error)
+        else:
+            answer.set_exception(error)
+    if writing := worker.writing:
+        try:
+            await _deliver_late(worker, writing)
+        except Exception as error:
+            worker.log_error("late_result_lost", error, call=writing.planned.call.id)
+
+
+async def _answer(notifying: Callable[[], Awaitable[None]] | None, answer: asyncio.Future[T], result: T) -> None:
+    if notifying:
+        await notifying()
+    if not answer.done():
+        answer.set_result(result)
+
+
+async def _linger(worker: Worker, writing: Writing) -> None:
+    """A write that is still running keeps the lease, so nobody settles it, or runs it again, in the meantime."""
+    if not await outlast(worker, writing.job, writing.expiry - time.monotonic()):
+        return writing.job.cancel()
+    if late := result_of_write(worker, writing.planned, writing.job.ended.result(), "late"):
+        accept_late(worker, writing.key, late)
+        await worker.commit()
+    worker.writing = None
+    return None
+
+
+async def _deliver_late(worker: Worker, writing: Writing) -> None:
+    """The lease is gone, but the write's answer still belongs in the journal."""
+    await outlast(worker, writing.job, float("inf"))
+    if late := result_of_write(worker, writing.planned, writing.job.ended.result(), "late"):
+
+        async def accept(holder: Worker) -> None:
+            accept_late(holder, writing.key, late)
+
+        patiently = AsyncRetrying(
+            retry=retry_if_exception_type(StoreError), wait=wait_fixed(1), stop=stop_after_delay(60), reraise=True
+        )
+        await patiently(serve, worker.setup, worker.conversation.id, accept, KEY_SECONDS)
+
+
+def _notify(worker: Worker) -> Callable[[], Awaitable[None]] | None:
+    """What tells `on_handoff` or `on_approval` of this worker's news. Call it once that has been committed."""
+    setup, news = worker.setup, worker.news
+    worker.news = set()
+    if not news or not (setup.on_handoff or setup.on_approval) or not news.intersection(untold(worker.conversation)):
+        return None
+    outcome = worker.outcome()
+    callback = setup.on_handoff if isinstance(outcome, HandedOff) else setup.on_approval
+    if callback is None:
+        return None
+    items = [outcome] if isinstance(outcome, HandedOff) else [each for each in outcome.approvals if each.id in news]
+    # A prompt callback has been told by the time that the verb returns; a slow one can't hold up a deadline.
+    wait = 0.05 if worker.writing else min(max(worker.seconds_left, 0.05), 2)
+
+    async def notify() -> None:
+        await asyncio.wait([_spawn(setup, _tell(worker, callback, items))], timeout=wait)
+
+    return notify
+
+
+async def _tell(worker: Worker, callback: Callable[..., Any], items: list[Any]) -> None:
+    """Without the lease, so that the callback may use any verb. The sweep repeats whatever is not marked as told."""
+    told = []
+    for item in items:
+        try:
+            await call_within(NOTIFY_SECONDS, callback, item)
+            told.append(item.id)
+        except Exception as error:
+            worker.log_error("notification_failed", error, id=item.id)
+
+    async def mark(holder: Worker) -> None:
+        for each in told if holder.conversation.exists else ():
+            holder.record(Notified(each))
+
+    with contextlib.suppress(Exception):
+        if told:
+            await serve(worker.setup, worker.conversation.id, mark)

@@ -1,0 +1,74 @@
+"""Work across all of an agent's conversations: the inbox, the sweep and pruning."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from agentloop.core.errors import ConversationBusy, InvalidInput, StoreError
+from agentloop.core.outcomes import HandedOff, NeedsApproval, Working
+from agentloop.core.views import view
+from agentloop.engine import carrying
+from agentloop.engine.access import read
+from agentloop.engine.decisions import erase_if_idle
+from agentloop.engine.log import log_error
+from agentloop.engine.serving import serve
+from agentloop.engine.setup import Setup
+from agentloop.engine.worker import Worker
+
+MAX_PAGE = 1000
+AT_ONCE = 32
+
+
+async def inbox(setup: Setup, limit: int, after: str | None) -> list[HandedOff | NeedsApproval | Working]:
+    if not isinstance(limit, int) or not 0 < limit <= MAX_PAGE:
+        raise InvalidInput(f"limit must be from 1 to {MAX_PAGE}. For more, page with after=.")
+    try:
+        since, _, last = (after or "-inf:").partition(":")
+        place = float(since), last
+    except (ValueError, AttributeError):
+        raise InvalidInput("after= takes the `.cursor` of the last item of the page before.") from None
+    items: list[HandedOff | NeedsApproval | Working] = []
+    for conversation in await setup.store.waiting(setup.name, place, limit):
+        try:
+            folded, _, held = await read(setup, conversation)
+        except StoreError as error:  # one damaged journal must not hide the rest
+            log_error("inbox_item_unreadable", error, agent=setup.name, conversation=conversation)
+            continue
+        # It may have moved on since it was listed.
+        if folded.exists and not folded.run.is_over and not (folded.run.is_working and held):
+            item: Any = view(folded, folded.run, setup.output.load, held=held)
+            items.append(item)
+    return items
+
+
+async def sweep(setup: Setup) -> list[Any]:
+    found = await _each(setup, await setup.store.due(setup.name, time.time()), carrying.sweep)
+    return [outcome for outcome in found.values() if outcome]
+
+
+async def prune(setup: Setup, older_than: timedelta) -> list[str]:
+    if not isinstance(older_than, timedelta) or older_than < timedelta(0):
+        raise InvalidInput("older_than must be a timedelta of zero or more.")
+    before = time.time() - older_than.total_seconds()
+    found = await _each(setup, await setup.store.idle(setup.name, before), partial(erase_if_idle, before=before))
+    return [conversation for conversation, erased in found.items() if erased]
+
+
+async def _each(setup: Setup, conversations: list[str], verb: Callable[[Worker], Awaitable[Any]]) -> dict[str, Any]:
+    """Passes over a conversation that is busy. One that fails is logged, and does not stop the others."""
+    results, queue = {}, iter(conversations)
+
+    async def take() -> None:
+        for conversation in queue:
+            try:
+                results[conversation] = await serve(setup, conversation, verb, patience=0)
+            except ConversationBusy:
+                pass
+            except Exception as error:
+                log_error("upkeep_failed", error, agent=setup.name, conversation=conversation)
+
+    await asyncio.gather(*(take() for _ in range(min(AT_ONCE, len(conversations)))))
+    return results

@@ -1,0 +1,206 @@
+"""One verb's hold on one conversation: its journal, its clock, and the signals that stop it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from agentloop.core import journal as j
+from agentloop.core.budget import Limits
+from agentloop.core.conversation import Conversation
+from agentloop.core.events import CallEvent, Progress, ResultEvent, StateEvent
+from agentloop.core.machine import Move, State
+from agentloop.core.outcomes import Call
+from agentloop.core.run import CallRecord, Run
+from agentloop.core.views import attention, view
+from agentloop.engine.jobs import Ended, Job, finite
+from agentloop.engine.log import log_error, logger
+from agentloop.engine.setup import Setup
+from agentloop.stores.base import Key, Lease, Signal
+from agentloop.toolkit.context import Context
+from agentloop.toolkit.tools import Tool
+
+T = TypeVar("T")
+Sink = Callable[[Progress], None]
+
+
+class Halted(Exception):
+    """The deadline has passed or, if the worker has a `signal`, that came first. Only the driver catches this."""
+
+
+@dataclass(slots=True, eq=False)
+class Planned:
+    """A call whose arguments fit its tool."""
+
+    call: CallRecord
+    tool: Tool[..., Any]
+    arguments: dict[str, Any]
+    digest: str  # of a write
+
+
+@dataclass(slots=True)
+class Writing:
+    """A write whose result is not yet in the journal."""
+
+    planned: Planned
+    key: str
+    job: Job
+    expiry: float  # on the monotonic clock
+
+
+class Worker:
+    def __init__(self, setup: Setup, conversation: str, sink: Sink | None = None) -> None:
+        self.setup, self.sink = setup, sink
+        self.conversation = Conversation(conversation)
+        self.lease = Lease(Key(setup.name, conversation), self.halt)
+        self.holds_lease = False
+        self.signal: Signal | None = None
+        self.deps: Any = None
+        self.planned: dict[CallRecord, Planned] = {}
+        self.cleared: list[Planned] = []  # passed by `validating`, for `executing`
+        self.writing: Writing | None = None
+        self.news: set[str] = set()  # the handoffs and approvals to notify of
+        self.uncommitted: list[j.Entry] = []
+        self._clock_zero: float | None = None
+        self._alarm: asyncio.Timeout | None = None
+        self._log = logger(agent=setup.name, conversation=conversation)
+
+    @property
+    def run(self) -> Run:
+        return self.conversation.runs[-1]
+
+    # The journal
+
+    def record(self, entry: j.Entry) -> None:
+        self.conversation.apply(entry)
+        self.uncommitted.append(entry)
+        if self.sink:
+            self._emit(self.sink, entry)
+        if self._log:
+            self._write_log(self._log, entry)
+
+    def move(self, move: Move) -> None:
+        self.record(j.Moved(move, round(self.seconds, 4)))
+
+    async def commit(self, *, release: bool = False) -> None:
+        if not self.uncommitted:
+            return
+        setup = self.setup
+        callback = setup.on_handoff if self.run.state is State.HANDED_OFF else setup.on_approval
+        await setup.store.append(
+            self.lease,
+            j.encode(self.uncommitted),
+            attention(self.conversation, notifies=callback is not None),
+            durable=any(self._must_survive(entry) for entry in self.uncommitted),
+            release=release,
+        )
+        self.uncommitted, self.holds_lease = [], not release
+
+    def _must_survive(self, entry: j.Entry) -> bool:
+        if isinstance(entry, j.Finished):
+            return bool(self.conversation.calls[entry.call].intents)
+        return isinstance(entry, j.Intended | j.ApprovalAsked | j.Decided | j.Stopped)
+
+    def outcome(self, run: Run | None = None) -> Any:
+        return view(self.conversation, run or self.run, self.setup.output.load, held=False)
+
+    # The clock. It runs only while the driver does, so waiting for a person costs no time.
+
+    def start_clock(self) -> None:
+        self._clock_zero = time.monotonic() - self.run.seconds
+
+    def stop_clock(self) -> None:
+        self._clock_zero = None
+
+    @property
+    def seconds(self) -> float:
+        return self.run.seconds if self._clock_zero is None else time.monotonic() - self._clock_zero
+
+    @property
+    def seconds_left(self) -> float:
+        return self.run.limits.seconds - self.seconds
+
+    @property
+    def left(self) -> Limits:
+        return self.run.limits.less(self.run.usage, self.seconds)
+
+    # Stopping
+
+    def halt(self, signal: Signal) -> None:
+        """Safe to call from any thread. A later signal replaces only a milder one."""
+        if self.signal is None or list(Signal).index(signal) > list(Signal).index(self.signal):
+            self.signal = signal
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self.lease.loop.call_soon_threadsafe(self._ring)
+
+    def _ring(self) -> None:
+        if self._alarm and not self._alarm.expired():
+            self._alarm.reschedule(0)
+
+    def check_halt(self) -> None:
+        if self.signal or self.seconds_left <= 0:
+            raise Halted
+
+    async def bounded(self, awaitable: Awaitable[T], seconds: float | None = None) -> T:
+        """Wait, but raise `Halted` on a signal, or after `seconds`: by default, at the run's deadline."""
+        alarm = asyncio.timeout(0 if self.signal else finite(self.seconds_left if seconds is None else seconds))
+        try:
+            async with alarm:
+                self._alarm = alarm
+                return await awaitable
+        except TimeoutError:
+            if alarm.expired():
+                raise Halted from None
+            raise
+        finally:
+            self._alarm = None
+
+    # Users' code
+
+    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Ended:
+        job = Job(function, *args, **kwargs)
+        try:
+            return await self.bounded(asyncio.shield(job.ended))
+        finally:
+            job.cancel()
+
+    def context(self, key: str = "") -> Context[Any]:
+        conversation = self.conversation
+        return Context(self.deps, conversation.owner, conversation.id, self.run.started.roles, self.left, key)
+
+    # Telling others
+
+    def log_error(self, event: str, error: BaseException, **fields: Any) -> None:
+        run = self.run.id if self.conversation.runs else None
+        log_error(event, error, agent=self.setup.name, conversation=self.conversation.id, run=run, **fields)
+
+    def _emit(self, sink: Sink, entry: j.Entry) -> None:
+        if isinstance(entry, j.Moved | j.Started):
+            run = self.run
+            sink(StateEvent(run.state, replace(run.usage, seconds=run.seconds), run.limits))
+            for call in run.batch if run.state is State.TOOL_REQUESTED else ():
+                sink(CallEvent(Call.of(call)))
+        elif isinstance(entry, j.Finished):
+            sink(ResultEvent(Call.of(self.conversation.calls[entry.call])))
+
+    def _write_log(self, log: Any, entry: j.Entry) -> None:
+        match entry:
+            case j.Moved():
+                log.info("transition", run=self.run.id, move=entry.move.value, state=self.run.state.value)
+            case j.Replied() | j.Broke():
+                log.info(
+                    "model_request",
+                    run=self.run.id,
+                    model=self.setup.model.name,
+                    stop=entry.reply.stop.value if isinstance(entry, j.Replied) else "broke",
+                    input_tokens=entry.tokens.input,
+                    output_tokens=entry.tokens.output,
+                )
+            case j.Finished():
+                name = self.conversation.calls[entry.call].name
+                tool = name if name in self.setup.tools else None  # else it is just something that the model wrote
+                log.info("call", run=self.run.id, call=entry.call, tool=tool, status=entry.status.value)
+            case j.Stopped():
+                log.info("stopped", run=self.run.id, reason=entry.reason.value)

@@ -1,0 +1,44 @@
+"""What a model's tokens cost: the user's price, or the list price that genai-prices ships."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from agentloop.core.model import Model, Price
+
+# Some vendors charge more for every token of a long request, so a price depends on the input's size.
+Pricing: TypeAlias = Callable[[int], Price]
+
+
+def pricing(model: Model) -> Pricing | None:
+    if price := model.price:
+        return lambda input_tokens: price
+    return _listed(model.vendor, model.name) if model.vendor else None
+
+
+@lru_cache(maxsize=256)
+def _listed(vendor: str, name: str) -> Pricing | None:
+    from genai_prices import Usage, calc_price
+    from genai_prices.types import TieredPrices
+
+    try:
+        listing = calc_price(Usage(), name, provider_id=vendor).model
+    except LookupError:
+        return None
+
+    def rate(listed: Any, input_tokens: int) -> float | None:
+        if isinstance(listed, TieredPrices):
+            return float(next((t.price for t in reversed(listed.tiers) if input_tokens > t.start), listed.base))
+        return None if listed is None else float(listed)
+
+    def price(input_tokens: int) -> Price:
+        rates = listing.get_prices(datetime.now(UTC))
+        return Price(
+            rate(rates.input_mtok, input_tokens) or 0.0,
+            rate(rates.output_mtok, input_tokens) or 0.0,
+            rate(rates.cache_read_mtok, input_tokens),
+            rate(rates.cache_write_mtok, input_tokens),
+        )
+
+    return price if price(0).input else None

@@ -1,0 +1,87 @@
+"""What the loop needs from a store: journals that only their lease holder can add to."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from secrets import token_hex
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from agentloop.core.errors import ConversationBusy
+from agentloop.core.views import Attention
+
+
+class Key(NamedTuple):
+    agent: str
+    conversation: str
+
+
+class Signal(StrEnum):
+    """Why a worker must stop."""
+
+    INTERRUPTED = "interrupted"
+    CANCELLED = "cancelled"
+    LEASE_LOST = "lease_lost"
+
+
+@dataclass(slots=True, eq=False)
+class Lease:
+    """One worker's hold on one conversation. The store keeps `journal` and `length` up to date."""
+
+    key: Key
+    signal: Callable[[Signal], None]  # safe to call from any thread
+    journal: str = ""  # tells this journal from a deleted one with the same key
+    length: int = 0  # in commits
+    token: str = field(default_factory=lambda: token_hex(12))
+    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)  # its worker's
+
+
+class Stored(NamedTuple):
+    commits: list[bytes]
+    held: bool
+
+
+class LeaseLost(ConversationBusy):
+    def __init__(self, key: Key) -> None:
+        super().__init__(
+            f"This worker lost its lease on conversation {key.conversation!r}, and another may have taken over. "
+            "Call `resume` for the outcome."
+        )
+
+
+@runtime_checkable
+class Store(Protocol):
+    """Every method raises `StoreError` if the store is broken. One store may serve many event loops."""
+
+    async def read(self, key: Key) -> Stored:
+        """The whole journal, which is empty if there is none."""
+
+    async def acquire(self, lease: Lease) -> list[bytes] | None:
+        """Take the lease and keep it alive until released; None if another worker has it.
+
+        Returns the commits after `lease.length` if `lease.journal` still names this journal, and else all of them.
+        """
+
+    async def append(self, lease: Lease, commit: bytes, attention: Attention, *, durable: bool, release: bool) -> None:
+        """Add a commit, or raise `LeaseLost`. A durable one survives a power cut."""
+
+    async def release(self, lease: Lease) -> None:
+        """Give the lease up, if it is still held."""
+
+    async def erase(self, lease: Lease) -> None:
+        """Delete the journal, and with it the lease."""
+
+    async def cancel(self, key: Key) -> None:
+        """Signal the worker that holds the conversation, in whatever process."""
+
+    async def waiting(self, agent: str, after: tuple[float, str], limit: int) -> list[str]:
+        """The conversations in the inbox, ordered by `Attention.since` and id."""
+
+    async def due(self, agent: str, now: float) -> list[str]:
+        """The conversations that no worker holds and that are due a sweep."""
+
+    async def idle(self, agent: str, before: float) -> list[str]:
+        """The conversations outside the inbox that were last added to before then."""
+
+    async def aclose(self) -> None:
+        """Close connections. The store opens them again if it is used again."""

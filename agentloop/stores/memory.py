@@ -1,0 +1,97 @@
+"""Journals that last as long as the process."""
+
+import threading
+import time
+from dataclasses import dataclass, field
+
+from agentloop.core.views import Attention
+from agentloop.stores.base import Key, Lease, LeaseLost, Signal, Stored
+
+
+@dataclass(slots=True)
+class _Journal:
+    id: str
+    commits: list[bytes] = field(default_factory=list)
+    holder: Lease | None = None  # never lapses: its worker can't die without the store
+    attention: Attention = field(default=Attention(None, False, None))
+    updated: float = 0.0
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self._journals: dict[Key, _Journal] = {}
+        self._lock = threading.Lock()
+
+    async def read(self, key: Key) -> Stored:
+        with self._lock:
+            journal = self._journals.get(key)
+            return Stored(journal.commits[:], journal.holder is not None) if journal else Stored([], False)
+
+    async def acquire(self, lease: Lease) -> list[bytes] | None:
+        with self._lock:
+            journal = self._journals.setdefault(lease.key, _Journal(lease.token))
+            if journal.holder:
+                return None
+            known = lease.length if lease.journal == journal.id else 0
+            journal.holder, lease.journal, lease.length = lease, journal.id, len(journal.commits)
+            return journal.commits[known:]
+
+    async def append(self, lease: Lease, commit: bytes, attention: Attention, *, durable: bool, release: bool) -> None:
+        with self._lock:
+            journal = self._held(lease)
+            journal.commits.append(commit)
+            journal.attention, journal.updated = attention, time.time()
+            journal.holder = None if release else lease
+            lease.length += 1
+
+    async def release(self, lease: Lease) -> None:
+        with self._lock:
+            journal = self._journals.get(lease.key)
+            if journal and journal.holder is lease:
+                journal.holder = None
+                if not journal.commits:
+                    del self._journals[lease.key]
+
+    async def erase(self, lease: Lease) -> None:
+        with self._lock:
+            self._held(lease)
+            del self._journals[lease.key]
+
+    async def cancel(self, key: Key) -> None:
+        if (journal := self._journals.get(key)) and (holder := journal.holder):
+            holder.signal(Signal.CANCELLED)
+
+    async def waiting(self, agent: str, after: tuple[float, str], limit: int) -> list[str]:
+        places = sorted(
+            (since, conversation)
+            for conversation, journal in self._of(agent)
+            if (since := journal.attention.since) is not None and not (journal.attention.working and journal.holder)
+        )
+        return [place[1] for place in places if place > after][:limit]
+
+    async def due(self, agent: str, now: float) -> list[str]:
+        return [
+            conversation
+            for conversation, journal in self._of(agent)
+            if (due := journal.attention.due) is not None and due <= now and not journal.holder
+        ]
+
+    async def idle(self, agent: str, before: float) -> list[str]:
+        return [
+            conversation
+            for conversation, journal in self._of(agent)
+            if journal.attention.since is None and journal.updated < before
+        ]
+
+    async def aclose(self) -> None:
+        """There is nothing to close."""
+
+    def _held(self, lease: Lease) -> _Journal:
+        journal = self._journals.get(lease.key)
+        if journal is None or journal.holder is not lease:
+            raise LeaseLost(lease.key)
+        return journal
+
+    def _of(self, agent: str) -> list[tuple[str, _Journal]]:
+        with self._lock:
+            return [(key.conversation, journal) for key, journal in self._journals.items() if key.agent == agent]

@@ -1,0 +1,73 @@
+"""What a tool, check or hook is given, and how it speaks back."""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from agentloop.core.budget import Limits
+from agentloop.core.outcomes import Call
+
+Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
+
+
+@dataclass(frozen=True, slots=True)
+class Context(Generic[Deps_co]):
+    """The server's side of a call. The model can neither see nor set any of it."""
+
+    deps: Deps_co = field(repr=False)
+    owner: str | None = None
+    conversation: str = ""
+    roles: tuple[str, ...] = ()
+    remaining: Limits = field(default_factory=Limits)
+    idempotency_key: str = ""  # set for a write, and for its `reconcile`
+
+
+class ToolError(Exception):
+    """Tells the model that a call failed, and that nothing took effect."""
+
+    def __init__(self, message: str, *, hint: str = "") -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class NeedsInfo(Exception):
+    """Tells the model what to find out first. Nothing took effect."""
+
+    def __init__(self, hint: str) -> None:
+        super().__init__(hint)
+
+
+class HandOff(Exception):
+    """Asks for a person. Nothing took effect."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(why)
+
+
+@dataclass(frozen=True, slots=True)
+class Happened:
+    """From `reconcile`: the write took effect, with this result."""
+
+    result: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Absent:
+    """From `reconcile`: the write did not take effect, and no longer can."""
+
+
+class Hook:
+    """Watches a run, or stops part of it by raising. Override what you need, as sync or async methods."""
+
+    def on_message(self, ctx: Context[Any], text: str) -> Any:
+        """Before a message is stored. `HandOff` gives it to a person; any other error goes to the caller."""
+
+    def on_call(self, ctx: Context[Any], call: Call) -> Any:
+        """With a call's other checks, so perhaps more than once. Raising stops the call as a `check` would."""
+
+    def on_result(self, ctx: Context[Any], call: Call) -> Any:
+        """After a tool has run. It only watches: an error is logged."""
+
+    def on_answer(self, ctx: Context[Any], output: Any) -> Any:
+        """Before an answer is accepted. `ToolError` sends it back to the model; `HandOff` keeps it as a draft."""

@@ -1,0 +1,115 @@
+"""Rules for an agent that are kept apart from its code, and can only tighten what the code declares."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import fields
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from agentloop.core.budget import Budget
+from agentloop.core.errors import ConfigError, suggest
+from agentloop.core.journal import Approver
+from agentloop.toolkit.redaction import Kind, Redactor
+from agentloop.toolkit.tools import Tool
+
+Count = Annotated[int, Field(gt=0, strict=True)]
+
+
+def _known_keys(data: Any, known: list[str]) -> Any:
+    for key in data if isinstance(data, Mapping) else ():
+        if key not in known:
+            raise ValueError(f"unknown key {key!r}. {suggest(str(key), known)}")
+    return data
+
+
+def _budget(data: Any) -> Any:
+    return Budget(**_known_keys(data, [field.name for field in fields(Budget)])) if isinstance(data, Mapping) else data
+
+
+class _Rules(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    if not TYPE_CHECKING:  # so that editors still see the fields
+
+        def __init__(self, **rules: Any) -> None:
+            try:
+                super().__init__(**rules)
+            except ValidationError as error:
+                faults = (
+                    f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}".lstrip(": ")
+                    for fault in error.errors()
+                )
+                raise ConfigError("; ".join(faults)) from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_unknown_keys(cls, data: Any) -> Any:
+        return _known_keys(data, list(cls.model_fields))
+
+
+class ToolRules(_Rules):
+    roles: list[str] | None = None  # the user needs one of them
+    approval: Approver | None = None
+    # Asks only when one of these arguments is above its figure; of staff, unless `approval` says otherwise.
+    approval_above: dict[str, Annotated[Decimal, Field(allow_inf_nan=False)]] = {}
+    max_calls: Annotated[int, Field(ge=0, strict=True)] | None = None  # in one run
+    max_result_chars: Count | None = None
+
+    def approver(self, arguments: Mapping[str, Any]) -> Approver | None:
+        if not self.approval_above:
+            return self.approval
+        exempt = all(_is_within(arguments.get(name), limit) for name, limit in self.approval_above.items())
+        return None if exempt else self.approval or "staff"
+
+
+def _is_within(amount: Any, limit: Decimal) -> bool:
+    """What can't be compared (a None that means "all of it") is not. A negative amount moves money too."""
+    return isinstance(amount, int | float | Decimal) and abs(Decimal(str(amount))) <= limit
+
+
+class Policy(_Rules):
+    budget: Annotated[Budget | None, BeforeValidator(_budget)] = None
+    tools: dict[str, ToolRules] = {}
+    max_result_chars: Count = 20_000
+    redact: list[Kind] = []
+    redact_patterns: list[re.Pattern[str]] = []
+    hand_off_on: list[Literal["refusal", "truncated", "invalid_output", "model_error"]] = []
+    approval_hours: Annotated[float, Field(gt=0, le=24, strict=True)] = 24
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        try:
+            return cls(**tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+        except UnicodeDecodeError:
+            raise ConfigError(f"The policy {path} is not UTF-8 text. Save it as UTF-8.") from None
+        except OSError as error:
+            raise ConfigError(f"Can't read the policy {path}: {error.strerror}.") from None
+        except (tomllib.TOMLDecodeError, ConfigError) as error:
+            raise ConfigError(f"In the policy {path}: {error}") from None
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        return Redactor(self.redact, self.redact_patterns)
+
+    def result_limit(self, tool: str) -> int:
+        rules = self.tools.get(tool)
+        return (rules and rules.max_result_chars) or self.max_result_chars
+
+    def check_against(self, tools: Mapping[str, Tool[..., Any]]) -> None:
+        """A rule that names nothing would protect nothing."""
+        for name, rules in self.tools.items():
+            if name not in tools:
+                raise ConfigError(f"The policy names a tool {name!r} that the agent lacks. {suggest(name, tools)}")
+            if (rules.approval or rules.approval_above) and tools[name].effect == "read":
+                raise ConfigError(f'The policy wants approval for {name!r}, a read. Make it effect="write".')
+            for argument in rules.approval_above:
+                if argument not in (known := tools[name].signature.names):
+                    raise ConfigError(
+                        f"The policy names an argument {argument!r} that {name!r} lacks. {suggest(argument, known)}"
+                    )

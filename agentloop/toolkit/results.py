@@ -1,0 +1,82 @@
+"""From whatever a tool returns to JSON that can be stored and shown to a model. This happens once, on entry."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import from_json, to_json, to_jsonable_python
+
+from agentloop.core.text import clean
+from agentloop.toolkit.redaction import Redactor
+
+
+def as_data(value: Any, declared: TypeAdapter[Any], redact: Redactor, limit: int) -> str:
+    """The `data` of a result, as JSON: redacted, then cut to `limit` characters."""
+    try:
+        dump = declared.dump_json(value, warnings=False, fallback=_stand_in)
+    except ValueError:  # lone surrogates, or bytes that are not text
+        dump = to_json(_plain(declared.dump_python(value, warnings=False, fallback=_stand_in)))
+    if redact:
+        dump = to_json(_redacted(from_json(dump), redact))
+    text = dump.decode()
+    if len(text) <= limit:
+        return text
+    return to_json(capped(from_json(dump) if text.startswith('"') else text, limit)).decode()
+
+
+def as_words(text: str, redact: Redactor, limit: int) -> str:
+    """An error or a hint."""
+    return capped(redact(clean(text)), limit)
+
+
+def capped(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}… [cut: {len(text) - limit} more characters]"
+
+
+def _stand_in(value: Any) -> Any:
+    """For what pydantic can't dump. Never `repr` or the attributes, which could hold anything."""
+    if hasattr(value, "tolist"):  # NumPy
+        return value.tolist()
+    if hasattr(value, "keys") and hasattr(value, "__getitem__"):  # a database row
+        return dict(value)
+    if hasattr(value, "_asdict"):
+        return value._asdict()
+    if isinstance(value, range | type({}.keys()) | type({}.values()) | type({}.items())):
+        return list(value)
+    return (
+        str(value) if any("__str__" in vars(cls) for cls in type(value).__mro__[:-1]) else f"<{type(value).__name__}>"
+    )
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case str():
+            return clean(value)
+        case bytes() | bytearray():
+            return clean(value.decode(errors="replace"))
+        case float() if not math.isfinite(value):
+            return None
+        case Mapping():
+            return {str(_plain(key)): _plain(member) for key, member in value.items()}
+        case list() | tuple() | set() | frozenset():
+            return [_plain(member) for member in value]
+    return to_jsonable_python(value)
+
+
+def _redacted(value: Any, redact: Redactor, field: str = "") -> Any:
+    match value:
+        case str():
+            return redact(value, field)
+        case dict():
+            kept: dict[str, Any] = {}
+            for key, member in value.items():
+                name = redact(key)
+                # Two keys may redact to the same marker, and neither entry may be lost.
+                kept[f"{name} {len(kept)}" if name in kept else name] = _redacted(member, redact, key)
+            return kept
+        case list():
+            return [_redacted(member, redact, field) for member in value]
+        case int() if (hidden := redact(str(value), field)) != str(value):
+            return hidden
+    return value

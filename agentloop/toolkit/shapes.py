@@ -1,0 +1,129 @@
+"""A schema to show a model, with the checks that turn its JSON into a value."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, get_args, get_type_hints
+
+from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import from_json, to_json
+
+from agentloop.core.errors import ConfigError
+from agentloop.core.model import Schema
+from agentloop.toolkit.conform import conform
+
+SchemaErrors = (PydanticUserError, PydanticUndefinedAnnotation)
+FAULTS_SHOWN = 10
+
+
+class Invalid(ValueError):
+    """What a model wrote does not fit. The message is the exact fault, in words for the model."""
+
+    @classmethod
+    def of(cls, faults: Iterable[tuple[Iterable[str | int], str]]) -> "Invalid":
+        lines = [f"{'.'.join(map(str, path)) or 'The value'}: {text}"[:500] for path, text in faults]
+        more = [f"and {len(lines) - FAULTS_SHOWN} more"] if len(lines) > FAULTS_SHOWN else []
+        return cls("; ".join(lines[:FAULTS_SHOWN] + more))
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    schema: Schema
+    convert: Callable[[Any], Any]  # checks every constraint on conforming data
+
+    def parse(self, text: str) -> Any:
+        return self.convert(self.read(text))
+
+    def read(self, text: str) -> Any:
+        """Check syntax, then structure."""
+        try:
+            written = from_json(text, allow_inf_nan=False)
+        except ValueError as error:
+            raise Invalid(f"This is not valid JSON: {error}") from None
+        data, faults = conform(written, self.schema)
+        if faults:
+            raise Invalid.of(faults)
+        return data
+
+
+class _LeanSchema(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "skipped-discriminator", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False  # such a title only repeats the name, at the cost of tokens
+
+
+def shape_of_type(adapter: TypeAdapter[Any]) -> Shape:
+    schema = adapter.json_schema(schema_generator=_LeanSchema)
+    if reference := schema.pop("$ref", None):  # a recursive type; vendors want the object itself at the root
+        schema |= schema["$defs"][reference.rpartition("/")[2]]
+    schema.pop("title", None)
+
+    def convert(data: Any) -> Any:
+        try:
+            return adapter.validate_json(to_json(data))
+        except ValidationError as error:
+            raise Invalid.of((fault["loc"], fault["msg"]) for fault in error.errors()) from None
+
+    return Shape(schema, convert)
+
+
+def shape_of_schema(schema: Schema, what: str) -> Shape:
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    kind = validator_for(schema, Draft202012Validator)
+    try:
+        kind.check_schema(schema)
+    except SchemaError as error:
+        raise ConfigError(f"The schema of {what} is not valid JSON Schema: {error.message}") from None
+    if schema.get("type") != "object":
+        raise ConfigError(f'The schema of {what} must have "type": "object" at its root.')
+    # With a registry of its own, a remote $ref is never fetched.
+    validator = kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
+
+    def convert(data: Any) -> Any:
+        if faults := [(error.absolute_path, error.message) for error in validator.iter_errors(data)]:
+            raise Invalid.of(faults)
+        return data
+
+    return Shape(schema, convert)
+
+
+def no_schema(what: str, fields: Mapping[str, Any], error: Exception) -> ConfigError:
+    """The error for a type that can't have a schema, naming the field at fault."""
+    where = ".".join(_culprit(fields, seen=set())).strip(".")
+    reason = str(error).split("\n")[0].split(". Set `")[0]
+    return ConfigError(
+        f"{what} has no JSON Schema{f' because of {where!r}' if where else ''}: {reason}. "
+        "Use a type that pydantic can read from JSON. Pass anything else through `deps`."
+    )
+
+
+def _culprit(fields: Mapping[str, Any], seen: set[type]) -> list[str]:
+    for name, annotation in fields.items():
+        try:
+            TypeAdapter(annotation).json_schema(schema_generator=_LeanSchema)
+        except SchemaErrors:
+            if inner := _inner_culprit(annotation, seen):
+                return [name, *inner]
+            if not _classes_in(annotation) & seen:
+                return [name]
+    return []
+
+
+def _inner_culprit(annotation: Any, seen: set[type]) -> list[str]:
+    for cls in _classes_in(annotation) - seen:
+        if issubclass(cls, BaseModel):
+            fields = {name: field.annotation for name, field in cls.model_fields.items()}
+        else:
+            is_record = hasattr(cls, "__dataclass_fields__") or issubclass(cls, dict | tuple)
+            fields = get_type_hints(cls) if is_record else {}
+        if found := _culprit(fields, seen | {cls}):
+            return found
+    return []
+
+
+def _classes_in(annotation: Any) -> set[type]:
+    return {annotation} if isinstance(annotation, type) else set().union(*map(_classes_in, get_args(annotation)))

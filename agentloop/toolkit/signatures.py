@@ -1,0 +1,150 @@
+"""What a Python function's signature and docstring say about a tool."""
+
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+from pydantic import ConfigDict, Field, TypeAdapter, create_model
+
+from agentloop.core.errors import ConfigError, suggest
+from agentloop.core.model import Schema
+from agentloop.toolkit.context import Context
+from agentloop.toolkit.shapes import SchemaErrors, Shape, no_schema, shape_of_schema, shape_of_type
+
+ANYTHING: TypeAdapter[Any] = TypeAdapter(Any, config=ConfigDict(defer_build=True))
+
+
+@dataclass(frozen=True, slots=True)
+class Callback:
+    """A user's function that takes, by name, `ctx` and whichever of a call's arguments it wants."""
+
+    function: Callable[..., Any]
+    context: str | None  # the parameter that takes the Context
+    names: tuple[str, ...] | None  # None for all
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], arguments: Collection[str], what: str) -> "Callback":
+        context, named, takes_all = _parameters(function, what)
+        for parameter in named:
+            if parameter.name not in arguments and parameter.default is parameter.empty:
+                raise ConfigError(
+                    f"{what} takes {parameter.name!r}, which is not one of the tool's arguments. "
+                    f"{suggest(parameter.name, [*arguments, 'ctx'])}"
+                )
+        return cls(function, context, None if takes_all else tuple(parameter.name for parameter in named))
+
+    def keywords(self, ctx: Context[Any], arguments: dict[str, Any]) -> dict[str, Any]:
+        names = arguments if self.names is None else self.names
+        given = {name: arguments[name] for name in names if name in arguments}
+        return given | {self.context: ctx} if self.context else given
+
+
+class Signature:
+    """Annotations are resolved when an agent is built, so they may name types that are defined further down."""
+
+    def __init__(self, function: Callable[..., Any], name: str, schema: Schema | None) -> None:
+        self._function, self._schema, self._what = function, schema, f"Tool {name!r}"
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ConfigError(f"{self._what} is a generator. Return its result instead of yielding it.")
+        _, self._parameters, takes_all = _parameters(function, self._what)
+        if schema is None:
+            if takes_all:
+                raise ConfigError(f"{self._what} takes **kwargs. Name each argument, or pass schema=.")
+            for parameter in self._parameters:
+                if parameter.annotation is parameter.empty:
+                    raise ConfigError(
+                        f"{self._what} has no annotation for {parameter.name!r}. Write `{parameter.name}: TYPE`."
+                    )
+
+    @property
+    def names(self) -> list[str]:
+        if self._schema is not None:
+            return list(self._schema.get("properties", ()))
+        return [parameter.name for parameter in self._parameters]
+
+    @cached_property
+    def description(self) -> str:
+        return str(self._docstring.description or "").strip()
+
+    @cached_property
+    def shape(self) -> Shape:
+        """Its `parse` gives the function's keyword arguments."""
+        if self._schema is not None:
+            return shape_of_schema(self._schema, self._what)
+        hints = {parameter.name: self._resolve(parameter.annotation, parameter.name) for parameter in self._parameters}
+        described = {parameter.arg_name: parameter.description for parameter in self._docstring.params}
+        # Aliases let an argument have any name, even one that BaseModel uses.
+        fields: dict[str, Any] = {}
+        for index, parameter in enumerate(self._parameters):
+            hint = hints[parameter.name]
+            base, *extras = get_args(hint) if get_origin(hint) is Annotated else (hint,)
+            words: dict[str, Any] = {"description": text} if (text := described.get(parameter.name)) else {}
+            default = ... if parameter.default is parameter.empty else parameter.default
+            fields[f"field_{index}"] = Annotated[base, Field(alias=parameter.name, **words), *extras], default
+        try:
+            shape = shape_of_type(TypeAdapter(create_model("Arguments", __config__={"extra": "forbid"}, **fields)))
+        except SchemaErrors as error:
+            raise no_schema(self._what, hints, error) from None
+        return Shape(shape.schema, lambda data: dict(zip(hints, vars(shape.convert(data)).values(), strict=True)))
+
+    @cached_property
+    def returns(self) -> TypeAdapter[Any]:
+        """The declared type decides what is dumped, so what it excludes or lacks stays inside the tool."""
+        annotation = inspect.signature(self._function).return_annotation
+        try:
+            hint = Any if annotation is inspect.Signature.empty else self._resolve(annotation, "its result")
+            adapter: TypeAdapter[Any] = ANYTHING if hint is Any else TypeAdapter(hint)
+        except (ConfigError, *SchemaErrors):
+            return ANYTHING
+        return adapter if adapter.pydantic_complete else ANYTHING
+
+    @cached_property
+    def _docstring(self) -> Any:
+        import docstring_parser
+
+        return docstring_parser.parse(inspect.getdoc(_innermost(self._function)) or "")
+
+    def _resolve(self, annotation: Any, name: str) -> Any:
+        holder = type("Holder", (), {"__annotations__": {"it": annotation}})
+        try:
+            scope = getattr(_innermost(self._function), "__globals__", {})
+            return get_type_hints(holder, scope, scope, include_extras=True)["it"]
+        except NameError as error:
+            raise ConfigError(
+                f"{self._what} can't resolve the annotation of {name!r}: {error}. Define the type at module level."
+            ) from None
+
+
+def is_unbound(function: Any) -> bool:
+    """Whether this is a method that still waits for its `self`."""
+    return inspect.isfunction(function) and next(iter(inspect.signature(function).parameters), "") == "self"
+
+
+def _innermost(function: Any) -> Any:
+    return inspect.unwrap(function.func if isinstance(function, partial) else function)
+
+
+def _parameters(function: Callable[..., Any], what: str) -> tuple[str | None, list[inspect.Parameter], bool]:
+    """The name of the Context parameter, the other named ones, and whether there is a `**`."""
+    # What a partial has bound is the server's choice, and must not become the model's.
+    bound = function.keywords if isinstance(function, partial) else {}
+    context, named, takes_all = None, [], False
+    for parameter in list(inspect.signature(function).parameters.values())[is_unbound(function) :]:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+            raise ConfigError(f"{what} is called with keywords, so {parameter.name!r} can't be positional.")
+        if parameter.kind is parameter.VAR_KEYWORD:
+            takes_all = True
+        elif _is_context(parameter):
+            context = parameter.name
+        elif parameter.name not in bound:
+            named.append(parameter)
+    return context, named, takes_all
+
+
+def _is_context(parameter: inspect.Parameter) -> bool:
+    annotation = parameter.annotation
+    if isinstance(annotation, str):
+        return parameter.name == "ctx" or annotation.split("[")[0] in ("Context", "agentloop.Context")
+    return parameter.name == "ctx" or (get_origin(annotation) or annotation) is Context

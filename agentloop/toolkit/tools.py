@@ -1,0 +1,142 @@
+"""`@tool`: a function that a model may call, with what the loop must know to call it safely."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Generic, Literal, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+
+from pydantic_core import to_json
+
+from agentloop.core.errors import ConfigError, suggest
+from agentloop.core.journal import Approver
+from agentloop.core.model import Schema, ToolSpec
+from agentloop.core.text import clean, digest
+from agentloop.toolkit.shapes import Invalid
+from agentloop.toolkit.signatures import Callback, Signature, is_unbound
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Effect = Literal["read", "write"]
+_CALLBACKS = ("function", "check", "approval", "describe", "reconcile")
+_ONLY_FOR_WRITES = ("approval", "describe", "idempotent", "reconcile")
+
+
+class Options(TypedDict, total=False):
+    name: str
+    description: str
+    schema: Schema
+    check: Callable[..., Any]
+    approval: bool | Approver | Callable[..., Any]
+    describe: Callable[..., Any]
+    idempotent: bool
+    repeatable: bool
+    reconcile: Callable[..., Any]
+    clean_errors: Sequence[type[Exception]]
+    timeout: float
+    examples: Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Tool(Generic[P, R]):
+    """Made by `tool`. Calling it calls the function as it is, with none of the loop's checks."""
+
+    function: Callable[P, R]
+    effect: Effect
+    name: str
+    signature: Signature = field(repr=False)
+    description: str | None = None
+    check: Callable[..., Any] | None = None
+    approval: bool | Approver | Callable[..., Any] = False
+    describe: Callable[..., Any] | None = None
+    idempotent: bool = False
+    repeatable: bool = False
+    reconcile: Callable[..., Any] | None = None
+    clean_errors: Sequence[type[Exception]] = ()
+    timeout: float | None = None
+    examples: Sequence[Mapping[str, Any]] = ()
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        """As a method, it binds itself and the callbacks that were defined beside it."""
+        unbound = {name: function for name in _CALLBACKS if is_unbound(function := getattr(self, name))}
+        if instance is None or not unbound:
+            return self
+        return replace(self, **{name: function.__get__(instance) for name, function in unbound.items()})
+
+    @cached_property
+    def callbacks(self) -> dict[str, Callback]:
+        if is_unbound(self.function):
+            raise ConfigError(f"Tool {self.name!r} is a method. Take it from an instance, not from the class.")
+        return {
+            name: Callback.of(function, self.signature.names, f"The {name} of tool {self.name!r}")
+            for name in _CALLBACKS
+            if callable(function := getattr(self, name))
+        }
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        shape = self.signature.shape
+        examples = []
+        for number, example in enumerate(self.examples, 1):
+            try:
+                examples.append(shape.read(to_json(example).decode()))
+                shape.convert(examples[-1])
+            except Invalid as fault:
+                raise ConfigError(f"Example {number} of tool {self.name!r} does not fit its schema. {fault}") from None
+        description = self.signature.description if self.description is None else self.description
+        return ToolSpec(self.name, clean(description), shape.schema, tuple(examples))
+
+    @cached_property
+    def definition(self) -> str:
+        """What the model is told about the tool, as JSON."""
+        return to_json(self.spec).decode()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self.effect, self.definition)
+
+    def validated(self) -> Self:
+        """Raise now whatever would otherwise go wrong at the first call."""
+        _ = self.callbacks, self.spec
+        return self
+
+
+@overload
+def tool(function: Callable[P, R], /, *, effect: Effect, **options: Unpack[Options]) -> Tool[P, R]: ...
+@overload
+def tool(*, effect: Effect, **options: Unpack[Options]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Any = None, /, *, effect: Effect | None = None, **options: Unpack[Options]) -> Any:
+    """Make a tool of a sync or async function or method. `effect` says whether it can change anything."""
+    if effect not in ("read", "write"):
+        raise ConfigError(
+            'A tool must state its effect: @tool(effect="read") if calling it twice is harmless, '
+            'else @tool(effect="write").'
+        )
+    if function is None:
+        return lambda function: tool(function, effect=effect, **options)
+    name = options.pop("name", None) or getattr(function, "__name__", "")
+    _check_options(name, effect, options)
+    given: dict[str, Any] = {**options}
+    return Tool(function, effect, name, Signature(function, name, given.pop("schema", None)), **given)
+
+
+def _check_options(name: str, effect: Effect, options: Mapping[str, Any]) -> None:
+    if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
+        raise ConfigError(f"{name!r} can't name a tool. Pass name= with 1 to 64 letters, digits, '_' or '-'.")
+    for option, value in options.items():
+        if option not in Options.__annotations__:
+            raise ConfigError(f"Tool {name!r} has no option {option!r}. {suggest(option, Options.__annotations__)}")
+        if option in _ONLY_FOR_WRITES and value and effect == "read":
+            raise ConfigError(f'Tool {name!r} is a read, and {option}= is for writes. Set effect="write".')
+        if option in ("check", "describe", "reconcile") and value is not None and not callable(value):
+            raise ConfigError(f"Tool {name!r} needs a function for {option}=.")
+    if not callable(approval := options.get("approval", False)) and approval not in (False, True, "staff", "owner"):
+        raise ConfigError(f'Tool {name!r} needs True, "owner", False or a function for approval=.')
+    if (timeout := options.get("timeout")) is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise ConfigError(f"Tool {name!r} needs a timeout above zero, in seconds.")
+    errors = options.get("clean_errors", ())
+    if not isinstance(errors, Sequence) or not all(isinstance(e, type) and issubclass(e, Exception) for e in errors):
+        raise ConfigError(f"Tool {name!r} needs a list of exception classes for clean_errors=.")
