@@ -131,7 +131,7 @@ class Conversation:
 
     def _replied(self, entry: j.Replied) -> None:
         run, reply = self.run, entry.reply
-        run.wrapped_up = run.asking is not None and run.asking.wrap_up
+        is_summary = run.asking is not None and run.asking.wrap_up
         run.asking, run.offered, run.recoveries = None, run.choice, 0
         run.usage = run.usage.plus(entry.tokens, entry.cost, steps=1)
         run.cuts = run.cuts + 1 if reply.stop is Stop.LENGTH else 0
@@ -140,7 +140,8 @@ class Conversation:
         has_text = bool(reply.text.strip())
         if has_text and reply.stop in (Stop.END, Stop.PAUSE, Stop.LENGTH):
             run.last_words = reply.text
-        if run.wrapped_up:
+        if is_summary:
+            run.summary = reply.text if reply.stop in (Stop.END, Stop.LENGTH) else ""
             # Some servers call tools even when told not to. Those calls never run.
             self.turns += [Text("assistant", reply.text)] if has_text and reply.stop is Stop.END else []
         elif reply.stop is Stop.END and (has_text or reply.calls):
@@ -177,6 +178,7 @@ class Conversation:
             self._show(note(f"A member of staff answered the user: {entry.text}"))
         else:
             run.faults += entry.role == "repair"
+            run.wrapped_up |= entry.role == "wrap_up"
             self._show(note(entry.text))
 
     def _show(self, text: str) -> None:
@@ -188,4 +190,5 @@ class Conversation:
         run.resumes += 1
         run.recoveries = run.recoveries + 1 if run.is_working else 0
         if not run.is_working:
-            run.returned, run.faults, run.cuts, run.wants_person, run.wrapped_up = [], 0, 0, None, False
+            run.returned, run.faults, run.cuts, run.wants_person = [], 0, 0, None
+            run.wrapped_up, run.summary = False, ""

@@ -85,9 +85,9 @@ class Started(_Entry):
 
 @dataclass(frozen=True, slots=True)
 class Said(_Entry):
-    """Words for the model: the user's, a person's to the user, a note, or a fault for it to repair."""
+    """Words for the model: the user's, a person's to the user, a note, a fault to repair, or a call to sum up."""
 
-    role: Literal["user", "staff", "note", "repair"]
+    role: Literal["user", "staff", "note", "repair", "wrap_up"]
     text: str
     by: str | None = None
     context: str = ""

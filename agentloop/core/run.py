@@ -83,7 +83,8 @@ class Run:
     faults: int = 0  # replies in a row that needed repair
     cuts: int = 0  # replies in a row that hit the output cap
     wants_person: str | None = None
-    wrapped_up: bool = False
+    wrapped_up: bool = False  # the model has been told to stop and sum up
+    summary: str = ""
 
     @property
     def id(self) -> str:

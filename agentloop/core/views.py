@@ -41,9 +41,8 @@ def view(conversation: Conversation, run: Run, load: Callable[[str], Any], *, he
     if run.state is State.FAILED and stopped:
         return Failed(stopped.reason, stopped.message, **common)
     if run.state is State.HANDED_OFF and stopped:
-        text = run.last_words if run.wrapped_up else ""
         draft = None if stopped.draft is None else load(stopped.draft)
-        return HandedOff(stopped.reason, _briefing(run, stopped, calls), stopped.id, text, draft, **common)
+        return HandedOff(stopped.reason, _briefing(run, stopped, calls), stopped.id, run.summary, draft, **common)
     if run.state is State.AWAITING_APPROVAL:
         asked = [approval.asked for approval in run.open_approvals]
         approvals = (Approval.of(conversation.id, conversation.calls[each.call].name, each) for each in asked)

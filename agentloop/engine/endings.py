@@ -13,7 +13,7 @@ from agentloop.engine.worker import Worker
 def exceed(worker: Worker, reason: Reason, *, needs: float = 0.0, detail: str = "") -> None:
     name = LIMIT_OF[reason]
     limit = getattr(worker.run.limits, name)
-    budget = f"${limit:g}" if reason is Reason.COST else f"{limit:,.10g} {name}"
+    budget = f"${limit:g}" if reason is Reason.COST else f"{limit:,.10g} {name[:-1] if limit == 1 else name}"
     _stop(worker, reason, f"The budget of {budget} {detail or 'is spent'}.", needs=needs)
     worker.move(Move.EXCEED)
 

@@ -60,7 +60,7 @@ async def reserve(worker: Worker, out_of: Reason | None) -> Allowance:
             return allowance
         out_of = allowance.short_of
     if worker.conversation.turns[-1] != Text("user", note(WRAP_UP)):
-        worker.record(Said("note", WRAP_UP))
+        worker.record(Said("wrap_up", WRAP_UP))
     return (await _fit(worker, wrap_up=True))._replace(short_of=out_of, wrap_up=True)
 
 
