@@ -27,6 +27,8 @@ class Budget:
     wrap_up: bool | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.wrap_up, bool | None):
+            raise ConfigError(f"Budget(wrap_up={self.wrap_up!r}) must be true or false.")
         for name in LIMIT_NAMES:
             value = getattr(self, name)
             if value is None:

@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential_jitter
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential, wait_random
 
 from agentloop.core.model import Fault, ModelFailure
 
 T = TypeVar("T")
 ATTEMPTS = 4
-BACKOFF = wait_exponential_jitter(0.25, max=8, jitter=0.25)
+BACKOFF = wait_exponential(multiplier=0.25, max=8) + wait_random(0, 0.25)
 
 
 async def retry(

@@ -37,7 +37,7 @@ class _Rules(BaseModel):
 
     if not TYPE_CHECKING:  # so that editors still see the fields
 
-        def __init__(self, **rules: Any) -> None:
+        def __init__(self, /, **rules: Any) -> None:
             try:
                 super().__init__(**rules)
             except ValidationError as error:

@@ -13,7 +13,7 @@ _DIGIT_GROUPS = re.compile(rf"(?<!\d)\d{{3,}}+(?:{_GAP}\d{{3,}}+)*+")
 _CARD = re.compile(r"[2-6]\d{12,18}")
 # A phone number must look like one: bare digits, dates and amounts are more often something else.
 _PHONE = re.compile(
-    rf"""(?<![\w+])(?<!\d[.-])(?:
+    rf"""(?<![\w+])(?<!\d\.)(?<!\w-)(?:
         \+\d(?:{_GAP}?\(?\d\)?){{7,14}}
       | (?:1{_GAP}?)?\(\d{{2,5}}\){_GAP}?\d{{3,4}}{_GAP}?\d{{3,4}}
       | (?:1{_GAP})?\d{{3}}{_GAP}\d{{3}}{_GAP}\d{{4}}

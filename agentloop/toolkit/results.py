@@ -1,11 +1,9 @@
 """From whatever a tool returns to JSON that can be stored and shown to a model. This happens once, on entry."""
 
-import math
-from collections.abc import Mapping
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic_core import from_json, to_json, to_jsonable_python
+from pydantic_core import from_json, to_json
 
 from agentloop.core.text import clean
 from agentloop.toolkit.redaction import Redactor
@@ -16,7 +14,9 @@ def as_data(value: Any, declared: TypeAdapter[Any], redact: Redactor, limit: int
     try:
         dump = declared.dump_json(value, warnings=False, fallback=_stand_in)
     except ValueError:  # lone surrogates, or bytes that are not text
-        dump = to_json(_plain(declared.dump_python(value, warnings=False, fallback=_stand_in)))
+        # Still in JSON mode, so that a serializer which masks a field is not passed over.
+        data = declared.dump_python(_cleaned(value), mode="json", warnings=False, fallback=_stand_in)
+        dump = to_json(_cleaned(data), inf_nan_mode="null")
     if redact:
         dump = to_json(_redacted(from_json(dump), redact))
     text = dump.decode()
@@ -49,19 +49,17 @@ def _stand_in(value: Any) -> Any:
     )
 
 
-def _plain(value: Any) -> Any:
+def _cleaned(value: Any) -> Any:
     match value:
         case str():
             return clean(value)
         case bytes() | bytearray():
             return clean(value.decode(errors="replace"))
-        case float() if not math.isfinite(value):
-            return None
-        case Mapping():
-            return {str(_plain(key)): _plain(member) for key, member in value.items()}
+        case dict():
+            return {_cleaned(key) if isinstance(key, str) else key: _cleaned(member) for key, member in value.items()}
         case list() | tuple() | set() | frozenset():
-            return [_plain(member) for member in value]
-    return to_jsonable_python(value)
+            return [_cleaned(member) for member in value]
+    return value
 
 
 def _redacted(value: Any, redact: Redactor, field: str = "") -> Any:

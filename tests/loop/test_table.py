@@ -1,0 +1,108 @@
+import asyncio
+import contextlib
+from pathlib import Path
+
+from agentloop import Agent, Budget, HandOff, Hook, State, tool
+from agentloop.core.machine import TABLE, diagram, edges
+from agentloop.testing import ScriptedModel, call, error, hang, reply
+from tests.loop.kit import leave_at, ledger, look, stall
+
+ROOT = Path(__file__).parents[2]
+LOOK, PAY = call("look", item="a"), call("pay", amount=1)
+SHORT = Budget(seconds=0.3)
+
+
+class Escalate(Hook):
+    def on_answer(self, ctx, output):
+        if output == "unsure":
+            raise HandOff("Unsure.")
+
+
+def agent_for(*steps, tools=()):
+    slow_check = tool(lambda: 1, effect="read", name="slow_check", check=stall.function)
+    tools = [look, stall, slow_check, ledger(approval=True)[0], *tools]
+    return Agent(ScriptedModel(list(steps)), tools=tools, hooks=[Escalate()], store="memory://")
+
+
+async def story(steps, *verbs, budget=None, leave=None):
+    agent = agent_for(*steps)
+    if leave:
+        await leave_at(agent.stream("Go", conversation="c"), leave)
+    else:
+        await agent.run("Go", conversation="c", budget=budget)
+    for verb in verbs:
+        await verb(agent)
+    return await agent.history("c")
+
+
+async def approve(agent):
+    await agent.approve("c", (await agent.status("c")).approvals[0].id, by="sam")
+
+
+async def cancel(agent):
+    await agent.cancel("c")
+
+
+async def resolve(agent):
+    await agent.resolve("c", by="sam")
+
+
+async def resume(agent):
+    await agent.resume("c", grant=Budget(seconds=0.3))
+
+
+async def contradicted(then, leave=None):
+    """A write is settled as absent, the run moves on, and then the write answers after all."""
+    release = asyncio.Event()
+
+    @tool(effect="write", timeout=0.01)
+    async def wire() -> str:
+        with contextlib.suppress(asyncio.CancelledError):
+            await release.wait()
+        while not release.is_set():
+            with contextlib.suppress(asyncio.CancelledError):
+                await release.wait()
+        return "sent"
+
+    agent = agent_for(call("wire"), then, tools=[wire])
+    [unknown] = (await agent.run("Go", conversation="c")).calls
+    await agent.settle("c", unknown.id, happened=False, by="sam")
+    await (leave_at(agent.stream_resume("c"), leave[0], leave[1]) if leave else agent.resume("c"))
+    release.set()
+    await agent.aclose()
+    assert (await agent.status("c")).reason == "unknown_write"
+    return await agent.history("c")
+
+
+def walked(history):
+    state = None
+    for entry in history:
+        if entry.kind == "started":
+            state = State.GENERATING
+        elif entry.kind == "moved":
+            yield state, entry.move, (state := TABLE[entry.move][1])
+
+
+async def test_every_edge_of_the_table_is_taken_by_some_run():
+    histories = await asyncio.gather(
+        story([reply(""), [LOOK, PAY], "Done."], approve),
+        story([call("nope")] * 3 + [error(401)], resume),
+        story([LOOK] * 4, resolve),
+        story(["unsure"], cancel),
+        story([PAY], cancel),
+        story([hang(), hang()], resume, budget=SHORT),
+        story([call("stall")], budget=SHORT),
+        story([call("slow_check")], resume, budget=SHORT),
+        story([call("stall")], cancel, leave="executing"),
+        story([call("slow_check")], cancel, leave="validating"),
+        contradicted("Not sent."),
+        contradicted(error(401)),
+        contradicted(PAY),
+        contradicted(call("slow_check"), leave=("validating", 2)),
+    )
+
+    assert {edge for history in histories for edge in walked(history)} == set(edges())
+
+
+def test_the_diagram_in_the_docs_is_the_table():
+    assert f"```mermaid\n{diagram()}\n```" in (ROOT / "docs/machine.md").read_text(), "Run `make diagram`."
