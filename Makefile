@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint
+.PHONY: demo test lint diagram
 
 demo: .venv/.runtime
 	@.venv/bin/agentloop demo
@@ -13,6 +13,9 @@ lint: .venv/.dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+diagram: .venv/.runtime
+	.venv/bin/python docs/draw_machine.py
 
 .venv/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("agentloop needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
