@@ -82,7 +82,8 @@ class Conversation:
                 approval, _ = self.approvals[entry.approval]
                 approval.decided = entry
                 if entry.arguments is not None:
-                    self.calls[approval.asked.call].arguments = entry.arguments
+                    call = self.calls[approval.asked.call]
+                    call.arguments, call.was_edited = entry.arguments, True
             case j.Intended():
                 call = self.calls[entry.call]
                 if not call.intents:
@@ -187,7 +188,6 @@ class Conversation:
     def _resumed(self, entry: j.Resumed) -> None:
         run = self.run
         run.limits, run.since, run.interrupted = entry.limits, entry.at, False
-        run.resumes += 1
         run.recoveries = run.recoveries + 1 if run.is_working else 0
         if not run.is_working:
             run.returned, run.faults, run.cuts, run.wants_person = [], 0, 0, None

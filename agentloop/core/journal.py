@@ -170,6 +170,8 @@ class Intended(_Entry):
     call: str
     key: str
     digest: str
+    idempotent: bool = False  # this and the next are as the tool declared at the time
+    reconcilable: bool = False
     kind: Literal["intended"] = "intended"
 
 

@@ -44,16 +44,13 @@ class CallRecord:
     source: Source | None = None
     intents: tuple[Intended, ...] = ()
     approvals: tuple[ApprovalRecord, ...] = ()
+    was_edited: bool = False  # by an approver
     returned: bool = False  # the model has its result
 
     @property
     def is_unsettled(self) -> bool:
         """A write that started, with no clean answer on record."""
         return bool(self.intents) and self.status in (Status.PENDING, Status.UNKNOWN)
-
-    @property
-    def was_edited(self) -> bool:
-        return any(approval.digest != approval.asked.digest for approval in self.approvals)
 
 
 @dataclass(slots=True, eq=False)
@@ -76,7 +73,6 @@ class Run:
     stopped: Stopped | None = None
     answered: Answered | None = None
     interrupted: bool = False
-    resumes: int = 0
     recoveries: int = 0  # since the last reply
     # Each of the rest starts afresh when the run is resumed.
     returned: list[list[CallRecord]] = field(default_factory=list)

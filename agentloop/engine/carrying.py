@@ -62,7 +62,7 @@ async def resume(
     run, before = worker.run, seen.conversation.run
     has_stopped = run.state in (State.HANDED_OFF, State.FAILED)
     # Whoever raced another resume, or joined a live run, has not seen this stop, so grants nothing for it.
-    is_same_stop = run.id == before.id and run.resumes == before.resumes and not before.is_working
+    is_same_stop = (run.state, run.stopped) == (before.state, before.stopped)
     if has_stopped and (not is_same_stop or run.unsettled or _was_ended_on_purpose(run)):
         return worker.outcome()
     if not has_stopped and not can_go_on(worker):

@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import random
-from collections.abc import AsyncIterator
-from weakref import WeakValueDictionary
+from collections.abc import AsyncIterator, Awaitable
 
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConversationBusy, StoreError
@@ -15,53 +14,50 @@ from agentloop.engine.worker import Halted, Worker
 
 FOLDS_KEPT = 128
 
-# Within one event loop, verbs get the lease in the order in which they were called.
-_queues: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+_queues: dict[object, list[asyncio.Event]] = {}
 
 
 @contextlib.asynccontextmanager
 async def holding(worker: Worker, access: Access | None, patience: float) -> AsyncIterator[None]:
     """What the body records is committed only if it ends without an error."""
     setup, lease = worker.setup, worker.lease
-    queue = _queues.setdefault((lease.loop, id(setup.store), lease.key), asyncio.Lock())
     give_up = lease.loop.time() + patience
-    await _join(worker, queue, access, patience)
-    try:
-        await _acquire(worker, access, give_up)
-        if access:
-            access.check(worker.conversation)
-        yield
-        await worker.commit(release=True)
-    finally:
+    async with _in_turn(worker, access, give_up):
         try:
+            await _acquire(worker, access, give_up)
+            if access:
+                access.check(worker.conversation)
+            yield
+            await worker.commit(release=True)
+        finally:
             if worker.holds_lease:
                 # If this fails the lease just lapses, which must not hide the verb's own result.
                 with contextlib.suppress(StoreError):
                     await setup.store.release(lease)
-        finally:
-            queue.release()
     if worker.conversation.exists:
         setup.folds[lease.key.conversation] = Folded(worker.conversation, lease.journal, lease.length)
         if len(setup.folds) > FOLDS_KEPT:
             setup.folds.popitem(last=False)
 
 
-async def _join(worker: Worker, queue: asyncio.Lock, access: Access | None, patience: float) -> None:
-    if not queue.locked() and patience > 0:
-        await queue.acquire()
-        return
-    # The place in the queue is taken first, so that checking access can't reorder two messages.
-    place = asyncio.ensure_future(queue.acquire())
+@contextlib.asynccontextmanager
+async def _in_turn(worker: Worker, access: Access | None, give_up: float) -> AsyncIterator[None]:
+    """Within one event loop, verbs get the lease in the order in which they were called."""
+    name, turn = (worker.lease.loop, id(worker.setup.store), worker.lease.key), asyncio.Event()
+    queue = _queues.setdefault(name, [])
+    queue.append(turn)
     try:
-        if access:
-            await read_as(worker.setup, access)
-        await worker.bounded(asyncio.shield(place), max(patience, 0.001))
-    except BaseException as error:
-        if not place.cancel():
-            queue.release()
-        if isinstance(error, Halted):
-            raise _busy(worker) from None
-        raise
+        if queue[0] is not turn:
+            if access:
+                await read_as(worker.setup, access)
+            await _wait(worker, turn.wait(), give_up)
+        yield
+    finally:
+        queue.remove(turn)
+        if queue:
+            queue[0].set()
+        else:
+            del _queues[name]
 
 
 async def _acquire(worker: Worker, access: Access | None, give_up: float) -> None:
@@ -75,10 +71,7 @@ async def _acquire(worker: Worker, access: Access | None, give_up: float) -> Non
         if access:  # a stranger is told at once, and learns nothing from the wait
             await read_as(setup, access)
             access = None
-        try:
-            await worker.bounded(asyncio.sleep(pause * random.uniform(0.5, 1.5)), give_up - lease.loop.time())
-        except Halted:
-            raise _busy(worker) from None
+        await _wait(worker, asyncio.sleep(pause * random.uniform(0.5, 1.5)), give_up)
         pause = min(pause * 1.5, 0.2)
     worker.holds_lease = True
     if known and known.journal == lease.journal and known.length + len(commits) == lease.length:
@@ -88,8 +81,11 @@ async def _acquire(worker: Worker, access: Access | None, give_up: float) -> Non
     worker.conversation.replay(decode(commits))
 
 
-def _busy(worker: Worker) -> ConversationBusy:
-    return ConversationBusy(
-        f"Another worker is still busy with conversation {worker.conversation.id!r}. "
-        "Nothing was recorded: try again, or `cancel` it."
-    )
+async def _wait(worker: Worker, awaitable: Awaitable[object], give_up: float) -> None:
+    try:
+        await worker.bounded(awaitable, give_up - worker.lease.loop.time())
+    except Halted:
+        raise ConversationBusy(
+            f"Another worker is still busy with conversation {worker.conversation.id!r}. "
+            "Nothing was recorded: try again, or `cancel` it."
+        ) from None

@@ -13,6 +13,10 @@ GRACE_SECONDS = 10.0  # how long closing, or exiting, waits for writes in flight
 _threads = PerProcess(Threads)  # with no limit, so that hung tools starve nobody
 
 
+class CutShort(TimeoutError):
+    """Async code was cancelled, so nobody knows how far it got."""
+
+
 class Ended(NamedTuple):
     value: Any = None
     error: BaseException | None = None
@@ -57,7 +61,7 @@ class Job:
         self._task = asyncio.create_task(_guard(start))
         self._task.add_done_callback(
             lambda task: self.ended.set_result(
-                Ended(error=TimeoutError("cancelled")) if task.cancelled() else task.result()
+                Ended(error=CutShort("cancelled")) if task.cancelled() else task.result()
             )
         )
 

@@ -121,19 +121,17 @@ async def _make_way(worker: Worker) -> bool:
         await advance(worker, while_=lambda: bool(run.unsettled) or run.state is State.BUDGET_EXCEEDED)
         if run.is_over:
             return True
+    expire(worker)
+    # Also during a handoff: whoever resumes it must not act on a "yes" that this message may take back.
+    owners = (a for call in run.pending for a in call.approvals if a.is_live and a.asked.approver == "owner")
+    if approval := next(owners, None):
+        close(worker, Decided(approval.asked.approval, "withdrawn"), "Skipped. The user sent a new message instead.")
     if run.state is State.HANDED_OFF:
         is_unknown = run.unsettled or (run.stopped and run.stopped.reason is Reason.UNKNOWN_WRITE)
         if worker.setup.staffed or is_unknown:
             return False
-    elif run.state is State.AWAITING_APPROVAL:
-        expire(worker)
-        owners = (a for call in run.pending for a in call.approvals if a.is_live and a.asked.approver == "owner")
-        if approval := next(owners, None):
-            close(
-                worker, Decided(approval.asked.approval, "withdrawn"), "Skipped. The user sent a new message instead."
-            )
-        if run.open_approvals:
-            return False
+    elif run.state is State.AWAITING_APPROVAL and run.open_approvals:
+        return False
     charge_lost_request(worker)
     fail(worker, Reason.SUPERSEDED, "A new message took this run's place.")
     return True

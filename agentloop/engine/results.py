@@ -7,7 +7,7 @@ from agentloop.core.journal import Decided, Finished, Source, Status
 from agentloop.core.outcomes import Call
 from agentloop.core.run import CallRecord
 from agentloop.core.text import envelope
-from agentloop.engine.jobs import Ended
+from agentloop.engine.jobs import CutShort, Ended
 from agentloop.engine.worker import Planned, Worker
 from agentloop.toolkit.context import HandOff, NeedsInfo, ToolError
 from agentloop.toolkit.results import as_data, as_words
@@ -75,7 +75,7 @@ def clean_failure(worker: Worker, planned: Planned, error: BaseException, source
         message = f"Not done: this was handed to a person. {handoff}"
     else:
         worker.log_error("tool_failed", error, call=call.id, tool=call.name)
-        if not isinstance(error, tuple(planned.tool.clean_errors)):
+        if isinstance(error, CutShort) or not isinstance(error, tuple(planned.tool.clean_errors)):
             return None
         # Its message was not written for a model, and may hold anything.
         message = f"The call failed ({type(error).__name__}) and had no effect."

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from agentloop.core.errors import StoreError
-from agentloop.core.journal import Notified
+from agentloop.core.journal import Finished, Notified
 from agentloop.core.outcomes import HandedOff
 from agentloop.core.views import untold
 from agentloop.engine.access import Access
@@ -43,9 +43,11 @@ async def serve(
     try:
         return await answer
     except asyncio.CancelledError:
-        worker.halt(Signal.INTERRUPTED)
-        if not worker.writing:
-            await asyncio.wait([task], timeout=1)
+        # The runtime's own work goes on: a run that a stopped sweep had interrupted would never be swept again.
+        if checked:
+            worker.halt(Signal.INTERRUPTED)
+            if not worker.writing:
+                await asyncio.wait([task], timeout=1)
         raise
 
 
@@ -76,18 +78,25 @@ async def _serve(
     current_sink.set(None)  # an agent that a tool calls has a stream of its own, or none
     try:
         async with holding(worker, access, patience):
-            result = await verb(worker)
-            if writing := worker.writing:
-                await worker.commit()
-                await _answer(_notify(worker), answer, result)
-                await _linger(worker, writing)
+            try:
+                result = await verb(worker)
+                if worker.writing:
+                    await worker.commit()
+                    await _answer(_notify(worker), answer, result)
+            except Exception as error:
+                if writing := worker.writing:  # it keeps the lease even if the store has failed meanwhile
+                    _report(worker, answer, error)
+                    await _linger(worker, writing)
+                raise
+            if (writing := worker.writing) and await _linger(worker, writing):
+                if late := _late_result(worker, writing):
+                    accept_late(worker, writing.key, late)
+                    await worker.commit()
+                worker.writing = None
             notifying = _notify(worker)
         await _answer(notifying, answer, result)
     except Exception as error:
-        if answer.done():
-            worker.log_error("background_failed", error)
-        else:
-            answer.set_exception(error)
+        _report(worker, answer, error)
     if writing := worker.writing:
         try:
             await _deliver_late(worker, writing)
@@ -102,21 +111,29 @@ async def _answer(notifying: Callable[[], Awaitable[None]] | None, answer: async
         answer.set_result(result)
 
 
-async def _linger(worker: Worker, writing: Writing) -> None:
+def _report(worker: Worker, answer: asyncio.Future[T], error: Exception) -> None:
+    if answer.done():
+        worker.log_error("background_failed", error)
+    else:
+        answer.set_exception(error)
+
+
+async def _linger(worker: Worker, writing: Writing) -> bool:
     """A write that is still running keeps the lease, so nobody settles it, or runs it again, in the meantime."""
-    if not await outlast(worker, writing.job, writing.expiry - time.monotonic()):
-        return writing.job.cancel()
-    if late := result_of_write(worker, writing.planned, writing.job.ended.result(), "late"):
-        accept_late(worker, writing.key, late)
-        await worker.commit()
-    worker.writing = None
-    return None
+    has_ended = await outlast(worker, writing.job, writing.expiry - time.monotonic())
+    if not has_ended:
+        writing.job.cancel()
+    return has_ended
+
+
+def _late_result(worker: Worker, writing: Writing) -> Finished | None:
+    return result_of_write(worker, writing.planned, writing.job.ended.result(), "late")
 
 
 async def _deliver_late(worker: Worker, writing: Writing) -> None:
     """The lease is gone, but the write's answer still belongs in the journal."""
     await outlast(worker, writing.job, float("inf"))
-    if late := result_of_write(worker, writing.planned, writing.job.ended.result(), "late"):
+    if late := _late_result(worker, writing):
 
         async def accept(holder: Worker) -> None:
             accept_late(holder, writing.key, late)

@@ -1,15 +1,18 @@
 """Work across all of an agent's conversations: the inbox, the sweep and pruning."""
 
 import asyncio
+import math
+import re
 import time
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from agentloop.core.errors import ConversationBusy, InvalidInput, StoreError
+from agentloop.core.errors import ConversationBusy, InvalidInput
 from agentloop.core.outcomes import HandedOff, NeedsApproval, Working
-from agentloop.core.views import view
+from agentloop.core.text import clean
+from agentloop.core.views import attention, view
 from agentloop.engine import carrying
 from agentloop.engine.access import read
 from agentloop.engine.decisions import erase_if_idle
@@ -17,6 +20,7 @@ from agentloop.engine.log import log_error
 from agentloop.engine.serving import serve
 from agentloop.engine.setup import Setup
 from agentloop.engine.worker import Worker
+from agentloop.stores.base import Place
 
 MAX_PAGE = 1000
 AT_ONCE = 32
@@ -25,23 +29,30 @@ AT_ONCE = 32
 async def inbox(setup: Setup, limit: int, after: str | None) -> list[HandedOff | NeedsApproval | Working]:
     if not isinstance(limit, int) or not 0 < limit <= MAX_PAGE:
         raise InvalidInput(f"limit must be from 1 to {MAX_PAGE}. For more, page with after=.")
-    try:
-        since, _, last = (after or "-inf:").partition(":")
-        place = float(since), last
-    except (ValueError, AttributeError):
-        raise InvalidInput("after= takes the `.cursor` of the last item of the page before.") from None
+    place = _place(after) if after else Place(-math.inf, "")
     items: list[HandedOff | NeedsApproval | Working] = []
-    for conversation in await setup.store.waiting(setup.name, place, limit):
-        try:
-            folded, _, held = await read(setup, conversation)
-        except StoreError as error:  # one damaged journal must not hide the rest
-            log_error("inbox_item_unreadable", error, agent=setup.name, conversation=conversation)
-            continue
-        # It may have moved on since it was listed.
-        if folded.exists and not folded.run.is_over and not (folded.run.is_working and held):
-            item: Any = view(folded, folded.run, setup.output.load, held=held)
-            items.append(item)
+    # A short page means the end, so one that has lost items is filled up.
+    while len(items) < limit and (places := await setup.store.waiting(setup.name, place, limit - len(items))):
+        for place in places:
+            try:
+                items += await _waiting_at(setup, place)
+            except Exception as error:  # one damaged journal must not hide the rest
+                log_error("inbox_item_unreadable", error, agent=setup.name, conversation=place.conversation)
     return items
+
+
+def _place(cursor: str) -> Place:
+    if isinstance(cursor, str) and (match := re.fullmatch(r"([0-9]+\.[0-9]+):(.+)", clean(cursor), re.DOTALL)):
+        return Place(float(match[1]), match[2])
+    raise InvalidInput("after= takes the `.cursor` of the last item of the page before.")
+
+
+async def _waiting_at(setup: Setup, place: Place) -> list[Any]:
+    """Nothing if it has moved since it was listed: its new cursor would jump over the items in between."""
+    folded, _, held = await read(setup, place.conversation)
+    if not folded.exists or attention(folded, notifies=False).since != place.since or (folded.run.is_working and held):
+        return []
+    return [view(folded, folded.run, setup.output.load, held=held)]
 
 
 async def sweep(setup: Setup) -> list[Any]:

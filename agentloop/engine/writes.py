@@ -35,7 +35,8 @@ async def rescue(worker: Worker, call: CallRecord) -> None:
         return None
     if planned.digest != intent.digest:
         return None
-    if planned.tool.reconcile:
+    # Both today's tool and the one that ran must offer it: the old code may not have sent the key at all.
+    if planned.tool.reconcile and intent.reconcilable:
         finding, error = await consult(worker, planned, "reconcile", intent.key)
         if isinstance(finding, Happened):
             result = success_of_write(worker, call, finding.result)
@@ -45,20 +46,22 @@ async def rescue(worker: Worker, call: CallRecord) -> None:
         if error or finding is not None:
             error = error or TypeError("reconcile must return Happened(result), Absent() or None.")
             worker.log_error("reconcile_failed", error, call=call.id, tool=call.name)
-    may_repeat = planned.tool.idempotent and len(call.intents) == 1 and time.time() - intent.at < KEY_SECONDS
-    if may_repeat and not is_too_late_to_write(worker):
+    is_fresh = len(call.intents) == 1 and time.time() - intent.at < KEY_SECONDS
+    if planned.tool.idempotent and intent.idempotent and is_fresh and not is_too_late_to_write(worker):
         worker.check_halt()
         await _attempt(worker, planned, intent.key)
     return None
 
 
 async def _attempt(worker: Worker, planned: Planned, key: str) -> None:
-    call, timeout = planned.call, planned.tool.timeout
+    call, tool, timeout = planned.call, planned.tool, planned.tool.timeout
     is_repeat = bool(call.intents)
-    worker.record(Intended(call.id, key, planned.digest))
+    worker.record(Intended(call.id, key, planned.digest, bool(tool.idempotent), tool.reconcile is not None))
     await worker.commit()
+    if time.monotonic() > worker.lease.safe_until:  # frozen since the commit, and the heartbeat has yet to notice
+        worker.halt(Signal.LEASE_LOST)
     if worker.signal in (Signal.CANCELLED, Signal.LEASE_LOST) or worker.seconds_left <= 0:
-        skip(worker, [] if is_repeat else [call], "The run was stopped just before this call.")
+        skip(worker, [] if is_repeat else worker.run.pending, "The run was stopped just before this call.")
         raise Halted
     job = start(worker, planned, key)
     worker.writing = Writing(planned, key, job, time.monotonic() + (timeout or worker.seconds_left + LINGER_SECONDS))

@@ -1,6 +1,7 @@
 """What the loop needs from a store: journals that only their lease holder can add to."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -16,6 +17,13 @@ class Key(NamedTuple):
     conversation: str
 
 
+class Place(NamedTuple):
+    """In the inbox."""
+
+    since: float
+    conversation: str
+
+
 class Signal(StrEnum):
     """Why a worker must stop."""
 
@@ -26,12 +34,13 @@ class Signal(StrEnum):
 
 @dataclass(slots=True, eq=False)
 class Lease:
-    """One worker's hold on one conversation. The store keeps `journal` and `length` up to date."""
+    """One worker's hold on one conversation. The store keeps `journal`, `length` and `safe_until` up to date."""
 
     key: Key
     signal: Callable[[Signal], None]  # safe to call from any thread
     journal: str = ""  # tells this journal from a deleted one with the same key
     length: int = 0  # in commits
+    safe_until: float = math.inf  # on the monotonic clock: after that it may have lapsed
     token: str = field(default_factory=lambda: token_hex(12))
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)  # its worker's
 
@@ -74,8 +83,8 @@ class Store(Protocol):
     async def cancel(self, key: Key) -> None:
         """Signal the worker that holds the conversation, in whatever process."""
 
-    async def waiting(self, agent: str, after: tuple[float, str], limit: int) -> list[str]:
-        """The conversations in the inbox, ordered by `Attention.since` and id."""
+    async def waiting(self, agent: str, after: Place, limit: int) -> list[Place]:
+        """The conversations in the inbox, in order."""
 
     async def due(self, agent: str, now: float) -> list[str]:
         """The conversations that no worker holds and that are due a sweep."""

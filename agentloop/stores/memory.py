@@ -5,16 +5,21 @@ import time
 from dataclasses import dataclass, field
 
 from agentloop.core.views import Attention
-from agentloop.stores.base import Key, Lease, LeaseLost, Signal, Stored
+from agentloop.stores.base import Key, Lease, LeaseLost, Place, Signal, Stored
 
 
 @dataclass(slots=True)
 class _Journal:
     id: str
     commits: list[bytes] = field(default_factory=list)
-    holder: Lease | None = None  # never lapses: its worker can't die without the store
+    holder: Lease | None = None
     attention: Attention = field(default=Attention(None, False, None))
     updated: float = 0.0
+
+    @property
+    def held(self) -> bool:
+        """A worker can't die without the store, unless its event loop is closed under it."""
+        return self.holder is not None and not self.holder.loop.is_closed()
 
 
 class MemoryStore:
@@ -25,12 +30,12 @@ class MemoryStore:
     async def read(self, key: Key) -> Stored:
         with self._lock:
             journal = self._journals.get(key)
-            return Stored(journal.commits[:], journal.holder is not None) if journal else Stored([], False)
+            return Stored(journal.commits[:], journal.held) if journal else Stored([], False)
 
     async def acquire(self, lease: Lease) -> list[bytes] | None:
         with self._lock:
             journal = self._journals.setdefault(lease.key, _Journal(lease.token))
-            if journal.holder:
+            if journal.held:
                 return None
             known = lease.length if lease.journal == journal.id else 0
             journal.holder, lease.journal, lease.length = lease, journal.id, len(journal.commits)
@@ -61,19 +66,19 @@ class MemoryStore:
         if (journal := self._journals.get(key)) and (holder := journal.holder):
             holder.signal(Signal.CANCELLED)
 
-    async def waiting(self, agent: str, after: tuple[float, str], limit: int) -> list[str]:
+    async def waiting(self, agent: str, after: Place, limit: int) -> list[Place]:
         places = sorted(
-            (since, conversation)
+            Place(since, conversation)
             for conversation, journal in self._of(agent)
-            if (since := journal.attention.since) is not None and not (journal.attention.working and journal.holder)
+            if (since := journal.attention.since) is not None and not (journal.attention.working and journal.held)
         )
-        return [place[1] for place in places if place > after][:limit]
+        return [place for place in places if place > after][:limit]
 
     async def due(self, agent: str, now: float) -> list[str]:
         return [
             conversation
             for conversation, journal in self._of(agent)
-            if (due := journal.attention.due) is not None and due <= now and not journal.holder
+            if (due := journal.attention.due) is not None and due <= now and not journal.held
         ]
 
     async def idle(self, agent: str, before: float) -> list[str]:

@@ -5,7 +5,9 @@ stand in between. A connection is held for one transaction at a time.
 """
 
 import atexit
+import contextlib
 import logging
+import re
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -30,9 +32,11 @@ except ImportError as missing:
 logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 MIGRATION_LOCK = 0x61676C70
-# A frozen worker must not keep a row locked, or nobody could take its conversation over.
-_SETTINGS = "SET LOCAL idle_in_transaction_session_timeout = 5000; SET LOCAL statement_timeout = 30000"
-_DURABLE = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+# A frozen worker must not keep a row locked, or nobody could take its conversation over. Every commit is made
+# durable, because workers outlive the server and would go on from commits that it had lost.
+_BEGIN = """BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL idle_in_transaction_session_timeout = 5000; SET LOCAL statement_timeout = 30000;
+    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"""
 
 
 @dataclass
@@ -49,16 +53,14 @@ class PostgresStore(SQLStore):
     ) -> None:
         """`outage_seconds` is how long an operation keeps trying when the server goes away."""
         super().__init__(lease_seconds)
-        try:
-            given = conninfo_to_dict(url)
-        except psycopg.Error:
-            # The cause would quote the password.
-            raise ConfigError("This is not a PostgreSQL URL. Write postgresql://USER:PASSWORD@HOST/DATABASE.") from None
+        if not isinstance(connections, int) or connections < 1:
+            raise ConfigError(f"connections must be a whole number above zero, not {connections!r}.")
         self.connections = connections
         self._options: dict[str, Any] = {
             "connect_timeout": 5,
             "tcp_user_timeout": 10_000,
-            **given,
+            **_parse(url),
+            "client_encoding": "UTF8",
             "prepare_threshold": None,
             "autocommit": True,
         }
@@ -67,19 +69,18 @@ class PostgresStore(SQLStore):
 
     def transact(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
         def attempt() -> T:
-            with pool.connection() as connection:
-                return _transaction(connection, work, durable=durable)
+            with self._pool().connection() as connection:
+                return _transaction(connection, work)
 
         try:
-            pool = self._pool()
+            self._pool()  # a server that has never answered is not waited for
             try:
                 return attempt()
             except psycopg.Error as error:
                 if not _may_pass(error):
                     raise
             # After a restart every pooled connection is dead.
-            pool = self._pool()
-            pool.check()
+            self._pool().check()
             return Retrying(
                 retry=retry_if_exception(_may_pass),
                 wait=wait_random_exponential(0.02, max=0.5),
@@ -106,7 +107,7 @@ class PostgresStore(SQLStore):
             if handle.pool is None:
                 # Connecting directly tells a wrong host or password at once; a pool would only time out.
                 with psycopg.connect(**self._options) as connection:
-                    _transaction(connection, self._prepare, durable=True)
+                    _transaction(connection, self._prepare)
                 # One more than the threads, for the heartbeat. The pool's own backoff would soon outgrow an outage.
                 handle.pool = ConnectionPool(
                     kwargs=self._options,
@@ -127,13 +128,27 @@ class PostgresStore(SQLStore):
             self.migrate(execute)
 
 
-def _transaction(connection: psycopg.Connection[Any], work: Callable[[Execute], T], *, durable: bool) -> T:
+def _parse(url: str) -> dict[str, Any]:
+    """No error may quote the URL. An unescaped password spills into the host, port or database, which errors name."""
+    with contextlib.suppress(psycopg.Error, ValueError):
+        given = conninfo_to_dict(url)
+        if "@" not in f"{given.get('host')}{given.get('dbname')}" and re.fullmatch(
+            r"[\d,]*", f"{given.get('port', '')}"
+        ):
+            return given
+    raise ConfigError(
+        "This is not a PostgreSQL URL. Write postgresql://USER:PASSWORD@HOST/DATABASE, "
+        "and percent-encode any @, / or % in the password."
+    )
+
+
+def _transaction(connection: psycopg.Connection[Any], work: Callable[[Execute], T]) -> T:
     def execute(statement: str, parameters: Sequence[Any]) -> list[Any]:
         cursor = connection.execute(_dialect(statement), parameters, binary=True)
         return cursor.fetchall() if cursor.description else []
 
     try:
-        connection.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS}; {_DURABLE if durable else ''}")
+        connection.execute(_BEGIN)
         result = work(execute)
     except BaseException:
         if not connection.closed:

@@ -1,5 +1,6 @@
 """The store on any SQL database. A subclass brings the connection and the dialect."""
 
+import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias, TypeVar
 from agentloop.core.errors import ConfigError, StoreError
 from agentloop.core.journal import FORMAT
 from agentloop.core.views import Attention
-from agentloop.stores.base import Key, Lease, LeaseLost, Signal, Stored
+from agentloop.stores.base import Key, Lease, LeaseLost, Place, Signal, Stored
 from agentloop.stores.heartbeat import Heartbeat
 from agentloop.threads import PerProcess, Threads
 
@@ -89,7 +90,13 @@ class SQLStore(ABC):
             known = lease.length if journal == lease.journal and lease.length <= length else 0
             return journal, length, _commits(execute, journal, known) if length > known else []
 
-        if (found := await self._off_loop(work)) is None:
+        lease.safe_until = time.monotonic() + self._lease_seconds
+        try:
+            found = await self._off_loop(work)
+        except asyncio.CancelledError:
+            await self.release(lease)
+            raise
+        if found is None:
             return None
         lease.journal, lease.length, commits = found
         self._heartbeat.get().add(lease)
@@ -137,19 +144,19 @@ class SQLStore(ABC):
         await self._off_loop(work, durable=True)
 
     async def cancel(self, key: Key) -> None:
+        # Listed first: by the time that the flag is set and seen, the next run may hold the conversation.
+        local = [lease for lease in self._heartbeat.get().leases() if lease.key == key]
         await self._off_loop(
             lambda execute: execute(f"UPDATE agentloop_conversations SET cancel = 1 WHERE {_ONE}", key)
         )
-        for lease in self._heartbeat.get().leases():
-            if lease.key == key:
-                lease.signal(Signal.CANCELLED)
+        for lease in local:
+            lease.signal(Signal.CANCELLED)
 
-    async def waiting(self, agent: str, after: tuple[float, str], limit: int) -> list[str]:
-        return await self._ids(
-            """since IS NOT NULL AND (since, id) > (?, ?) AND (working = 0 OR lease_until <= NOW())
-            ORDER BY since, id LIMIT ?""",
-            (agent, *after, limit),
-        )
+    async def waiting(self, agent: str, after: Place, limit: int) -> list[Place]:
+        query = """SELECT since, id FROM agentloop_conversations WHERE agent = ? AND since IS NOT NULL
+            AND (since, id) > (?, ?) AND (working = 0 OR lease_until <= NOW()) ORDER BY since, id LIMIT ?"""
+        rows = await self._off_loop(lambda execute: execute(query, (agent, *after, limit)), writes=False)
+        return [Place(*row) for row in rows]
 
     async def due(self, agent: str, now: float) -> list[str]:
         return await self._ids("due <= ? AND lease_until <= NOW() ORDER BY due", (agent, now))
@@ -165,7 +172,13 @@ class SQLStore(ABC):
         return [row[0] for row in await self._off_loop(lambda execute: execute(query, parameters), writes=False)]
 
     async def _off_loop(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
-        return await self._threads.get().run(lambda: self.transact(work, writes=writes, durable=durable))
+        transaction = self._threads.get().run(lambda: self.transact(work, writes=writes, durable=durable))
+        try:
+            return await asyncio.shield(transaction)
+        except asyncio.CancelledError:
+            if writes:  # its thread can't be stopped, and the release that follows must not overtake it
+                await asyncio.wait([transaction])
+            raise
 
     def _renew(self, leases: list[Lease]) -> None:
         def work(execute: Execute) -> list[list[Any]]:
@@ -174,11 +187,14 @@ class SQLStore(ABC):
 
         # In one order everywhere, so that two processes can't deadlock on their rows.
         leases.sort(key=lambda lease: lease.key)
+        safe_until = time.monotonic() + self._lease_seconds
         for lease, rows in zip(leases, self.transact(work), strict=True):
             if not rows:
                 self._heartbeat.get().discard(lease)
                 lease.signal(Signal.LEASE_LOST)
-            elif rows[0][0]:
+                continue
+            lease.safe_until = safe_until
+            if rows[0][0]:
                 lease.signal(Signal.CANCELLED)
 
 

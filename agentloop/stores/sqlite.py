@@ -3,26 +3,20 @@
 import contextlib
 import os
 import sqlite3
+import sys
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from weakref import WeakSet
 
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_random
 
 from agentloop.core.errors import StoreError
 from agentloop.stores.base import Lease
 from agentloop.stores.sql import LEASE_SECONDS, Execute, SQLStore, T
-from agentloop.threads import PerProcess
 
 BUSY_SECONDS = 10
-
-
-@dataclass
-class _Handle:
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    connection: sqlite3.Connection | None = None
 
 
 class SQLiteStore(SQLStore):
@@ -31,37 +25,44 @@ class SQLiteStore(SQLStore):
     def __init__(self, path: str | os.PathLike[str], *, lease_seconds: float = LEASE_SECONDS) -> None:
         super().__init__(lease_seconds)
         self.path = Path(path).expanduser().absolute()
-        self._handle = PerProcess(_Handle)
+        self._lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        with _forking:
+            _stores.add(self)
 
     def transact(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
-        handle = self._handle.get()
-        try:
-            with handle.lock:
-                connection = handle.connection = handle.connection or self._open()
-                return _transaction(connection, work, writes=writes, durable=durable)
-        except (sqlite3.Error, OSError) as error:
-            raise StoreError(
-                f"Can't use the SQLite store at {self.path}: {error}. Check that it is agentloop's, that it and its "
-                "folder are writable and that the disk has room, or choose another with store= or AGENTLOOP_STORE."
-            ) from error
+        with self._connected() as connection:
+            return _transaction(connection, work, writes=writes, durable=durable)
 
     async def erase(self, lease: Lease) -> None:
         await super().erase(lease)
         await self._threads.get().run(self._empty_log)
 
     def close(self) -> None:
-        handle = self._handle.get()
-        with handle.lock:
-            if handle.connection:
-                handle.connection.close()
-            handle.connection = None
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+            self._connection = None
+
+    @contextlib.contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._lock:
+                self._connection = self._connection or self._open()
+                yield self._connection
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(
+                f"Can't use the SQLite store at {self.path}: {error}. Check that it is agentloop's, that it and its "
+                "folder are writable and that the disk has room, or choose another with store= or AGENTLOOP_STORE."
+            ) from error
 
     def _empty_log(self) -> None:
-        """The write-ahead log still holds the erased text."""
-        handle = self._handle.get()
-        with handle.lock:
-            if handle.connection:
-                handle.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        """The write-ahead log still holds the erased text. Waiting long for its readers would hold up every lease."""
+        with self._connected() as connection:
+            try:
+                connection.executescript("PRAGMA busy_timeout = 1000; PRAGMA wal_checkpoint(TRUNCATE)")
+            finally:
+                connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
     # Switching a new file to WAL does not wait for other processes that are doing the same.
     @retry(
@@ -100,3 +101,24 @@ def _transaction(connection: sqlite3.Connection, work: Callable[[Execute], T], *
     finally:
         if durable:
             connection.execute("PRAGMA synchronous = NORMAL")
+
+
+def _close_for_fork() -> None:
+    """A child of an open connection believes that it holds the parent's file locks, and its commits can vanish."""
+    _forking.acquire()
+    for store in _stores:
+        _paused.enter_context(store._lock)
+        store.close()
+
+
+def _carry_on_after_fork() -> None:
+    _paused.close()
+    _forking.release()
+
+
+_stores: WeakSet[SQLiteStore] = WeakSet()
+_forking, _paused = threading.Lock(), contextlib.ExitStack()
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_close_for_fork, after_in_parent=_carry_on_after_fork, after_in_child=_carry_on_after_fork
+    )
