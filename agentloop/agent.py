@@ -189,9 +189,11 @@ class Agent(Generic[DepsT, OutputT]):
         """End the open run, in whatever process it is working. A write in flight is first left to finish."""
         access = Access(conversation, owner, by)
         seen = await read_as(self.setup, access)
-        if seen.held and seen.conversation.run.is_working:
+        if seen.held:
             await self.setup.store.cancel(Key(self.name, conversation))
-        return await self._serve(access, lambda worker: decisions.cancel(worker, seen.conversation.run.id, by))
+        # A worker may have begun a run that it has not stored yet. Otherwise, a later run is not the one meant.
+        run_id = "" if seen.held else seen.conversation.run.id
+        return await self._serve(access, lambda worker: decisions.cancel(worker, run_id, by))
 
     async def status(
         self, conversation: str, *, owner: str | None = None, by: str | None = None
