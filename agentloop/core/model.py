@@ -59,6 +59,7 @@ class Request:
     listener: Listener | None = None
     # A model's scratch space. While the same dict is passed, `turns` has only grown and `stale` is unchanged.
     memo: dict[object, Any] = field(default_factory=dict)
+    prose: bool = False  # this reply is a summary in words, so the output schema must not constrain it
 
 
 class Fault(StrEnum):

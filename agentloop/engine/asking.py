@@ -54,12 +54,16 @@ async def _send(worker: Worker, allowance: Allowance) -> Reply:
     worker.record(Asked(setup.model.name, setup.prefix_digest, allowance.input, allowance.cap, allowance.wrap_up))
     await worker.commit()
     request = request_for(worker, allowance.cap, wrap_up=allowance.wrap_up)
-    relay = request.listener = Relay(worker.sink) if worker.sink else None
+    relay = request.listener = Relay(worker.sink, setup.output) if worker.sink else None
     sent = False
     try:
         worker.check_halt()
         sent = True
-        reply = await worker.bounded(setup.model.complete(request))
+        try:
+            reply = await worker.bounded(setup.model.complete(request))
+        finally:
+            if relay:
+                relay.flush()
     except (ModelFailure, Halted) as error:
         heard = "".join(relay.heard) if relay else ""
         if isinstance(error, ModelFailure):

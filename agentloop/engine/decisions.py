@@ -97,7 +97,7 @@ async def resolve(worker: Worker, output: Any, by: str) -> Any:
     if run.state is not State.HANDED_OFF:
         raise WrongState(f"There is no handoff to resolve: the run is {run.state}. `cancel` ends an open run.")
     _refuse_if_unsettled(worker)
-    stored = None if output is None else kind.store(output)
+    stored = None if output is None else kind.store(output, run.stopped.draft if run.stopped else None)
     replies = [said.text for said in run.said if said.role == "staff"]
     if stored is not None and stored not in replies[-1:]:
         worker.record(Said("staff", stored, by))

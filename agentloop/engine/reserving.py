@@ -41,9 +41,8 @@ def usual_cap(worker: Worker) -> int:
 def request_for(worker: Worker, cap: int, *, wrap_up: bool = False) -> Request:
     setup, conversation = worker.setup, worker.conversation
     choice = Choice("none") if wrap_up else worker.run.choice
-    return Request(
-        setup.prefix, conversation.turns, cap, choice, setup.parallel_calls, conversation.stale, memo=conversation.memo
-    )
+    turns, stale, memo = conversation.turns, conversation.stale, conversation.memo
+    return Request(setup.prefix, turns, cap, choice, setup.parallel_calls, stale, memo=memo, prose=wrap_up)
 
 
 async def reserve(worker: Worker, out_of: Reason | None) -> Allowance:

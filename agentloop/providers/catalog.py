@@ -4,6 +4,8 @@ import re
 from typing import Literal, TypedDict, get_args
 
 from agentloop.core.errors import ConfigError, suggest
+from agentloop.providers.offers import OutputMode
+from agentloop.providers.subsets import SubsetName
 
 
 class Quirks(TypedDict, total=False):
@@ -13,11 +15,12 @@ class Quirks(TypedDict, total=False):
     forced_choice: bool  # takes a tool choice that demands a call
     allowed_tools: bool  # takes a tool choice that names a subset
     call_id: str  # the pattern of the call ids that it takes
+    schemas: SubsetName  # whose rules for strict schemas it follows
+    output_mode: OutputMode  # how it is asked for an output type
     cache_control: bool  # Messages: takes cache breakpoints
     encrypted_reasoning: bool  # Responses: is asked for its reasoning in encrypted form
     cap_field: Literal["max_tokens", "max_completion_tokens"]  # Chat, like all below
     echo_reasoning: Literal["received", "always", "never"]
-    json_schema: bool  # takes an output schema; if not, it gets JSON mode and the schema in words
     stream_options: bool  # must be asked for a stream's usage
     user_after_tool: bool  # takes a user message straight after a tool message
 
@@ -26,16 +29,17 @@ _DEFAULTS: Quirks = {
     "output_limit": None,
     "forced_choice": True,
     "allowed_tools": False,
+    "schemas": "portable",
+    "output_mode": "schema",
     "cache_control": True,
     "encrypted_reasoning": False,
     "cap_field": "max_tokens",
     "echo_reasoning": "received",
-    "json_schema": True,
     "stream_options": True,
     "user_after_tool": True,
 }
-_OPENAI: Quirks = {"allowed_tools": True, "cap_field": "max_completion_tokens"}
-_DEEPSEEK: Quirks = {"forced_choice": False, "echo_reasoning": "always", "json_schema": False}
+_OPENAI: Quirks = {"allowed_tools": True, "cap_field": "max_completion_tokens", "schemas": "openai"}
+_DEEPSEEK: Quirks = {"forced_choice": False, "echo_reasoning": "always", "output_mode": "json"}
 
 # A pattern matches a whole host or name. Every matching row applies, and later rows win.
 _OPENAI_HOST = r"(.+\.)?api\.openai\.com"
@@ -45,11 +49,12 @@ _HOSTS: dict[str, Quirks] = {
     _OPENAI_HOST: _OPENAI,
     r".+\.openai\.azure\.com": _OPENAI,
     r"api\.deepseek\.com": _DEEPSEEK,
+    r"api\.groq\.com": {"output_mode": "json"},  # only some of its models take a schema
     r"api\.mistral\.ai": {"call_id": "[A-Za-z0-9]{9}", "stream_options": False, "user_after_tool": False},
 }
 _NAMES: dict[str, Quirks] = {
     # Recent Claude models refuse a forced choice, so only those known to take one are sent one.
-    r"claude.*": {"forced_choice": False},
+    r"claude.*": {"forced_choice": False, "schemas": "anthropic"},
     r"claude-(opus-4-[5-8]|sonnet-4-[56]|haiku-[45]-5|opus-5|sonnet-5)": {"forced_choice": True},
     r"claude-(fable-5-[12]|opus-5(-[56])?|sonnet-5(-6)?|haiku-5-5)": {"output_limit": 128_000},
     r"claude-haiku-4-5": {"output_limit": 64_000},
@@ -68,6 +73,8 @@ def quirks_of(host: str, name: str, wire: Quirks) -> Quirks:
         for pattern, quirks in table.items():
             if re.fullmatch(pattern, subject):
                 found |= quirks
+    if name.startswith("ft:") and found["schemas"] == "openai":
+        found["schemas"] = "openai-tuned"
     return found
 
 

@@ -3,15 +3,15 @@
 from typing import ClassVar
 
 from agentloop.core.model import Choice, Request
-from agentloop.core.turns import Reply, Result, Stop, Text, Tokens
+from agentloop.core.turns import Reply, Result, Stop, Text, Tokens, ToolCall
 from agentloop.providers.catalog import Quirks
 from agentloop.providers.chat_stream import ChatAssembler, text_of
-from agentloop.providers.codec import Json, dumps
+from agentloop.providers.codec import Json
 from agentloop.providers.endpoint import OPENAI
 from agentloop.providers.failures import VendorError
 from agentloop.providers.history import Call, Replay
+from agentloop.providers.offers import Offer
 from agentloop.providers.openai_forms import openai_choice, openai_function, openai_output
-from agentloop.providers.schemas import Schemas
 from agentloop.providers.transport import not_a_reply
 from agentloop.providers.wire import WireModel, count, tool_call
 
@@ -26,6 +26,7 @@ _STOPS = {
     "content_filter": Stop.REFUSAL,
 }
 _BROKEN_OFF = ("error", "insufficient_system_resource")
+_ANSWERS = "answer_calls"  # where a stored reply keeps its calls of the answer tool, which go back as text
 _REASONING = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")
 
 
@@ -37,19 +38,19 @@ class OpenAIChatModel(WireModel):
     path = "/chat/completions"
     assembler = ChatAssembler
     wire_quirks: ClassVar[Quirks] = {"call_id": "[A-Za-z0-9_.:-]{1,40}"}
+    output_modes = ("schema", "json", "tool", "prompt")
     joins_text = True  # many chat templates insist that roles alternate
 
-    def prefix_fields(self, instructions: str, schemas: Schemas) -> Json:
-        fields: Json = {"tools": [{"type": "function", "function": openai_function(*entry)} for entry in schemas.tools]}
-        if schemas.output and self.quirks["json_schema"]:
-            fields["response_format"] = {"type": "json_schema", "json_schema": openai_output(schemas.output)}
-        elif schemas.output:
-            fields["response_format"] = {"type": "json_object"}
-            schema = dumps(schemas.output.schema).decode()
-            instructions = f"{instructions}\n\nGive your final answer as JSON that fits this schema: {schema}".lstrip()
-        if instructions:
-            fields["messages"] = [{"role": "system", "content": instructions}]
-        return fields
+    def prefix_fields(self, offer: Offer) -> Json:
+        return {
+            "tools": [{"type": "function", "function": openai_function(*entry)} for entry in offer.tools],
+            "messages": [{"role": "system", "content": offer.instructions}] if offer.instructions else [],
+        }
+
+    def output_fields(self, offer: Offer) -> Json:
+        if offer.output:
+            return {"response_format": {"type": "json_schema", "json_schema": openai_output(offer.output)}}
+        return {"response_format": {"type": "json_object"}} if offer.json_mode else {}
 
     def choice_fields(self, choice: Choice, parallel: bool) -> Json:
         tools = [{"type": "function", "function": {"name": name}} for name in choice.names]
@@ -88,7 +89,7 @@ class OpenAIChatModel(WireModel):
         if replay.stale or echo == "never":
             received = {}
         message |= _reasoning(received)
-        if isinstance(received.get("content"), list):
+        if isinstance(received.get("content"), list) and (replay.calls or _ANSWERS not in received):
             message["content"] = received["content"]
         if replay.calls:
             originals = received.get("tool_calls") or [{}] * len(replay.calls)
@@ -110,9 +111,13 @@ class OpenAIChatModel(WireModel):
         stop = Stop.MALFORMED if "MALFORMED" in reason else _STOPS.get(reason, Stop.UNKNOWN)
         if refusal := message.get("refusal"):
             stop, reason = Stop.REFUSAL, str(refusal)
-        uses = ((use.get("function") or {}, use.get("id")) for use in message.get("tool_calls") or ())
-        calls = (tool_call(function.get("name"), function.get("arguments"), call_id) for function, call_id in uses)
-        return self.reply(body, message, stop, reason, text_of(message.get("content")), calls)
+        text, uses = text_of(message.get("content")), message.get("tool_calls") or []
+        if (name := self.answer_tool(request)) and (answers := [use for use in uses if _read(use).name == name]):
+            uses = [use for use in uses if use not in answers]
+            message = message | {"tool_calls": uses, _ANSWERS: answers}
+            if not uses:  # an answer beside other calls was given before their results, and does not count
+                text = "\n".join(dict.fromkeys(_read(use).arguments for use in answers))
+        return self.reply(body, message, stop, reason, text, map(_read, uses))
 
     def tokens(self, usage: Json) -> Tokens:
         details, prompt = usage.get("prompt_tokens_details"), count(usage, "prompt_tokens")
@@ -122,6 +127,11 @@ class OpenAIChatModel(WireModel):
         return Tokens(
             prompt, output, max(count(details, "cached_tokens"), *elsewhere), count(details, "cache_write_tokens")
         )
+
+
+def _read(use: Json) -> ToolCall:
+    function = use.get("function") or {}
+    return tool_call(function.get("name"), function.get("arguments"), use.get("id"))
 
 
 def _reasoning(received: Json) -> Json:

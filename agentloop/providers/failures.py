@@ -31,6 +31,11 @@ _BY_MESSAGE = {
 # An error inside a 200 has no status of its own, so its label must tell whether the request was at fault.
 _REJECTED = r"invalid_.*|.*image.*|(authentication|permission|not_found)_error|model_not_found|data_residency_mismatch"
 _BAD_GENERATION = r"tool_use_failed|json_validate_failed|output_parse_failed"
+_BAD_SCHEMA = (
+    r"schema is too complex|too many strict tools|schemas contains too many|invalid (json )?schema|grammar"
+    r"|schema conversion failed|response_format|text\.format|output_config\.format|input_schema|\.strict\b"
+    r"|tools\.\d+\.custom: |support (strict|structured output|output format)"
+)
 _STALE_CONNECTION = 1.0  # seconds: a connection that drops sooner, with no answer, was dead before we used it
 
 
@@ -65,6 +70,11 @@ class VendorError(Exception):
     def is_bad_generation(self) -> bool:
         """The server refused what its own model wrote."""
         return self._labelled(_BAD_GENERATION)
+
+    @property
+    def is_bad_schema(self) -> bool:
+        """The server can't turn a schema into a grammar, or takes none."""
+        return self.status in (400, 422) and bool(re.search(_BAD_SCHEMA, self.message[:2000], re.IGNORECASE))
 
     @property
     def fault(self) -> Fault:

@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import ClassVar
 
 from agentloop.core.model import Choice, Listener, Request, ToolSpec
 from agentloop.core.turns import Reply, Result, Stop, Tokens
 from agentloop.providers.catalog import Quirks
-from agentloop.providers.codec import Json, loads, parse_object
+from agentloop.providers.codec import Json, dumps, loads, parse_object
 from agentloop.providers.endpoint import ANTHROPIC
 from agentloop.providers.failures import VendorError
 from agentloop.providers.history import Call, Replay
-from agentloop.providers.schemas import Compiled, Schemas
+from agentloop.providers.offers import Offer, with_examples
+from agentloop.providers.schemas import Compiled
 from agentloop.providers.streams import Assembler
 from agentloop.providers.transport import not_a_reply
 from agentloop.providers.wire import WireModel, count, tool_call
@@ -107,16 +109,20 @@ class AnthropicModel(WireModel):
     assembler = _MessageAssembler
     # An unknown name on this wire may be a gateway's alias for a Claude that refuses a forced choice.
     wire_quirks: ClassVar[Quirks] = {"call_id": "[A-Za-z0-9_-]+", "forced_choice": False}
+    output_modes = ("schema", "prompt")
+    loose_output = False
 
-    def prefix_fields(self, instructions: str, schemas: Schemas) -> Json:
-        system: list[Json] = [{"type": "text", "text": instructions}] if instructions else []
-        tools = [_tool(*entry) for entry in schemas.tools]
-        fields: Json = {"system": system, "tools": tools}
-        if schemas.output:
-            fields["output_config"] = {"format": {"type": "json_schema", "schema": schemas.output.schema}}
+    def prefix_fields(self, offer: Offer) -> Json:
+        system: list[Json] = [{"type": "text", "text": offer.instructions}] if offer.instructions else []
+        tools = [_tool(*entry) for entry in offer.tools]
         if self.quirks["cache_control"] and (shared := system or tools):
             shared[-1] |= _BREAKPOINT  # for all conversations; the request's own breakpoint follows this one's end
-        return fields
+        return {"system": system, "tools": tools}
+
+    def output_fields(self, offer: Offer) -> Json:
+        if offer.output:
+            return {"output_config": {"format": {"type": "json_schema", "schema": offer.output.schema}}}
+        return {}
 
     def choice_fields(self, choice: Choice, parallel: bool) -> Json:
         if choice == Choice() and parallel:
@@ -173,14 +179,29 @@ class AnthropicModel(WireModel):
 
 
 def _tool(tool: ToolSpec, compiled: Compiled) -> Json:
+    examples = [*map(dict, tool.examples)]
+    fit = not examples or _all_fit(dumps([compiled.schema, *examples]))
     optional = {
-        "description": tool.description,
-        "input_examples": [*map(dict, tool.examples)],
+        "description": tool.description if fit else with_examples(tool),
+        "input_examples": fit and examples,
         "strict": compiled.strict,
     }
     return {"name": tool.name, "input_schema": compiled.schema} | {
         key: value for key, value in optional.items() if value
     }
+
+
+@lru_cache(maxsize=4096)
+def _all_fit(source: bytes) -> bool:
+    """pydantic reads some values that their schema does not allow, and one such example would fail the request."""
+    from jsonschema import Draft202012Validator
+    from referencing import Registry
+
+    schema, *examples = loads(source)
+    try:
+        return all(map(Draft202012Validator(schema, registry=Registry()).is_valid, examples))
+    except Exception:  # a pattern or a reference that this validator can't read
+        return False
 
 
 def _replayed(replay: Replay) -> Iterator[Json]:

@@ -1,14 +1,13 @@
 """The parts of a request that OpenAI's two wires spell alike."""
 
 from agentloop.core.model import Choice, ToolSpec
-from agentloop.providers.codec import Json, dumps
+from agentloop.providers.codec import Json
+from agentloop.providers.offers import with_examples
 from agentloop.providers.schemas import Compiled
 
 
 def openai_function(tool: ToolSpec, compiled: Compiled) -> Json:
-    """OpenAI has no field for examples, so they join the description."""
-    examples = (f"Example arguments: {dumps(dict(example)).decode()}" for example in tool.examples)
-    description = "\n".join([tool.description, *examples]).strip()
+    description = with_examples(tool)
     return {"name": tool.name, "description": description, "parameters": compiled.schema, "strict": compiled.strict}
 
 

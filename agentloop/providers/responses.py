@@ -10,8 +10,8 @@ from agentloop.providers.codec import Json
 from agentloop.providers.endpoint import OPENAI
 from agentloop.providers.failures import VendorError
 from agentloop.providers.history import Call, Replay
+from agentloop.providers.offers import Offer
 from agentloop.providers.openai_forms import openai_choice, openai_function, openai_output
-from agentloop.providers.schemas import Schemas
 from agentloop.providers.streams import Assembler
 from agentloop.providers.transport import not_a_reply
 from agentloop.providers.wire import WireModel, count, tool_call
@@ -69,13 +69,20 @@ class OpenAIModel(WireModel):
     history_field = "input"
     assembler = _ResponseAssembler
     wire_quirks: ClassVar[Quirks] = {"call_id": "[A-Za-z0-9_-]{1,64}"}
+    output_modes = ("schema", "json", "prompt")
 
-    def prefix_fields(self, instructions: str, schemas: Schemas) -> Json:
+    def prefix_fields(self, offer: Offer) -> Json:
         return {
-            "instructions": instructions,
-            "tools": [{"type": "function"} | openai_function(*entry) for entry in schemas.tools],
-            "text": schemas.output and {"format": {"type": "json_schema"} | openai_output(schemas.output)},
+            "instructions": offer.instructions,
+            "tools": [{"type": "function"} | openai_function(*entry) for entry in offer.tools],
+            # JSON mode looks for the word in the input, and not in the instructions.
+            "input": [{"role": "system", "content": "Answer in JSON."}] if offer.json_mode else [],
         }
+
+    def output_fields(self, offer: Offer) -> Json:
+        if offer.output:
+            return {"text": {"format": {"type": "json_schema"} | openai_output(offer.output)}}
+        return {"text": {"format": {"type": "json_object"}}} if offer.json_mode else {}
 
     def choice_fields(self, choice: Choice, parallel: bool) -> Json:
         tools = [{"type": "function", "name": name} for name in choice.names]

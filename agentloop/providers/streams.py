@@ -23,6 +23,7 @@ class Assembler(ABC):
         self.body: Json = {}
         self.closed = False  # the closing event has come
         self.spoke = False  # the listener has heard text
+        self.answer_tool = ""  # its arguments are heard as text
         self._listener = listener
 
     @abstractmethod
@@ -66,7 +67,9 @@ class Assembler(ABC):
             self._listener.thinking(clean(delta))
 
     def tell_arguments(self, index: int, name: str, delta: str) -> None:
-        if delta and self._listener is not None:
+        if name and name == self.answer_tool:
+            self.tell_text(delta)
+        elif delta and self._listener is not None:
             self._listener.arguments(index, clean(name), clean(delta))
 
 

@@ -1,9 +1,11 @@
 """What all wires share: settings, the request put together from parts encoded once, and a single attempt."""
 
+import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, ClassVar, Unpack
 from weakref import WeakKeyDictionary
 
@@ -16,8 +18,10 @@ from agentloop.providers.codec import Json, clean, dumps, members
 from agentloop.providers.endpoint import Endpoint, Sdk
 from agentloop.providers.failures import VendorError
 from agentloop.providers.history import History, Replay
-from agentloop.providers.schemas import Schemas, compile_schemas
+from agentloop.providers.offers import Offer, OutputMode, offers
+from agentloop.providers.openings import Opening, Openings
 from agentloop.providers.streams import Assembler
+from agentloop.providers.subsets import SUBSETS
 from agentloop.providers.transport import Exchange
 
 _LONGEST_MESSAGE = 1000
@@ -31,6 +35,8 @@ class WireModel(ABC):
     history_field: ClassVar[str] = "messages"
     assembler: ClassVar[type[Assembler]]
     wire_quirks: ClassVar[Quirks]
+    output_modes: ClassVar[tuple[OutputMode, ...]]
+    loose_output = True  # takes an output schema that is not strict
     joins_text = False
 
     def __init__(
@@ -46,13 +52,17 @@ class WireModel(ABC):
         self._check(name, max_tokens, price, quirks)
         self._endpoint = Endpoint.find(self.sdk, api_key, base_url)
         self.name = name.strip()
-        self.quirks = quirks_of(self._endpoint.host, self.name, self.wire_quirks) | quirks
+        self.quirks = quirks_of(self._endpoint.host, self.name, self.wire_quirks)
+        if self.provider not in SUBSETS[self.quirks["schemas"]].wires:  # a gateway translates between wires
+            self.quirks["schemas"] = "portable"
+        self.quirks |= quirks
+        self._mode_is_chosen = "output_mode" in quirks
         self.vendor = vendor_of(self._endpoint.host, self.name)
         self.origin = f"{self.provider}:{self.name}@{self._endpoint.address}"
         self.output_limit = self.quirks["output_limit"]
         self.max_tokens = max_tokens
         self.price = price
-        self._openings: WeakKeyDictionary[Prefix, tuple[bytes, bytes]] = WeakKeyDictionary()
+        self._openings: WeakKeyDictionary[Prefix, Openings] = WeakKeyDictionary()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, base_url={self._endpoint.address!r})"
@@ -61,26 +71,35 @@ class WireModel(ABC):
         return choice.mode == "none" or self._weaken(choice) == choice
 
     async def complete(self, request: Request) -> Reply:
+        openings = self._openings_of(request.prefix)
+        opening = openings.current
         streamed = request.listener is not None or self.must_stream(request)
         stream = self.assembler(request.listener) if streamed else None
+        if stream:
+            stream.answer_tool = opening.answer_tool
         exchange = Exchange(self._endpoint, stream)
         try:
-            content = self._encode(request, self.generation_fields(request, streamed))
+            content = self._encode(request, opening, self.generation_fields(request, streamed))
             reply = self.decode(await exchange.post(self.path, content), request)
         except Exception as error:
             failure = self._failure(error, exchange)
             if isinstance(error, VendorError) and error.is_bad_generation:
                 return Reply(self.origin, Stop.MALFORMED, tokens=failure.tokens, detail=self._safe(error.message))
+            refused = isinstance(error, VendorError) and error.is_bad_schema and not failure.began
         else:
             if stream and not stream.spoke:
                 stream.tell_text(reply.text)
             return reply
+        if refused and openings.give_way(opening):  # nothing was generated or billed, so it is the same attempt
+            logging.getLogger("agentloop").info("%s refused a schema, and now gets a looser one", self.name)
+            return await self.complete(request)
         raise failure  # out here it has no context, for the SDK's exception holds the request and so the key
 
     async def count_tokens(self, request: Request) -> int | None:
         if self.count_path:
             with suppress(Exception):  # the caller has an estimate to fall back on
-                body = await Exchange(self._endpoint).post(self.count_path, self._encode(request, {}))
+                content = self._encode(request, self._openings_of(request.prefix).current, {})
+                body = await Exchange(self._endpoint).post(self.count_path, content)
                 return int(body["input_tokens"]) or None
         return None
 
@@ -90,8 +109,12 @@ class WireModel(ABC):
     # What a wire supplies.
 
     @abstractmethod
-    def prefix_fields(self, instructions: str, schemas: Schemas) -> Json:
+    def prefix_fields(self, offer: Offer) -> Json:
         """The fields that never change. Under `history_field` go any messages that precede the turns."""
+
+    @abstractmethod
+    def output_fields(self, offer: Offer) -> Json:
+        """The fields that constrain the answer."""
 
     @abstractmethod
     def choice_fields(self, choice: Choice, parallel: bool) -> Json: ...
@@ -150,24 +173,38 @@ class WireModel(ABC):
                 return tokens
         return None
 
-    def _encode(self, request: Request, fields: Json) -> bytes:
-        fixed, leading = self._opening(request.prefix)
-        if request.prefix.tools:
-            fields |= self.choice_fields(self._weaken(request.choice), request.parallel)
+    def answer_tool(self, request: Request) -> str:
+        return self._openings_of(request.prefix).current.answer_tool
+
+    def _encode(self, request: Request, opening: Opening, fields: Json) -> bytes:
+        if request.prefix.tools or opening.answer_tool:
+            fields |= self.choice_fields(self._weaken(_to_answer(request.choice, opening)), request.parallel)
         if self not in request.memo:
             request.memo[self] = History(self)
         turns = request.memo[self].encode(request)
-        head = b",".join(filter(None, (fixed, members(fields))))
-        start = b'{%b,"%b":[%b' % (head, self.history_field.encode(), leading)
-        return b"".join((start, memoryview(turns)[0 if leading else 1 :], b"]}"))
+        head = b",".join(filter(None, (opening.fixed, b"" if request.prose else opening.output, members(fields))))
+        start = b'{%b,"%b":[%b' % (head, self.history_field.encode(), opening.leading)
+        return b"".join((start, memoryview(turns)[0 if opening.leading else 1 :], b"]}"))
 
-    def _opening(self, prefix: Prefix) -> tuple[bytes, bytes]:
+    def _openings_of(self, prefix: Prefix) -> Openings:
         if prefix not in self._openings:
-            instructions = prefix.instructions if prefix.instructions.strip() else ""
-            fields: Json = {"model": self.name} | self.prefix_fields(instructions, compile_schemas(prefix))
-            leading = fields.pop(self.history_field, [])
-            self._openings[prefix] = members({key: value for key, value in fields.items() if value}), members(leading)
+            vendor, mode = self.quirks["schemas"], self._output_mode(prefix)
+            # From a copy, or the entry would keep its own key alive.
+            candidates = offers(replace(prefix), vendor, mode, loose_output=self.loose_output)
+            self._openings[prefix] = Openings(self.origin, map(self._opening, candidates))
         return self._openings[prefix]
+
+    def _opening(self, offer: Offer) -> Opening:
+        fields: Json = {"model": self.name} | self.prefix_fields(offer)
+        leading = fields.pop(self.history_field, [])
+        fixed = members({key: value for key, value in fields.items() if value})
+        return Opening(fixed, members(self.output_fields(offer)), members(leading), offer.answer_tool)
+
+    def _output_mode(self, prefix: Prefix) -> OutputMode:
+        mode = self.quirks["output_mode"]
+        if prefix.tools and not self._mode_is_chosen and not SUBSETS[self.quirks["schemas"]].wires:
+            mode = "tool"  # a grammar over the whole reply would leave the model no way to call a tool
+        return mode if mode in self.output_modes else "prompt"
 
     def _weaken(self, choice: Choice) -> Choice:
         """The nearest choice that this model takes."""
@@ -197,6 +234,15 @@ class WireModel(ABC):
             raise ConfigError("price must be a Price, such as Price(input=2.0, output=10.0), or None.")
         for setting, value in quirks.items():
             check_quirk(setting, value)
+        if quirks.get("output_mode", "schema") not in self.output_modes:
+            raise ConfigError(f"On this API, output_mode must be one of {list(self.output_modes)}.")
+
+
+def _to_answer(choice: Choice, opening: Opening) -> Choice:
+    """Where the answer is a call too, a model that is free to choose must make some call."""
+    if not opening.answer_tool or choice.mode != "auto":
+        return choice
+    return Choice("required", (*choice.names, opening.answer_tool) if choice.names else ())
 
 
 def tool_call(name: object, arguments: object, wire_id: object) -> ToolCall:

@@ -1,15 +1,21 @@
 """An agent's answer: from the model's text to the output type, and to and from the journal."""
 
+import re
+from collections.abc import Hashable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError, create_model
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from agentloop.core.errors import ConfigError, InvalidInput
 from agentloop.core.model import Schema
 from agentloop.core.text import clean
-from agentloop.toolkit.shapes import SchemaErrors, no_schema, shape_of_type
+from agentloop.toolkit.shapes import Invalid, SchemaErrors, no_schema, read_json, shape_of_type
+
+# Only a fence that is the whole reply: one among other words may be an example, and not the answer.
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 class TextOutput:
@@ -19,8 +25,8 @@ class TextOutput:
         """The value, and its stored form. Raises `Invalid`."""
         return text, text
 
-    def store(self, value: Any) -> str:
-        """The stored form of an output that a person gave."""
+    def store(self, value: Any, draft: str | None = None) -> str:
+        """The stored form of an output that a person gave, which may be the `draft` that they were shown."""
         if not isinstance(value, str):
             raise InvalidInput(f"This agent's output is text, not a {type(value).__name__}.")
         return clean(value)
@@ -29,8 +35,14 @@ class TextOutput:
         return stored
 
     def unwrap(self, partial: Any) -> Any:
-        """The answer's own part of the JSON written so far."""
-        return partial
+        """The answer's own part of the JSON written so far, or None."""
+        return None
+
+
+class _Fresh(str):
+    """A stored form that hands its value to the first reader, who then need not run the validators again."""
+
+    values: list[tuple[Any, bytes]]  # each with its dump, which tells whether a check has changed it since
 
 
 class TypedOutput(TextOutput):
@@ -47,24 +59,31 @@ class TypedOutput(TextOutput):
         self.schema = self._shape.schema
 
     def parse(self, text: str) -> tuple[Any, str]:
-        data = self._shape.read(text)
-        parsed = self._shape.convert(data)
-        value, written = (parsed.value, data["value"]) if self._wrapped else (parsed, data)
-        return value, self._stored(value, to_json(written))
+        fenced = _FENCED.fullmatch(text.strip())
+        written = read_json(fenced[1] if fenced else text)
+        return self._accept({"value": written} if self._wrapped and not isinstance(written, dict) else written)
 
-    def store(self, value: Any) -> str:
+    def store(self, value: Any, draft: str | None = None) -> str:
+        with suppress(ConfigError):
+            if draft is not None and type(shown := self.load(draft)) is type(value) and shown == value:
+                return draft
         try:
-            validated = self._adapter.validate_python(value)
-            stored = self._stored(validated, to_json(value, by_alias=True))
-            self._adapter.validate_json(stored)  # an instance may have been changed since it was validated
+            written = to_jsonable_python(value, by_alias=True, round_trip=True, serialize_unknown=True)
+            if written == value:  # plain data, as from a form, gets the same checks as the model's
+                return self._accept(read_json(to_json({"value": written} if self._wrapped else written).decode()))[1]
+            return self._stored_object(value, written)
         except ValidationError as error:
-            faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-            raise InvalidInput(f"This is not a valid output. {faults}") from None
-        return stored
+            raise InvalidInput(f"This is not a valid output. {Invalid.of_pydantic(error)}") from None
+        except (Invalid, PydanticSerializationError) as error:
+            raise InvalidInput(f"This is not a valid output. {error}") from None
 
     def load(self, stored: str) -> Any:
+        if isinstance(stored, _Fresh) and stored.values:
+            value, dump = stored.values.pop()
+            if dump == to_json(self._dump(value)):
+                return value
         try:
-            return self._adapter.validate_json(stored)
+            return self._validate(stored)
         except ValidationError:
             raise ConfigError(
                 "The stored answer does not fit this agent's output type. "
@@ -72,21 +91,65 @@ class TypedOutput(TextOutput):
             ) from None
 
     def unwrap(self, partial: Any) -> Any:
-        return partial.get("value") if self._wrapped and isinstance(partial, dict) else partial
+        if isinstance(partial, dict):
+            return partial.get("value") if self._wrapped else partial
+        return partial if self._wrapped else None
 
-    def _stored(self, value: Any, written: bytes) -> str:
-        """The dump keeps what factories made, but is used only if it reads back equal: it may mask or convert."""
-        try:
-            dump = self._adapter.dump_json(value, by_alias=True, round_trip=True, warnings=False)
-            return (dump if self._adapter.validate_json(dump) == value else written).decode()
-        except (ValidationError, PydanticSerializationError):
-            return written.decode()
+    def _accept(self, written: Any) -> tuple[Any, str]:
+        """What was written is what is stored, since a dump may mask or convert. Only made values are added to it."""
+        data = self._shape.conform(written)
+        parsed = self._shape.convert(data)
+        value, data = (parsed.value, data["value"]) if self._wrapped else (parsed, data)
+        dump = self._dump(value)
+        if (filled := _filled(data, dump)) != data:
+            with suppress(ValidationError):
+                data = filled if self._validate(to_json(filled).decode()) == value else data
+        stored = _Fresh(to_json(data).decode())
+        stored.values = [(value, to_json(dump))]
+        return value, stored
+
+    def _stored_object(self, value: Any, written: Any) -> str:
+        """An instance may have been changed since it was validated, so it must prove that it reads back."""
+        validated = self._adapter.validate_python(value, by_name=True)
+        by_name = self._adapter.dump_json(validated, by_alias=False, round_trip=True, warnings=False).decode()
+        for stored in (to_json(_filled(written, self._dump(validated))).decode(), by_name):
+            with suppress(ValidationError):
+                if self._validate(stored) == validated:
+                    return stored
+        self._validate(by_name)  # names the fault, if there is one
+        raise Invalid("It would read back as another value, as a secret or a converted field does. Pass plain data.")
+
+    def _validate(self, stored: str) -> Any:
+        return self._adapter.validate_json(stored, by_name=True)
+
+    def _dump(self, value: Any) -> Any:
+        with suppress(ValueError):  # bytes that are not text, or a serializer that fails
+            return self._adapter.dump_python(
+                value, mode="json", by_alias=True, round_trip=True, exclude_defaults=True, warnings=False
+            )
+        return repr(value)
+
+
+def _filled(written: Any, dump: Any) -> Any:
+    """`written`, with the fields that only the dump has: an id or a time that a factory or a validator made."""
+    if isinstance(written, dict) and isinstance(dump, dict):
+        return dump | {key: _filled(member, dump.get(key)) for key, member in written.items()}
+    if isinstance(written, list) and isinstance(dump, list) and len(written) == len(dump):
+        return list(map(_filled, written, dump))
+    return written
 
 
 def output_of(kind: Any) -> TextOutput:
     if kind is str:
         return TextOutput()
-    return _cached(kind) if isinstance(kind, type) else TypedOutput(kind)
+    try:
+        hash(kind)
+    except TypeError:  # an annotation may hold anything
+        return TypedOutput(kind)
+    return _cached(kind, repr(kind))
 
 
-_cached = lru_cache(maxsize=128)(TypedOutput)
+@lru_cache(maxsize=128)
+def _cached(kind: Hashable, spelling: str) -> TypedOutput:
+    """Unions are equal in any order, and `spelling` tells them apart."""
+    return TypedOutput(kind)

@@ -10,10 +10,25 @@ from pydantic_core import from_json, to_json
 
 from agentloop.core.errors import ConfigError
 from agentloop.core.model import Schema
+from agentloop.core.schemas import resolve
 from agentloop.toolkit.conform import conform
 
 SchemaErrors = (PydanticUserError, PydanticUndefinedAnnotation)
 FAULTS_SHOWN = 10
+
+# Spelt without backslashes, which not every server's grammar takes.
+_DECIMAL = "^-?[0-9]+([.][0-9]+)?$"
+_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_TIME = "[0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]+)?)?"
+_OFFSET = "(Z|[+-][0-9]{2}:[0-9]{2})?"
+_LIMITS = {
+    "ge": "minimum",
+    "le": "maximum",
+    "gt": "exclusiveMinimum",
+    "lt": "exclusiveMaximum",
+    "multiple_of": "multipleOf",
+}
+_DIGITS = {"max_digits": "maxDigits", "decimal_places": "decimalPlaces"}
 
 
 class Invalid(ValueError):
@@ -24,6 +39,10 @@ class Invalid(ValueError):
         lines = [f"{'.'.join(map(str, path)) or 'The value'}: {text}"[:500] for path, text in faults]
         more = [f"and {len(lines) - FAULTS_SHOWN} more"] if len(lines) > FAULTS_SHOWN else []
         return cls("; ".join(lines[:FAULTS_SHOWN] + more))
+
+    @classmethod
+    def of_pydantic(cls, error: ValidationError) -> "Invalid":
+        return cls.of((fault["loc"], fault["msg"]) for fault in error.errors())
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +55,20 @@ class Shape:
 
     def read(self, text: str) -> Any:
         """Check syntax, then structure."""
-        try:
-            written = from_json(text, allow_inf_nan=False)
-        except ValueError as error:
-            raise Invalid(f"This is not valid JSON: {error}") from None
+        return self.conform(read_json(text))
+
+    def conform(self, written: Any) -> Any:
         data, faults = conform(written, self.schema)
         if faults:
             raise Invalid.of(faults)
         return data
+
+
+def read_json(text: str) -> Any:
+    try:
+        return from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        raise Invalid(f"This is not valid JSON: {error}") from None
 
 
 class _LeanSchema(GenerateJsonSchema):
@@ -52,18 +77,38 @@ class _LeanSchema(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False  # such a title only repeats the name, at the cost of tokens
 
+    def decimal_schema(self, schema: Any) -> Schema:
+        """A string, because a JSON number passes through a float."""
+        limits = {word: float(schema[key]) for key, word in _LIMITS.items() if schema.get(key) is not None}
+        digits = {word: schema[key] for key, word in _DIGITS.items() if schema.get(key) is not None}
+        return {"type": "string", "format": "decimal", "pattern": _DECIMAL} | limits | digits
+
+    # The formats `date-time` and `time` demand an offset, so a model would have to invent one for a local time.
+
+    def datetime_schema(self, schema: Any) -> Schema:
+        return _clock(schema, "date-time", f"{_DATE}T{_TIME}")
+
+    def time_schema(self, schema: Any) -> Schema:
+        return _clock(schema, "time", _TIME)
+
+
+def _clock(schema: Any, form: str, pattern: str) -> Schema:
+    if (zone := schema.get("tz_constraint")) not in (None, "naive"):
+        return {"type": "string", "format": form}
+    return {"type": "string", "format": f"iso-{form}", "pattern": f"^{pattern}{'' if zone else _OFFSET}$"}
+
 
 def shape_of_type(adapter: TypeAdapter[Any]) -> Shape:
     schema = adapter.json_schema(schema_generator=_LeanSchema)
     if reference := schema.pop("$ref", None):  # a recursive type; vendors want the object itself at the root
-        schema |= schema["$defs"][reference.rpartition("/")[2]]
+        schema |= resolve(reference, schema)
     schema.pop("title", None)
 
     def convert(data: Any) -> Any:
         try:
             return adapter.validate_json(to_json(data))
         except ValidationError as error:
-            raise Invalid.of((fault["loc"], fault["msg"]) for fault in error.errors()) from None
+            raise Invalid.of_pydantic(error) from None
 
     return Shape(schema, convert)
 

@@ -29,17 +29,19 @@ async def test_nothing_is_sent_that_nobody_needs(stub, wire, name, fields):
 
 
 async def test_tools_and_the_output_schema_go_in_each_vendors_form(stub):
-    request = ask(prefix=Prefix("Be brief.", (ToolSpec("find", "Find.", SCHEMA, ({"q": "é"},)),), SCHEMA))
-    function = {"name": "find", "description": 'Find.\nExample arguments: {"q":"é"}', "parameters": SCHEMA}
-    function["strict"] = False
-    output = {"name": "output", "schema": SCHEMA, "strict": False}
+    schema = SCHEMA | {"required": ["q"]}
+    closed = schema | {"additionalProperties": False}
+    request = ask(prefix=Prefix("Be brief.", (ToolSpec("find", "Find.", schema, ({"q": "é"},)),), schema))
+    function = {"name": "find", "description": 'Find.\nExample arguments: {"q":"é"}', "parameters": closed}
+    function["strict"] = True
+    output = {"name": "output", "schema": closed, "strict": True}
 
     body = await sent(stub, "anthropic", request)
     assert body["system"] == [{"type": "text", "text": "Be brief."} | CACHE]
     assert body["tools"] == [
-        {"name": "find", "description": "Find.", "input_schema": SCHEMA, "input_examples": [{"q": "é"}]}
+        {"name": "find", "description": "Find.", "input_schema": closed, "input_examples": [{"q": "é"}], "strict": True}
     ]
-    assert body["output_config"] == {"format": {"type": "json_schema", "schema": SCHEMA}}
+    assert body["output_config"] == {"format": {"type": "json_schema", "schema": closed}}
 
     body = await sent(stub, "responses", request)
     assert (body["instructions"], body["tools"]) == ("Be brief.", [{"type": "function"} | function])
@@ -50,10 +52,6 @@ async def test_tools_and_the_output_schema_go_in_each_vendors_form(stub):
     assert body["messages"] == [{"role": "system", "content": "Be brief."}, USER]
     assert body["tools"] == [{"type": "function", "function": function}]
     assert body["response_format"] == {"type": "json_schema", "json_schema": output}
-
-    body = await sent(stub, "chat", request, "deepseek-chat")
-    assert body["response_format"] == {"type": "json_object"}
-    assert '"properties"' in body["messages"][0]["content"]
 
 
 async def test_caching_can_be_turned_off_for_a_gateway(stub):

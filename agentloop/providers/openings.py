@@ -1,0 +1,42 @@
+"""The part of a request that never changes, encoded once, and loosened for good if the server refuses its schemas."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from hashlib import sha256
+from threading import Lock
+from typing import NamedTuple
+
+_REMEMBERED = 1024
+# Shared by all models: a vendor can take minutes to refuse, and services build a model for each request.
+_refused: OrderedDict[bytes, None] = OrderedDict()
+
+
+class Opening(NamedTuple):
+    fixed: bytes  # the members for the model, instructions and tools
+    output: bytes  # the members that constrain the answer
+    leading: bytes  # the messages before the turns
+    answer_tool: str
+
+
+class Openings:
+    def __init__(self, origin: str, candidates: Iterator[Opening]) -> None:
+        self._origin, self._candidates = origin.encode(), candidates
+        self._lock = Lock()  # a model may serve the loops of several threads
+        self.current = next(candidates)
+        self._skip_refused()
+
+    def give_way(self, refused: Opening) -> bool:
+        """Whether there is now a looser opening to try."""
+        with self._lock:
+            _refused[self._key(refused)] = None
+            if len(_refused) > _REMEMBERED:
+                _refused.popitem(last=False)
+            self._skip_refused()
+            return self.current != refused
+
+    def _skip_refused(self) -> None:
+        while _refused and self._key(self.current) in _refused and (looser := next(self._candidates, None)):
+            self.current = looser
+
+    def _key(self, opening: Opening) -> bytes:
+        return sha256(b"\0".join((self._origin, opening.fixed, opening.output, opening.leading))).digest()
