@@ -1,0 +1,10 @@
+"""A module for each group of commands. `--help` lists them in this order."""
+
+from agentloop.cli.commands import chatting, deciding, looking, upkeep
+
+COMMANDS = [
+    *chatting.COMMANDS,
+    *looking.COMMANDS,
+    *deciding.COMMANDS,
+    *upkeep.COMMANDS,
+]

@@ -1,0 +1,54 @@
+"""Commands for a timer to run."""
+
+import re
+from datetime import timedelta
+
+import click
+
+from agentloop.cli import options
+from agentloop.cli.loader import opened
+from agentloop.cli.safe import safe_line
+
+UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+def parse_age(text: str) -> timedelta:
+    if not (match := re.fullmatch(r"(\d{1,8})([smhd])", text)):
+        raise click.BadParameter("Give a number and a unit (s, m, h or d), such as 30d.")
+    return timedelta(**{UNITS[match[2]]: int(match[1])})
+
+
+@click.command()
+@options.agent
+@options.as_json
+def sweep(target: str, as_json: bool) -> None:
+    """Recover crashed runs, expire approvals, renotify."""
+    with opened(target) as agent:
+        outcomes = agent.sweep_sync()
+    if as_json:
+        options.print_json(outcomes)
+    else:
+        _print_list("Swept", [f"{outcome.conversation}: {outcome.state}" for outcome in outcomes])
+
+
+@click.command()
+@options.agent
+@click.option("--older-than", type=parse_age, required=True, metavar="AGE", help="How long idle: 30d, 12h, 15m or 0s.")
+@options.as_json
+def prune(target: str, older_than: timedelta, as_json: bool) -> None:
+    """Erase idle conversations, except those in the inbox."""
+    with opened(target) as agent:
+        erased = agent.prune_sync(older_than)
+    if as_json:
+        options.print_json(erased)
+    else:
+        _print_list("Erased", erased)
+
+
+def _print_list(verb: str, lines: list[str]) -> None:
+    click.echo(f"{verb} {len(lines)} conversation{'s' * (len(lines) != 1)}.")
+    for line in lines:
+        click.echo(f"  {safe_line(line)}")
+
+
+COMMANDS = [sweep, prune]

@@ -1,0 +1,104 @@
+"""A sample desk on throwaway data, to talk to or to watch."""
+
+import select
+import sys
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import click
+from rich.rule import Rule
+from rich.text import Text
+
+from agentloop import Budget, Failed, HandedOff
+from agentloop.cli.loader import load_file
+from agentloop.cli.models import demo_model
+from agentloop.cli.reading import echo, reader
+from agentloop.cli.repl import Repl, converse
+
+# A wheel carries the desks inside the package. A checkout has them at its root.
+_BUNDLED = Path(__file__).parent / "bundled"
+TOOLS = (_BUNDLED if _BUNDLED.is_dir() else Path(__file__).parents[2]) / "tools"
+STAFF = "you"
+INPUT_WAIT = 1  # seconds, for a pipe that is open and silent
+
+
+class Scene(NamedTuple):
+    title: str
+    messages: Sequence[str]
+    budget: Budget | None = None
+
+
+class Desk(NamedTuple):
+    file: str
+    tour: Sequence[Scene]
+
+
+DESKS = {
+    "repair": Desk(
+        "repair_desk.py",
+        [
+            Scene("A booking", ["My washer leaks. Can someone come tomorrow?", "The first one, please."]),
+            Scene("A spent budget", ["Find me an evening visit, whichever day has one."], Budget(steps=3)),
+        ],
+    ),
+    "orders": Desk(
+        "order_desk.py",
+        [
+            Scene("A small refund", ["The kettle came dented. Please refund $10."]),
+            Scene("A refund that needs approval", ["The espresso machine is dead. Please refund it."]),
+            Scene("A request for a person", ["Refund the toaster too: it never came."]),
+        ],
+    ),
+}
+
+
+def run_demo(name: str, model: str | None, owner: str, *, tour: bool) -> None:
+    desk = DESKS[name]
+    with TemporaryDirectory(prefix="agentloop-demo-") as folder:
+        build = load_file(TOOLS / desk.file).build
+        repl = Repl(build(demo_model(name, model), store="memory://", database=Path(folder, "desk.db")), owner, STAFF)
+        tips = [scene.messages[0] for scene in desk.tour]
+        if sys.stdin.isatty() and not tour:
+            converse(repl, reader(repl), *tips)
+        elif not tour and (first := _first_line()):
+            converse(repl, reader(repl, chain([first], sys.stdin)), *tips)
+        else:
+            _play(repl, desk.tour)
+
+
+def _first_line() -> str:
+    with suppress(OSError):  # not every kind of input can be polled
+        if not select.select([sys.stdin], [], [], INPUT_WAIT)[0]:
+            return ""
+    return next(filter(str.strip, sys.stdin), "")
+
+
+def _play(repl: Repl, scenes: Sequence[Scene]) -> None:
+    with closing(repl):
+        repl.greet()
+        for scene in scenes:
+            repl.console.print("", Rule(Text(scene.title, "bold"), style="dim", align="left"))
+            for message in scene.messages:
+                echo(repl, message)
+                repl.say(message, scene.budget)
+                _play_staff(repl)
+        repl.console.print("\nThat was the tour. In a terminal, `agentloop demo` lets you play both parts.")
+
+
+def _play_staff(repl: Repl) -> None:
+    while repl.approval:
+        _enter(repl, "y")
+    if isinstance(repl.standing, Failed):
+        raise click.ClickException("The tour can't go on. To see it without a model, add --model stand-in.")
+    if isinstance(repl.standing, HandedOff):
+        _enter(repl, "/reply This is Sam from the desk. I will phone you about it today.")
+        _enter(repl, "/resolve")
+
+
+def _enter(repl: Repl, entered: str) -> None:
+    echo(repl, entered)
+    repl.handle(entered)

@@ -1,0 +1,62 @@
+"""Finds the agent that FILE.py:NAME or MODULE:NAME stands for."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from agentloop import Agent, ConfigError
+from agentloop.core.errors import suggest
+
+
+def load_agent(target: str) -> Agent[Any, Any]:
+    """NAME is `agent` if it is left out."""
+    source, name = (target, "agent") if target.endswith(".py") or ":" not in target else target.rsplit(":", 1)
+    module = load_file(Path(source)) if source.endswith(".py") else _import(source)
+    agent = getattr(module, name, None)
+    if not isinstance(agent, Agent):
+        agents = [key for key, value in vars(module).items() if isinstance(value, Agent)]
+        raise ConfigError(f"{source} has no Agent named {name!r}. {suggest(name, agents)}")
+    return agent
+
+
+@contextmanager
+def opened(target: str) -> Iterator[Agent[Any, Any]]:
+    """The agent, for one command. What its code prints goes to stderr, which keeps stdout for the result."""
+    with redirect_stdout(sys.stderr):
+        agent = load_agent(target)
+        try:
+            yield agent
+        finally:
+            agent.aclose_sync()
+
+
+def load_file(path: Path) -> ModuleType:
+    """Run a file that may import its neighbours and the current folder's packages, but is not `__main__`."""
+    # The prefix keeps a file named, say, email.py from replacing that module.
+    spec = importlib.util.spec_from_file_location(f"_agentloop_{path.stem}", path.absolute())
+    if not (path.is_file() and spec and spec.loader):
+        raise ConfigError(f"There is no file {path}. Name an agent as FILE.py:NAME or MODULE:NAME.")
+    _look_in(path.absolute().parent, Path.cwd())
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _import(name: str) -> ModuleType:
+    _look_in(Path.cwd())
+    try:
+        if all(part.isidentifier() for part in name.split(".")):
+            return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):  # it is one of the module's own imports that is missing
+            raise
+    raise ConfigError(f"There is no module {name!r}. Name an agent as FILE.py:NAME or MODULE:NAME.")
+
+
+def _look_in(*folders: Path) -> None:
+    sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path]

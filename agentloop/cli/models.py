@@ -1,0 +1,23 @@
+"""Which model the sample desks use."""
+
+import os
+
+from agentloop.core.model import Model
+
+STAND_IN = "stand-in"
+BY_KEY = {
+    "ANTHROPIC_API_KEY": "anthropic:claude-sonnet-5-6",
+    "ANTHROPIC_AUTH_TOKEN": "anthropic:claude-sonnet-5-6",
+    "OPENAI_API_KEY": "openai:gpt-5.4-mini",
+}
+
+
+def demo_model(desk: str, choice: str | None = None) -> str | Model:
+    """`choice`, else AGENTLOOP_DEMO_MODEL, else a vendor whose key is set, else the desk's stand-in."""
+    keyed = (model for variable, model in BY_KEY.items() if os.environ.get(variable, "").strip())
+    choice = choice or os.environ.get("AGENTLOOP_DEMO_MODEL") or next(keyed, STAND_IN)
+    if choice != STAND_IN:
+        return choice
+    from agentloop.cli.stand_ins import stand_in
+
+    return stand_in(desk)

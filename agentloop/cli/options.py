@@ -1,0 +1,52 @@
+"""Arguments and options that commands share, and how a result is printed."""
+
+import getpass
+import json
+from typing import Any
+
+import click
+
+from agentloop import Agent
+from agentloop.cli.records import as_data
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise click.BadParameter(f"That is not JSON ({error}). Put text in double quotes.") from None
+
+
+def parse_arguments(text: str) -> dict[str, Any]:
+    if not isinstance(arguments := parse_json(text), dict):
+        raise click.BadParameter('Arguments are a JSON object, such as {"amount": 20}.')
+    return arguments
+
+
+def parse_output(agent: Agent[Any, Any], text: str | None) -> Any:
+    return text if text is None or agent.setup.output.schema is None else parse_json(text)
+
+
+agent = click.argument("target", metavar="AGENT")
+conversation = click.argument("conversation")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+by = click.option(
+    "--by",
+    envvar="AGENTLOOP_BY",
+    default=getpass.getuser,
+    metavar="NAME",
+    help="Who you are, for the record.  [default: AGENTLOOP_BY, else your login]",
+)
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(as_data(value), indent=2))  # in ASCII, so that it can't drive a terminal either
+
+
+def print_outcome(outcome: Any, as_json: bool) -> None:
+    if as_json:
+        print_json(outcome)
+    else:
+        from agentloop.cli.views import console, standing
+
+        console().print(standing(outcome))

@@ -1,0 +1,64 @@
+"""Where the REPL's lines come from: a line editor in a terminal, and else standard input as it is."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+
+from rich.text import Text
+
+from agentloop.cli import views
+from agentloop.cli.repl import COMMANDS, Repl
+
+Read = Callable[[], str | None]  # gives None at the end
+POINTER = "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
+
+
+def reader(repl: Repl, lines: Iterable[str] | None = None) -> Read:
+    if lines is None and sys.stdin.isatty() and sys.stdout.isatty():
+        return _editor(repl)
+    remaining = filter(None, map(str.strip, sys.stdin if lines is None else lines))
+
+    def read() -> str | None:
+        if entered := next(remaining, None):
+            echo(repl, entered)
+        return entered
+
+    return read
+
+
+def echo(repl: Repl, entered: str) -> None:
+    who, colour = repl.prompt
+    repl.console.print("", views.rows([(Text(f"{who} {POINTER}", f"bold {colour}"), views.prose(entered))]))
+
+
+def _editor(repl: Repl) -> Read:
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.completion import Completer, Completion
+    from prompt_toolkit.document import Document
+
+    class Commands(Completer):
+        def get_completions(self, document: Document, complete_event: object) -> Iterator[Completion]:
+            for name, (_, effect) in COMMANDS.items():
+                if document.text and f"/{name}".startswith(document.text):
+                    yield Completion(f"/{name}", -len(document.text), display_meta=effect)
+
+    # What was typed is erased and echoed, as pasted text may hold anything.
+    session: PromptSession[str] = PromptSession(completer=Commands(), erase_when_done=True, reserve_space_for_menu=4)
+
+    def read() -> str | None:
+        who, colour = repl.prompt
+        hint = "/help for commands" if who == "you" else ""
+        while True:
+            try:
+                entered = session.prompt(
+                    [(f"bold ansi{colour}", f"\n{who} {POINTER} ")], placeholder=[("ansibrightblack", hint)]
+                ).strip()
+            except KeyboardInterrupt:
+                hint = "Ctrl-D to leave"
+            except EOFError:
+                return None
+            else:
+                if entered:
+                    echo(repl, entered)
+                    return entered
+
+    return read

@@ -1,0 +1,141 @@
+"""A few keyword rules for each sample desk, in place of a model. The loop, the tools and the budgets are real."""
+
+import json
+import re
+from datetime import date, datetime, timedelta
+from typing import Any
+
+from agentloop.testing import ScriptedModel, SeenRequest, Step, call, reply
+
+NAME = "a rule-based stand-in, not a language model"
+PLAINLY = "I am a rule-based stand-in, not a language model, so I know only a few requests."
+APPLIANCE = r"\b(dishwasher|washer|fridge)\b"
+SERIAL = r"\b[a-z]{2}-\d{4}\b"
+ORDER = r"\b[a-z]-\d{4}\b"
+ITEM = r"\b(kettle|espresso|toaster|blender)"
+EVENING = r"evening|after work|night"
+ORDINALS = ("first|yes|ok", "second", "third|last")
+DAYS_SEARCHED = 8  # more than the repair desk's budget pays for
+
+
+class Chat:
+    """What the rules go by. It is all read from the request, so they can carry on another process's conversation."""
+
+    def __init__(self, request: SeenRequest) -> None:
+        texts = [re.sub(r"(?s)<runtime_note>.*?</runtime_note>", "", text).strip() for text in request.texts]
+        self.messages = [text for text in texts if text]
+        self.calls = list(zip(request.calls, request.results, strict=True))
+        has_news = request.last == "text" and texts[-1]
+        self.result: dict[str, Any]
+        last, self.result = self.calls[-1] if self.calls and not has_news else (None, {})
+        self.tool = last.name if last else None  # whose result is to be answered
+        self.arguments = json.loads(last.arguments) if last else {}
+
+    def find(self, pattern: str) -> str | None:
+        match = re.search(pattern, self.messages[-1], re.IGNORECASE)
+        return match[0] if match else None
+
+    def latest(self, tool: str) -> Any:
+        return next((result.get("data") for made, result in reversed(self.calls) if made.name == tool), None)
+
+    @property
+    def trouble(self) -> str | None:
+        return self.result.get("error") or self.result.get("hint")
+
+
+def repair(chat: Chat) -> Step:
+    if chat.tool is None:
+        return _open_repair(chat)
+    if chat.tool == "create_repair_ticket" and chat.result["status"] == "needs_info":
+        return reply("That hold has lapsed, so I will look again.", [call("find_slots", day=_day(chat))])
+    if chat.trouble:
+        return f"Sorry, I can't do that. {chat.trouble}"
+    data = chat.result["data"]
+    if chat.tool == "create_repair_ticket":
+        return f"Booked: ticket {data['number']}. A technician will come on {_spoken(data['starts'])}."
+    if chat.tool == "find_slots":
+        return _search_on(chat) if chat.find(EVENING) else _offer(data)
+    product, _ = _product(chat)
+    if product is None:
+        return f"Your account has: {', '.join(each['name'] for each in data)}. Which one is faulty?"
+    cover = "is under warranty" if product["covered"] else "is out of warranty, so the visit has a fee"
+    return reply(f"Your {product['name']} {cover}.", [call("find_slots", day=_day(chat))])
+
+
+def _open_repair(chat: Chat) -> Step:
+    if serial := chat.find(SERIAL):
+        return call("lookup_warranty", serial=serial)
+    if chat.find(APPLIANCE):
+        return call("lookup_warranty")
+    if chat.find(EVENING):
+        return call("find_slots", day=_day(chat))
+    product, fault = _product(chat)
+    for slot, ordinal in zip(chat.latest("find_slots") or (), ORDINALS, strict=False):
+        if product and chat.find(rf"\b({ordinal}|0?{slot['starts'][-5:].lstrip('0')})\b"):
+            return call("create_repair_ticket", hold_id=slot["hold_id"], serial=product["serial"], fault=fault[:500])
+    return f'{PLAINLY} Try "My washer leaks", and then "The first one".'
+
+
+def _product(chat: Chat) -> tuple[Any, str]:
+    """The product that was named last, and the message that named it."""
+    for message in reversed(chat.messages):
+        for product in chat.latest("lookup_warranty") or ():
+            if re.search(rf"\b({product['name']}|{product['serial']})\b", message, re.IGNORECASE):
+                return product, message
+        if re.search(APPLIANCE, message, re.IGNORECASE):
+            break
+    return None, ""
+
+
+def _day(chat: Chat) -> date:
+    """The next day that the message names, or else tomorrow."""
+    week = [date.today() + timedelta(days) for days in range(1, 8)]
+    return next((day for day in week if chat.find(f"{day:%A}")), week[0])
+
+
+def _search_on(chat: Chat) -> Step:
+    day = date.fromisoformat(chat.arguments["day"]) + timedelta(1)
+    if (day - _day(chat)).days < DAYS_SEARCHED:
+        return call("find_slots", day=day)
+    return f"I looked at {DAYS_SEARCHED} days and found no evening visit. Would the daytime do?"
+
+
+def _offer(slots: list[dict[str, str]]) -> str:
+    if not slots:
+        return "That day is full. Name the appliance again, with another day of the week."
+    later = "".join(f", or {slot['starts'][-5:]}" for slot in slots[1:])
+    return f"We can come on {_spoken(slots[0]['starts'])}{later}. Which suits you?"
+
+
+def _spoken(starts: str) -> str:
+    when = datetime.fromisoformat(starts)
+    return f"{when:%A} {when.day} {when:%B} at {when:%H:%M}"
+
+
+def orders(chat: Chat) -> Step:
+    item = (chat.find(ITEM) or "").lower()
+    if chat.tool is None:
+        if chat.find("stock"):
+            return call("check_stock", item=item)
+        if number := chat.find(ORDER):
+            return call("order_status", order_id=number)
+        if item or chat.find("order|refund"):
+            return call("order_status")
+        return f'{PLAINLY} Try "Where are my orders?" or "Refund the espresso machine".'
+    if chat.trouble:
+        return f"Sorry, I can't do that. {chat.trouble}"
+    data = chat.result.get("data", {})
+    if chat.tool == "check_stock":
+        return "\n".join(f"{name}: {units} in stock" for name, units in data.items())
+    if chat.tool == "refund_order":
+        return f"I have refunded ${data['amount']} for {data['order_id']}." if data else "The refund went through."
+    found = [order for order in data if item in order["item"]] or data
+    if not chat.find("refund") or len(found) != 1:
+        return "\n".join(f"{each['id']}, {each['item']}: {each['status']}, ${each['paid']} paid" for each in found)
+    amount = chat.find(r"(?<=\$)\d{1,9}(\.\d\d)?") or found[0]["paid"]
+    return call("refund_order", order_id=found[0]["id"], amount=amount, reason=chat.messages[-1][:500])
+
+
+def stand_in(desk: str) -> ScriptedModel:
+    rules = {"repair": repair, "orders": orders}[desk]
+    return ScriptedModel(lambda request: rules(Chat(request)), name=NAME)

@@ -1,0 +1,122 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+def approval_for(shell, amount):
+    shell.chat(f'pay [["bo", {amount}]]')
+    return shell.json("inbox")[0]["approvals"][0]["id"]
+
+
+def test_an_approval_is_found_in_the_inbox_and_approved_once(shell):
+    approval = approval_for(shell, 500)
+    assert f"{approval} Send 500 to bo" in shell.run("inbox", shell.bank).stdout
+
+    for _ in range(2):
+        outcome = shell.json("approve", "c", approval, "--arguments", '{"to": "bo", "amount": 300}')
+
+    assert (outcome["state"], outcome["output"], outcome["limits"]["seconds"]) == ("done", "The result was ok.", None)
+    assert shell.transfers() == ["300"]
+    assert "approved by sam" in shell.run("show", shell.bank, "c").stdout
+    assert shell.run("inbox", shell.bank).stdout == "Nothing waits for a person.\n"
+
+
+def test_a_denied_approval_stays_denied(shell):
+    approval = approval_for(shell, 500)
+
+    assert "Too much" in shell.json("deny", "c", approval, "--reason", "Too much")["calls"][0]["result"]["error"]
+    assert "already denied" in shell.run("approve", shell.bank, "c", approval, status=1).stderr
+    assert shell.transfers() == []
+
+
+def test_a_handoff_is_resumed_once_the_grant_is_enough(shell):
+    shell.chat("count")
+
+    assert "short by 1 steps" in shell.run("resume", shell.bank, "c", status=1).stderr
+    assert shell.json("resume", "c", "--steps", "2")["output"] == "Counted."
+
+
+def test_a_handoff_is_answered_and_resolved(shell):
+    shell.chat("count")
+
+    assert shell.json("reply", "c", "It is four.")["briefing"]["meanwhile"] == [["sam", "It is four."]]
+    assert shell.json("resolve", "c")["output"] == "It is four."
+
+
+@pytest.mark.parametrize(("finding", "status"), [("--happened", "ok"), ("--absent", "error")])
+def test_an_unknown_write_is_settled(shell, finding, status):
+    shell.chat('pay [["nowhere", 5]]')
+    [call] = shell.json("show", "c")["status"]["briefing"]["unknown"]
+
+    assert shell.json("settle", "c", call["id"], finding)["calls"][0]["status"] == status
+    assert shell.json("show", "c")["history"][-1]["by"] == "sam"
+
+
+def test_pruning_spares_what_is_open_until_it_is_cancelled(shell):
+    shell.chat("Hi", conversation="over")
+    shell.chat("count", conversation="open")
+
+    assert shell.json("sweep") == shell.json("prune", "--older-than", "1h") == []
+    assert shell.json("prune", "--older-than", "0s") == ["over"]
+    assert shell.json("cancel", "open")["reason"] == "cancelled"
+    assert shell.run("prune", shell.bank, "--older-than", "0s").stdout == "Erased 1 conversation.\n  open\n"
+
+
+def test_the_inbox_is_paged(shell):
+    for conversation in "ab":
+        shell.chat("count", conversation=conversation)
+
+    [first] = shell.json("inbox", "--limit", "1")
+
+    assert [item["conversation"] for item in shell.json("inbox", "--after", first["cursor"])] == ["b"]
+
+
+def test_an_agent_may_be_named_by_module_and_import_its_neighbours(shell):
+    Path("shop").mkdir()
+    Path("shop/shop_name.py").write_text("NAME = 'corner'")
+    build = "from agentloop import Agent, testing\nagent = Agent(testing.ScriptedModel(), name=NAME)"
+    Path("shop/by_file.py").write_text(f"from shop_name import NAME\n{build}")
+    Path("shop/by_module.py").write_text(f"from .shop_name import NAME\n{build}")
+
+    assert "corner" in shell.run("chat", "shop/by_file.py").output
+    assert "corner" in shell.run("chat", "shop.by_module:agent").output
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "words"),
+    [
+        ("inbox missing.py:agent", 1, "There is no file missing.py"),
+        ("inbox no.such.module:agent", 1, "There is no module"),
+        ("inbox BANKs", 1, "Did you mean 'agent'?"),
+        ("inbox broken.py", 1, "broken.py, line 1"),
+        ("inbox crashing.py", 1, "ZeroDivisionError: division by zero"),
+        ("demo --model nobody:x", 1, "Unknown provider 'nobody'"),
+        ("demo --model anthropic:x", 1, "ANTHROPIC_API_KEY"),
+        ("show BANK nobody", 1, "No conversation 'nobody'"),
+        ("resume BANK c --steps 0", 1, "above zero"),
+        ("approve BANK c a --arguments {", 2, "not JSON"),
+        ("approve BANK c a --arguments null", 2, "JSON object"),
+        ("settle BANK c call_1", 2, "--happened"),
+        ("prune BANK --older-than soon", 2, "such as 30d"),
+        ("inbx", 2, "No such command"),
+    ],
+)
+def test_a_mistake_gets_one_line_that_names_it(shell, command, status, words):
+    Path("broken.py").write_text("def (")
+    Path("crashing.py").write_text("1 / 0")
+
+    result = shell.run(*(word.replace("BANK", shell.bank) for word in command.split()), status=status)
+
+    [line] = result.stderr.removeprefix("loading the bank\n").splitlines()
+    assert line.startswith("Error: ") and words in line
+    assert result.stdout == ""
+
+
+def test_help_loads_no_sdk_and_no_terminal_library():
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "agentloop.cli", "--help"], capture_output=True)
+
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
+    assert b"inbox" in done.stdout and "click" in loaded
+    assert loaded.isdisjoint({"anthropic", "openai", "rich", "prompt_toolkit", "agentloop.testing"})

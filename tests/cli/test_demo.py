@@ -1,0 +1,75 @@
+import os
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from agentloop.testing import FakeVendor, error
+
+
+def test_with_an_open_and_silent_pipe_the_demo_plays_its_tour_and_leaves_nothing_behind():
+    silent, held_open = os.pipe()
+    done = subprocess.run([sys.executable, "-m", "agentloop.cli", "demo"], stdin=silent, capture_output=True, text=True)
+    os.close(silent)
+    os.close(held_open)
+
+    assert (done.returncode, done.stderr) == (0, "")
+    story = ["stand-in, not a language model", "Booked: ticket 1", "budget_exceeded", "Handed off: steps", "Resolved"]
+    places = [done.stdout.index(part) for part in story]
+    assert places == sorted(places)
+    assert os.listdir() == []
+
+
+def test_the_order_desks_tour_shows_an_approval(shell):
+    tour = shell.run("demo", "orders").output
+
+    assert tour.index("Needs staff to approve") < tour.index("I have refunded $249.00")
+
+
+def test_piped_lines_are_played_in_place_of_the_tour(shell):
+    said = shell.run("demo", typed=["Who are you?", "Is FR-9034 covered?", "An evening, please", "/grant"]).output
+
+    assert "I am a rule-based stand-in" in said
+    assert "No product with that serial number" in said
+    assert said.index("6/6") < said.index("found no evening visit")
+    assert "Booked" not in said
+
+
+@pytest.mark.parametrize("model", [[], ["--model", "openai-chat:my-model"]])
+def test_the_demo_uses_the_named_model_or_else_a_vendor_whose_key_is_set(shell, monkeypatch, model):
+    with FakeVendor(["Hello from afar."]) as vendor:
+        for name, value in vendor.env.items():
+            monkeypatch.setenv(name, value)
+
+        assert "Hello from afar." in shell.run("demo", *model, typed=["Hi"]).output
+
+    assert vendor.requests[0].wire == ("openai-chat" if model else "anthropic")
+
+
+def test_a_tour_whose_model_fails_says_so_and_exits_with_an_error(shell, monkeypatch):
+    with FakeVendor([error(401)]) as vendor:
+        for name, value in vendor.env.items():
+            monkeypatch.setenv(name, value)
+
+        assert "--model stand-in" in shell.run("demo", status=1).stderr
+
+
+@pytest.mark.parametrize(("desk", "tool"), [("repair_desk", "lookup_warranty"), ("order_desk", "order_status")])
+def test_each_desk_can_be_chatted_with_as_a_file(shell, pytestconfig, desk, tool):
+    target = f"{pytestconfig.rootpath}/tools/{desk}.py:agent"
+
+    assert f"✓ {tool}" in shell.run("chat", target, typed=["I ordered a washer"]).output
+    assert "has no customer 'eve'" in shell.run("chat", target, "--owner", "eve", typed=["Hi"], status=1).stderr
+
+
+def test_the_wheel_is_told_to_carry_each_desk_and_its_policy(pytestconfig):
+    from agentloop.cli.demo import DESKS
+
+    project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())
+    carried = project["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
+
+    for desk in DESKS.values():
+        for path in (f"tools/{desk.file}", f"policies/{Path(desk.file).stem}.toml"):
+            assert carried[path] == f"agentloop/cli/bundled/{path}"

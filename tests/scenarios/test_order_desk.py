@@ -1,0 +1,98 @@
+import asyncio
+import json
+
+import pytest
+
+from agentloop import Done, NeedsApproval
+from agentloop.testing import call
+from tools import order_desk
+
+KETTLE, ESPRESSO, DISPUTED, BOS = "A-1001", "A-1002", "A-1003", "B-2001"
+
+
+@pytest.fixture
+def desk(stage):
+    stage.open(order_desk.build)
+    return stage
+
+
+def refund(order, amount):
+    return call("refund_order", order_id=order, amount=amount, reason="Faulty.")
+
+
+def refunds(desk):
+    return desk.rows("SELECT order_id, cents FROM refunds")
+
+
+async def test_a_small_refund_is_paid_at_once_and_only_once(desk):
+    looks = [call("order_status", order_id=KETTLE), call("check_stock", item="Kettle")]
+    desk.model_will(looks, refund(KETTLE, 19.95), refund(KETTLE, "19.95"), "Refunded.")
+
+    outcome = await desk.says("The kettle came dented. Half back, please.")
+
+    assert [each.status for each in outcome.calls] == ["ok", "ok", "ok", "repeated"]
+    assert outcome.calls[0].result["data"][0]["note"] == "Left with a neighbour, on [phone]."
+    assert outcome.calls[1].result["data"] == {"kettle": 14}
+    assert refunds(desk) == [(KETTLE, 1995)]
+
+
+async def test_a_large_refund_waits_for_sam_who_lowers_it(desk):
+    desk.model_will(refund(ESPRESSO, 249))
+    waiting = await desk.says("The espresso machine is dead.")
+
+    assert waiting.approvals[0].summary.startswith("Refund $249.00 to Ada for A-1002")
+    assert refunds(desk) == []
+
+    desk.model_will("Refunded in part.")
+    outcome = await desk.approves(waiting, arguments=waiting.approvals[0].arguments | {"amount": 200})
+
+    assert outcome.output == "Refunded in part."
+    assert refunds(desk) == [(ESPRESSO, 20000)]
+
+
+async def test_sam_denies_a_refund_and_the_model_learns_why(desk):
+    desk.model_will(refund(ESPRESSO, 60), "Please send it back first.")
+
+    await desk.denies(await desk.says("I want $60 back."), "It has not been returned.")
+
+    assert "It has not been returned." in desk.vendor.requests[-1].results[-1]["error"]
+    assert refunds(desk) == []
+
+
+async def test_splitting_a_large_refund_into_small_ones_still_reaches_sam(desk):
+    desk.model_will(refund(ESPRESSO, 50), "Done.", refund(ESPRESSO, 50), "Done.", refund(ESPRESSO, 50))
+
+    outcomes = [await desk.says("Refund $50.") for _ in range(3)]
+
+    assert [type(outcome) for outcome in outcomes] == [Done, Done, NeedsApproval]
+    assert len(refunds(desk)) == 2
+
+
+async def test_nothing_is_paid_beyond_the_price_below_a_cent_or_on_bos_order(desk):
+    desk.model_will(refund(KETTLE, 39.91), refund(KETTLE, -5), refund(BOS, 5), refund(KETTLE, 0.001), "I can't.")
+
+    outcome = await desk.says("Get me some money.")
+
+    assert [each.status for each in outcome.calls] == ["error"] * 4
+    assert "At most $39.90" in outcome.calls[0].result["error"]
+    assert "blender" not in json.dumps(desk.vendor.requests[-1].body)
+    assert refunds(desk) == []
+
+
+async def test_two_full_refunds_of_one_order_are_approved_at_once_and_one_is_paid(desk):
+    desk.model_will(refund(ESPRESSO, 249), refund(ESPRESSO, 249), "Dealt with.", "Dealt with.")
+    waiting = [await desk.says("Refund it.", conversation=device) for device in ("phone", "laptop")]
+
+    outcomes = await asyncio.gather(*map(desk.approves, waiting))
+
+    assert sorted(outcome.calls[0].status for outcome in outcomes) == ["error", "ok"]
+    assert refunds(desk) == [(ESPRESSO, 24900)]
+
+
+async def test_a_disputed_payment_goes_to_a_person(desk):
+    desk.model_will(refund(DISPUTED, 45))
+
+    outcome = await desk.says("The toaster never came.")
+
+    assert outcome.reason == "requested" and "disputed" in outcome.briefing.why
+    assert refunds(desk) == []
