@@ -191,9 +191,7 @@ class Agent(Generic[DepsT, OutputT]):
         seen = await read_as(self.setup, access)
         if seen.held:
             await self.setup.store.cancel(Key(self.name, conversation))
-        # A worker may have begun a run that it has not stored yet. Otherwise, a later run is not the one meant.
-        run_id = "" if seen.held else seen.conversation.run.id
-        return await self._serve(access, lambda worker: decisions.cancel(worker, run_id, by))
+        return await self._serve(access, lambda worker: decisions.cancel(worker, seen, by))
 
     async def status(
         self, conversation: str, *, owner: str | None = None, by: str | None = None

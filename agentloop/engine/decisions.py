@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Any
 
 from pydantic_core import to_json
@@ -9,9 +10,9 @@ from pydantic_core import to_json
 from agentloop.core.errors import ApprovalClosed, InvalidInput, UnsettledWrite, WrongState, suggest
 from agentloop.core.journal import Answered, Decided, Finished, Reason, Said, Status
 from agentloop.core.machine import Move, State
-from agentloop.core.run import ApprovalRecord
+from agentloop.core.run import ApprovalRecord, Run
 from agentloop.core.views import attention
-from agentloop.engine.access import Access
+from agentloop.engine.access import Access, Snapshot
 from agentloop.engine.approvals import close, has_expired, is_outdated
 from agentloop.engine.asking import charge_lost_request
 from agentloop.engine.carrying import carry_on, prepare
@@ -112,8 +113,8 @@ async def resolve(worker: Worker, output: Any, by: str) -> Any:
     return worker.outcome()
 
 
-async def cancel(worker: Worker, run_id: str, by: str | None) -> Any:
-    run = next((run for run in reversed(worker.conversation.runs) if run.id == run_id), worker.run)
+async def cancel(worker: Worker, seen: Snapshot, by: str | None) -> Any:
+    run = _run_meant(worker, seen)
     if run.is_over:
         if by and run is worker.run and run.stopped and run.stopped.reason is Reason.CANCELLED and not run.stopped.by:
             worker.record(replace(run.stopped, by=by))  # its worker got the signal, but not the name
@@ -123,6 +124,14 @@ async def cancel(worker: Worker, run_id: str, by: str | None) -> Any:
     elif run.is_working:
         hand_off_unknown(worker)
     return worker.outcome(run)
+
+
+def _run_meant(worker: Worker, seen: Snapshot) -> Run:
+    """The run that the caller saw or, if a worker was just beginning the next, that one. Never one that was queued."""
+    before, runs = seen.conversation.run, worker.conversation.runs
+    run, *later = list(dropwhile(lambda each: each.id != before.id, runs)) or runs[-1:]
+    gave_way = before.is_over or (run.stopped is not None and run.stopped.reason is Reason.SUPERSEDED)
+    return later[0] if seen.held and gave_way and later else run
 
 
 async def erase(worker: Worker) -> None:
