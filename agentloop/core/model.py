@@ -59,7 +59,8 @@ class Request:
     listener: Listener | None = None
     # A model's scratch space. While the same dict is passed, `turns` has only grown and `stale` is unchanged.
     memo: dict[object, Any] = field(default_factory=dict)
-    prose: bool = False  # this reply is a summary in words, so the output schema must not constrain it
+    # With an output schema: a summary in "words", which it must not constrain, or the "answer" and no more calls.
+    expects: Literal["anything", "words", "answer"] = "anything"
 
 
 class Fault(StrEnum):

@@ -15,7 +15,7 @@ from agentloop.core.journal import Reason, Said
 from agentloop.core.model import Choice, Request
 from agentloop.core.sizing import FRAME, Size, size_of_turns
 from agentloop.core.text import note
-from agentloop.core.turns import Text
+from agentloop.core.turns import Reply, Text
 from agentloop.engine.worker import Worker
 
 WRAP_UP = (
@@ -42,7 +42,18 @@ def request_for(worker: Worker, cap: int, *, wrap_up: bool = False) -> Request:
     setup, conversation = worker.setup, worker.conversation
     choice = Choice("none") if wrap_up else worker.run.choice
     turns, stale, memo = conversation.turns, conversation.stale, conversation.memo
-    return Request(setup.prefix, turns, cap, choice, setup.parallel_calls, stale, memo=memo, prose=wrap_up)
+    request = Request(setup.prefix, turns, cap, choice, setup.parallel_calls, stale, memo=memo)
+    request.expects = "words" if wrap_up else "answer" if _answered_in_words(worker) else "anything"
+    return request
+
+
+def _answered_in_words(worker: Worker) -> bool:
+    """Whether the reply under repair lacked only its format. A model that has used no tool gets one more chance to."""
+    run = worker.run
+    if run.faults < (1 if run.calls else 2) or run.choice.mode == "required":
+        return False
+    reply = worker.conversation.turns[-2]
+    return isinstance(reply, Reply) and not reply.calls and "{" not in reply.text
 
 
 async def reserve(worker: Worker, out_of: Reason | None) -> Allowance:

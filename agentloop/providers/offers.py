@@ -20,23 +20,31 @@ class Offer:
     tools: list[tuple[ToolSpec, Compiled]]
     output: Compiled | None = None  # for the vendor's own schema format
     json_mode: bool = False
+    held_back: bool = False  # those two apply only once the answer is due
     answer_tool: str = ""  # the name of the tool whose arguments are the answer
 
 
-def offers(prefix: Prefix, vendor: str, mode: OutputMode, *, loose_output: bool) -> Iterator[Offer]:
-    """From the most constrained to the least. `loose_output` says that the wire takes a non-strict output schema."""
+def offers(
+    prefix: Prefix, vendor: str, mode: OutputMode, meanwhile: OutputMode | None, *, loose_output: bool
+) -> Iterator[Offer]:
+    """From the most constrained to the least.
+
+    With `meanwhile`, that is how the model is asked, and `mode` is held back until the answer is due.
+    `loose_output` says that the wire takes an output schema that is not strict.
+    """
     schemas = compile_schemas(prefix, vendor)
-    if mode == "schema" and schemas.output and not (schemas.output.strict or loose_output):
-        mode = "prompt"
-    # A grammar only holds the model to the schema. Anthropic and OpenAI also show it, and other servers do not.
-    shown = bool(SUBSETS[vendor].wires)
+    output = schemas.output
+    native = output if output and mode == "schema" and (output.strict or loose_output) else None
     instructions = prefix.instructions if prefix.instructions.strip() else ""
-    offer = Offer(instructions, [(tool, schemas.tools[tool.name]) for tool in prefix.tools])
-    yield _asking(offer, schemas.output, mode, shown)
-    offer = replace(offer, tools=[(tool, loose(tool.schema, _REFUSED)) for tool in prefix.tools])
-    yield _asking(offer, schemas.output, mode, shown)
+    offer = Offer(instructions, [], native, bool(output) and mode == "json", held_back=bool(output and meanwhile))
+    # A grammar only holds the model to the schema. Anthropic and OpenAI also show it, and other servers do not.
+    unshown = None if native and SUBSETS[vendor].wires else output
+    by_tool = "tool" in (mode, meanwhile)
+    yield _asking(replace(offer, tools=[(tool, schemas.tools[tool.name]) for tool in prefix.tools]), unshown, by_tool)
+    loosened = [(tool, loose(tool.schema, _REFUSED)) for tool in prefix.tools]
+    yield _asking(replace(offer, tools=loosened), unshown, by_tool)
     if prefix.output is not None:
-        yield _asking(offer, loose(prefix.output, _REFUSED), "prompt", shown)
+        yield _asking(Offer(instructions, loosened), loose(prefix.output, _REFUSED), by_tool=False)
 
 
 def with_examples(tool: ToolSpec) -> str:
@@ -45,23 +53,18 @@ def with_examples(tool: ToolSpec) -> str:
     return "\n".join([tool.description, *examples]).strip()
 
 
-def _asking(offer: Offer, output: Compiled | None, mode: OutputMode, shown: bool) -> Offer:
+def _asking(offer: Offer, output: Compiled | None, by_tool: bool) -> Offer:
     if output is None:
         return offer
-    if mode == "tool":
-        name = "final_answer"
-        while any(tool.name == name for tool, _ in offer.tools):
-            name += "_"
-        tool = ToolSpec(name, "Give your final answer. Call this alone, once you need no other tool.", output.schema)
-        offer = replace(offer, tools=[*offer.tools, (tool, output)], answer_tool=name)
-        return _told(offer, f"Give your final answer by calling {name}.")
-    offer = replace(offer, output=output if mode == "schema" else None, json_mode=mode == "json")
-    if mode == "schema" and shown:
-        return offer
-    schema = dumps(output.schema).decode()
-    return _told(
-        offer, f"Give your final answer as one JSON object and nothing else. It must fit this schema: {schema}"
-    )
+    if not by_tool:
+        words = "Give your final answer as one JSON object and nothing else. It must fit this schema:"
+        return _told(offer, f"{words} {dumps(output.schema).decode()}")
+    name = "final_answer"
+    while any(tool.name == name for tool, _ in offer.tools):
+        name += "_"
+    tool = ToolSpec(name, "Give your final answer. Call this alone, once you need no other tool.", output.schema)
+    offer = replace(offer, tools=[*offer.tools, (tool, output)], answer_tool=name)
+    return _told(offer, f"Give your final answer as JSON, by calling {name}.")
 
 
 def _told(offer: Offer, words: str) -> Offer:

@@ -6,6 +6,8 @@ from hashlib import sha256
 from threading import Lock
 from typing import NamedTuple
 
+from agentloop.core.model import Choice, Request
+
 _REMEMBERED = 1024
 # Shared by all models: a vendor can take minutes to refuse, and services build a model for each request.
 _refused: OrderedDict[bytes, None] = OrderedDict()
@@ -16,6 +18,21 @@ class Opening(NamedTuple):
     output: bytes  # the members that constrain the answer
     leading: bytes  # the messages before the turns
     answer_tool: str
+    held_back: bool  # `output` would leave the model no way to call a tool
+
+    def constraint(self, request: Request) -> bytes:
+        applies = request.expects == "answer" if self.held_back else request.expects != "words"
+        return self.output if applies else b""
+
+    def choice(self, request: Request) -> Choice:
+        choice = request.choice
+        if self.held_back and self.constraint(request):
+            return Choice("none")
+        if not self.answer_tool or choice.mode != "auto":
+            return choice
+        if not request.prefix.tools:
+            return Choice("required", (self.answer_tool,))
+        return Choice("auto", (*choice.names, self.answer_tool)) if choice.names else choice
 
 
 class Openings:

@@ -3,7 +3,7 @@
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Unpack
@@ -178,19 +178,18 @@ class WireModel(ABC):
 
     def _encode(self, request: Request, opening: Opening, fields: Json) -> bytes:
         if request.prefix.tools or opening.answer_tool:
-            fields |= self.choice_fields(self._weaken(_to_answer(request.choice, opening)), request.parallel)
+            fields |= self.choice_fields(self._weaken(opening.choice(request)), request.parallel)
         if self not in request.memo:
             request.memo[self] = History(self)
         turns = request.memo[self].encode(request)
-        head = b",".join(filter(None, (opening.fixed, b"" if request.prose else opening.output, members(fields))))
+        head = b",".join(filter(None, (opening.fixed, opening.constraint(request), members(fields))))
         start = b'{%b,"%b":[%b' % (head, self.history_field.encode(), opening.leading)
         return b"".join((start, memoryview(turns)[0 if opening.leading else 1 :], b"]}"))
 
     def _openings_of(self, prefix: Prefix) -> Openings:
         if prefix not in self._openings:
-            vendor, mode = self.quirks["schemas"], self._output_mode(prefix)
             # From a copy, or the entry would keep its own key alive.
-            candidates = offers(replace(prefix), vendor, mode, loose_output=self.loose_output)
+            candidates = self._offers(replace(prefix))
             self._openings[prefix] = Openings(self.origin, map(self._opening, candidates))
         return self._openings[prefix]
 
@@ -198,13 +197,15 @@ class WireModel(ABC):
         fields: Json = {"model": self.name} | self.prefix_fields(offer)
         leading = fields.pop(self.history_field, [])
         fixed = members({key: value for key, value in fields.items() if value})
-        return Opening(fixed, members(self.output_fields(offer)), members(leading), offer.answer_tool)
+        return Opening(fixed, members(self.output_fields(offer)), members(leading), offer.answer_tool, offer.held_back)
 
-    def _output_mode(self, prefix: Prefix) -> OutputMode:
-        mode = self.quirks["output_mode"]
-        if prefix.tools and not self._mode_is_chosen and not SUBSETS[self.quirks["schemas"]].wires:
-            mode = "tool"  # a grammar over the whole reply would leave the model no way to call a tool
-        return mode if mode in self.output_modes else "prompt"
+    def _offers(self, prefix: Prefix) -> Iterator[Offer]:
+        vendor, mode = self.quirks["schemas"], self.quirks["output_mode"]
+        meanwhile: OutputMode | None = None
+        # Under a grammar for the whole reply, a model skips its calls and makes the answer up.
+        if prefix.tools and not self._mode_is_chosen and not SUBSETS[vendor].wires:
+            meanwhile = "tool" if "tool" in self.output_modes else "prompt"
+        return offers(prefix, vendor, mode, meanwhile, loose_output=self.loose_output)
 
     def _weaken(self, choice: Choice) -> Choice:
         """The nearest choice that this model takes."""
@@ -236,13 +237,6 @@ class WireModel(ABC):
             check_quirk(setting, value)
         if quirks.get("output_mode", "schema") not in self.output_modes:
             raise ConfigError(f"On this API, output_mode must be one of {list(self.output_modes)}.")
-
-
-def _to_answer(choice: Choice, opening: Opening) -> Choice:
-    """Where the answer is a call too, a model that is free to choose must make some call."""
-    if not opening.answer_tool or choice.mode != "auto":
-        return choice
-    return Choice("required", (*choice.names, opening.answer_tool) if choice.names else ())
 
 
 def tool_call(name: object, arguments: object, wire_id: object) -> ToolCall:

@@ -142,6 +142,10 @@ def _filled(written: Any, dump: Any) -> Any:
 def output_of(kind: Any) -> TextOutput:
     if kind is str:
         return TextOutput()
+    if isinstance(kind, dict | str):
+        raise ConfigError(
+            f"output= takes a type, such as a pydantic model or list[int], and not a {type(kind).__name__}."
+        )
     try:
         hash(kind)
     except TypeError:  # an annotation may hold anything

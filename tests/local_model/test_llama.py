@@ -1,8 +1,12 @@
 """A real model behind a real server: SmolLM2 on llama.cpp, through the vendors' SDKs."""
 
 import os
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Literal
 
 import pytest
+from pydantic import BaseModel, Field
 
 from agentloop import Agent, Budget, Done, HandedOff, tool
 from agentloop.providers import AnthropicModel, OpenAIChatModel, OpenAIModel
@@ -88,3 +92,37 @@ async def test_a_token_budget_stops_before_a_request_that_would_pass_it(model):
     assert isinstance(outcome, HandedOff), outcome
     assert (outcome.reason, [call.status for call in outcome.calls]) == ("tokens", ["ok"])
     assert outcome.usage.total_tokens == sum(model.bills) <= 1400
+
+
+class Weather(BaseModel):
+    city: str
+    degrees: int
+
+
+class Booking(BaseModel):
+    room: Literal["single", "double"]
+    nights: Annotated[int, Field(ge=1, le=9)]
+    price: Decimal
+    arrival: datetime
+    guest: tuple[str, int]
+    extras: dict[str, bool] = {}
+
+
+@pytest.mark.parametrize("model", ["openai-chat"], indirect=True)
+async def test_constrained_output_is_valid_at_once(model):
+    agent = Agent(model, output=Booking, budget=Budget(steps=1), store="memory://")
+    prompt = "Ada, aged 36, books a double room for 2 nights at 80.50, arriving 2027-03-04T15:00."
+
+    events = [event async for event in agent.stream(prompt)]
+
+    booking = events[-1].outcome.output
+    assert Booking.model_validate([event.value for event in events if event.type == "partial_output"][-1]) == booking
+
+
+@pytest.mark.parametrize("model", ["openai-chat"], indirect=True)
+async def test_an_output_type_does_not_make_the_model_skip_its_tool(model):
+    agent = Agent(model, tools=[weather_tool("hail, 17 degrees")], output=Weather, store="memory://")
+
+    outcome = await agent.run(QUESTION)
+
+    assert outcome.output == Weather(city="Paris", degrees=17)
