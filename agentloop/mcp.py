@@ -1,0 +1,5 @@
+"""MCP servers as toolsets. Needs the extra `mcp`."""
+
+from agentloop.toolkit.mcp.server import MCPServer
+
+__all__ = ["MCPServer"]
