@@ -62,7 +62,6 @@ class Server:
                 return self.execute("SELECT 1")
             except self.psycopg.OperationalError:
                 if self.process.poll() is not None or time.monotonic() > give_up:
-                    self.stop()
                     pytest.fail(f"{self.command[0]} did not start:\n{log.read_text()}")
                 time.sleep(0.02)
 
@@ -72,7 +71,11 @@ class Server:
         self.process.wait()
 
     def __enter__(self):
-        self.start()
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_):

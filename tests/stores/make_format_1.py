@@ -1,0 +1,50 @@
+"""Wrote format_1.sql. Run it again (python -m tests.stores.make_format_1) only while format 1 is unreleased."""
+
+import asyncio
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from agentloop import Budget
+from agentloop.stores import SQLiteStore
+from agentloop.testing import error, hang
+from tests.support.processes import until
+from tests.writes.bank import Bank, begin, interrupt, pay
+
+
+async def live(store):
+    bank = Bank(error("signature"), pay(100), 'Paid "40", café.', hang(), pay(1), "Too late.", store=store)
+    agent = bank.agent({"on_approval": lambda approval: None}, approval=lambda amount: amount > 10)
+    history = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]
+    waiting = await agent.run("Pay", conversation="handoff", owner="ann", history=history, message_id="m1")
+    await agent.approve("handoff", waiting.approvals[0].id, arguments={"amount": 40}, by="ops")
+    running = begin(agent, "Again", "handoff", owner="ann", budget=Budget(steps=1))
+    await until(lambda: len(bank.model.requests) == 4)
+    await interrupt(running)
+    await agent.resume("handoff", owner="ann")
+    await agent.reply("handoff", "We're on it.", by="ops")
+
+    await Bank(pay(7), store=store).crash("finished", message={"conversation": "crashed"}, reconcile=lambda: None)
+    await Bank(pay(8), store=store).agent(approval=True).run("Pay", conversation="approval")
+    await agent.aclose()
+
+
+def literal(value):
+    if isinstance(value, bytes):
+        return f"CAST({literal(value.decode())} AS BLOB)"
+    return "NULL" if value is None else "'" + value.replace("'", "''") + "'" if isinstance(value, str) else repr(value)
+
+
+def dump(connection):
+    for kind, name, sql in connection.execute("SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL"):
+        yield f"{' '.join(sql.split())};\n"
+        for row in connection.execute(f"SELECT * FROM {name}") if kind == "table" else ():
+            yield f"INSERT INTO {name} VALUES ({', '.join(map(literal, row))});\n"
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(live(SQLiteStore(f"{folder}/db")))
+        with closing(sqlite3.connect(f"{folder}/db")) as connection:
+            Path(__file__).with_name("format_1.sql").write_text("".join(dump(connection)), encoding="utf-8")

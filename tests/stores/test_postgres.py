@@ -1,0 +1,147 @@
+import asyncio
+import os
+import traceback
+from contextlib import closing
+
+import pytest
+
+from agentloop import Agent, ConfigError, StoreError, tool
+from agentloop.testing import ScriptedModel, call
+from tests.support.postgres import PgBouncer, free_port
+from tests.support.processes import Child, race, until
+from tests.support.stores import store_at
+
+
+def payer(store, function=lambda: None, **options):
+    model = ScriptedModel(lambda request: call("pay") if request.last == "text" else "Paid.")
+    return Agent(model, tools=[tool(function, effect="write", name="pay", **options)], store=store)
+
+
+def told(raised):
+    return "".join(traceback.format_exception(raised.value))
+
+
+def test_processes_share_two_connections_behind_a_transaction_pooler(postgres):
+    async def work(number):
+        agent = payer(bouncer.url)
+        outcomes = await asyncio.gather(*(agent.run("Pay", conversation=name) for name in ("shared", f"c{number}")))
+        return [outcome.output for outcome in outcomes]
+
+    with PgBouncer(postgres) as bouncer:
+        assert race(4, work) == [["Paid.", "Paid."]] * 4
+        with closing(store_at(bouncer.url)) as store:
+            assert [entry.kind for entry in payer(store).history_sync("shared")].count("intended") == 4
+        for _ in range(2):  # nothing is left on either of them
+            assert bouncer.execute("SELECT count(*) FROM pg_prepared_statements") == [(0,)]
+            assert bouncer.execute("SHOW statement_timeout") == [("0",)]
+
+
+async def test_no_connection_is_held_during_a_model_call_or_a_tool(postgres):
+    """Six runs meet inside the model, and again inside a tool, over one connection."""
+    meeting = asyncio.Barrier(6)
+
+    class Meeting(ScriptedModel):
+        async def complete(self, request):
+            await meeting.wait()
+            return await super().complete(request)
+
+    @tool(effect="write")
+    async def pay() -> None:
+        await meeting.wait()
+
+    model = Meeting(lambda request: call("pay") if request.last == "text" else "Paid.")
+    with closing(store_at(postgres.fresh_url(), connections=1)) as store:
+        agent = Agent(model, tools=[pay], store=store)
+        outcomes = await asyncio.gather(*(agent.run("Pay") for _ in range(6)))
+    assert [outcome.output for outcome in outcomes] == ["Paid."] * 6
+
+
+async def test_a_run_outlives_a_crash_of_the_server_during_its_write(postgres):
+    paid, stopped = [], asyncio.Event()
+
+    async def pay():
+        paid.append(1)
+        postgres.stop()
+        stopped.set()
+
+    with closing(store_at(postgres.fresh_url(), outage_seconds=60, lease_seconds=60)) as store:
+        agent = payer(store, pay)
+        await asyncio.gather(*(agent.inbox() for _ in range(8)))  # fills the pool with connections that will die
+        running = asyncio.create_task(agent.run("Pay"))
+        await stopped.wait()
+        await asyncio.to_thread(postgres.start)
+        assert (await running).output == "Paid."
+    assert paid == [1]
+
+
+@pytest.mark.parametrize("pooled", [False, True] if os.environ.get("CI") else [False])
+async def test_no_write_starts_while_the_server_is_down(postgres, pooled):
+    paid, url = [], postgres.fresh_url()
+
+    def go_down():
+        postgres.stop()
+        if not pooled:  # a pool takes seconds to give up
+            store.close()
+
+    with closing(store_at(url, outage_seconds=0, lease_seconds=1)) as store:
+        try:
+            with pytest.raises(StoreError, match="server is up") as raised:
+                await payer(store, lambda: paid.append(1), check=go_down).run("Pay", conversation="c")
+        finally:
+            postgres.start()
+    assert paid == []
+    assert postgres.password not in told(raised)
+    with closing(store_at(url)) as store:
+        assert (await payer(store, lambda: paid.append(1)).resume("c")).output == "Paid."
+    assert paid == [1]
+
+
+async def test_a_server_that_is_absent_or_refuses_is_explained_without_the_password(postgres, capfd):
+    secret = "hunter" + "2"
+    for port, cause in [(free_port(), "refused"), (postgres.port, "authentication failed")]:
+        with pytest.raises(StoreError, match=cause) as raised:
+            await payer(f"postgresql://tester:{secret}@127.0.0.1:{port}/postgres").run("Pay")
+        assert secret not in told(raised)
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("password", ["hun@ter2", "hunter/2", "hunter%zz", "hunter%ff"])
+def test_a_password_that_breaks_the_url_is_not_quoted(password):
+    pytest.importorskip("psycopg")
+    with pytest.raises(ConfigError, match="percent-encode") as raised:
+        payer(f"postgresql://tester:{password}@127.0.0.1/postgres")
+    assert "hun" not in told(raised)
+
+
+async def test_a_role_that_cannot_create_tables_can_use_them(postgres):
+    url = postgres.fresh_url()
+    schema = url.rpartition("%3D")[2]
+    with closing(store_at(url)) as store:
+        await payer(store).inbox()
+    postgres.execute(
+        f"CREATE ROLE {schema} LOGIN PASSWORD '{postgres.password}'; GRANT USAGE ON SCHEMA {schema} TO {schema}; "
+        f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO {schema}"
+    )
+    with closing(store_at(url.replace("tester", schema))) as store:
+        assert (await payer(store).run("Pay")).output == "Paid."
+
+
+async def test_commits_are_durable_even_where_the_default_is_not(postgres):
+    with closing(store_at(postgres.fresh_url() + "%20-csynchronous_commit%3Doff")) as store:
+        assert store.transact(lambda execute: execute("SHOW synchronous_commit", ())) == [("on",)]
+
+
+async def test_a_forked_child_leaves_its_parents_connections_alone(postgres):
+    async def use_and_close():
+        await agent.run("Pay", conversation="child")
+        await agent.aclose()
+
+    def backend():
+        return store.transact(lambda execute: execute("SELECT pg_backend_pid()", ()))
+
+    with closing(store_at(postgres.fresh_url())) as store:
+        agent, before = payer(store), backend()
+        with Child(use_and_close) as child:
+            child.result()
+        await until(lambda: backend() == before)
+        assert (await agent.status("child")).output == "Paid."
