@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from agentloop.core.model import Prefix
+from agentloop.providers.schemas import compile_schemas
+from agentloop.testing.strict import anthropic_problems, openai_problems
 from agentloop.testing.wires import BY_NAME
 
 FOLDER = os.environ.get("AGENTLOOP_RECORDINGS")
@@ -24,7 +27,7 @@ STRICTER = {
 }
 
 
-@pytest.mark.parametrize(
+RECORDED = pytest.mark.parametrize(
     ("wire", "file", "server"),
     [
         ("anthropic", "anthropic.jsonl", "anthropic.com"),
@@ -32,9 +35,35 @@ STRICTER = {
         ("openai-chat", "chat.jsonl", "openai.com"),
     ],
 )
-def test_the_fake_accepts_what_the_vendor_accepted(wire, file, server):
+
+
+def accepted_by(server, file):
     exchanges = map(json.loads, Path(FOLDER, file).read_bytes().splitlines())
-    accepted = [each for each in exchanges if each["server"] == server and each["status"] == 200]
+    return [each for each in exchanges if each["server"] == server and each["status"] == 200]
+
+
+def strict_schemas(request):
+    holders = [tool.get("function", tool) for tool in request.get("tools", ())]
+    holders += [request.get("text", {}).get("format", {}), request.get("response_format", {}).get("json_schema", {})]
+    holders += [request.get("output_config", {}).get("format", {}) | {"strict": True}]
+    keys = ("input_schema", "parameters", "schema")
+    return [holder[key] for holder in holders if holder.get("strict") for key in keys if holder.get(key)]
+
+
+@RECORDED
+def test_strict_schemas_that_the_vendor_accepted_pass_the_rules_and_stay_strict_when_compiled(wire, file, server):
+    vendor, problems = ("anthropic", anthropic_problems) if wire == "anthropic" else ("openai", openai_problems)
+    schemas = [schema for each in accepted_by(server, file) for schema in strict_schemas(each["request"])]
+
+    assert len(schemas) > 20
+    for schema in schemas:
+        compiled = compile_schemas(Prefix(output=schema), vendor).output
+        assert (problems(schema), compiled.why_not, problems(compiled.schema)) == ([], "", [])
+
+
+@RECORDED
+def test_the_fake_accepts_what_the_vendor_accepted(wire, file, server):
+    accepted = accepted_by(server, file)
     refused = [(each["name"], rejection) for each in accepted for rejection in BY_NAME[wire].check(each["request"])]
 
     assert len(accepted) > 100
