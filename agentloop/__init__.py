@@ -34,6 +34,7 @@ from agentloop.core.model import Price
 from agentloop.core.outcomes import Approval, Briefing, Call, Done, Failed, HandedOff, NeedsApproval, Outcome, Working
 from agentloop.providers import AnthropicModel, OpenAIChatModel, OpenAIModel
 from agentloop.toolkit.context import Absent, Context, HandOff, Happened, Hook, NeedsInfo, ToolError
+from agentloop.toolkit.files import File
 from agentloop.toolkit.policy import Policy, ToolRules
 from agentloop.toolkit.tools import Tool, tool
 
@@ -58,6 +59,7 @@ __all__ = [
     "Done",
     "Event",
     "Failed",
+    "File",
     "HandOff",
     "HandedOff",
     "Happened",

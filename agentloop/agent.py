@@ -19,13 +19,16 @@ from agentloop.engine.access import Access, identifier, read_as
 from agentloop.engine.blocking import blocking, blocking_stream
 from agentloop.engine.messages import Message, earlier_turns, receive, words
 from agentloop.engine.serving import drain, serve
-from agentloop.engine.setup import Setup, ToolChoice, index_hooks, index_tools
+from agentloop.engine.setup import Setup, ToolChoice, index_hooks, index_tools, listed
 from agentloop.engine.streams import streamed
+from agentloop.engine.subagents import as_tool
 from agentloop.engine.worker import Worker
 from agentloop.providers import resolve_model
+from agentloop.providers.fallback import Route
 from agentloop.stores import Store, open_store
 from agentloop.stores.base import Key
 from agentloop.toolkit.context import Context, Hook
+from agentloop.toolkit.files import File
 from agentloop.toolkit.outputs import output_of
 from agentloop.toolkit.policy import Policy
 from agentloop.toolkit.tools import Tool
@@ -42,11 +45,12 @@ class Agent(Generic[DepsT, OutputT]):
 
     def __init__(
         self,
-        model: str | Model,
+        model: str | Model | Sequence[str | Model],
         *,
         name: str = "agent",
         instructions: str = "",
         tools: Iterable[Tool[..., Any]] = (),
+        deferred_tools: Iterable[Tool[..., Any]] = (),
         output: TypeForm[OutputT] = str,  # type: ignore[assignment]
         check_output: Callable[[Context[DepsT], OutputT], object] | None = None,
         budget: Budget | None = None,
@@ -65,13 +69,15 @@ class Agent(Generic[DepsT, OutputT]):
             raise ConfigError("policy= takes a Policy. For a file, pass Policy.load(path).")
         if not isinstance(instructions, str):
             raise ConfigError("instructions= takes fixed text. For text that changes, pass a function as context=.")
-        methods = index_hooks(hooks)
+        models: Sequence[Any] = model if isinstance(model, list | tuple) else [model]
+        deferred, methods = listed(deferred_tools), index_hooks(hooks)
         methods["on_answer"][:0] = [check_output] if check_output else []
         self.setup = Setup(
             name=identifier("name", name),
-            model=resolve_model(model),
+            routes=[Route.to(resolve_model(each)) for each in models],
             instructions=instructions,
-            tools=index_tools(tools),
+            tools=index_tools(listed(tools) + deferred),
+            deferred=deferred,
             output=output_of(output),
             budget=budget,
             policy=policy or Policy(),
@@ -90,10 +96,15 @@ class Agent(Generic[DepsT, OutputT]):
     def name(self) -> str:
         return self.setup.name
 
+    def as_tool(self, description: str, *, name: str | None = None) -> Tool[..., Any]:
+        """This agent as a read tool for another, whose budget it spends. It may hold only read tools."""
+        return as_tool(self.setup, name or self.name, description)
+
     async def run(
         self,
         prompt: str,
         *,
+        files: Iterable[File] = (),
         conversation: str | None = None,
         owner: str | None = None,
         roles: Iterable[str] = (),
@@ -109,6 +120,7 @@ class Agent(Generic[DepsT, OutputT]):
             raise InvalidInput(f"roles= takes a list. Write roles=[{roles!r}].")
         message = Message(
             words("The prompt", prompt),
+            setup.attach(list(files) if isinstance(files, Iterable) else [files]),
             None if message_id is None else identifier("message_id", message_id),
             None if owner is None else identifier("owner", owner),
             tuple(identifier("A role", role) for role in roles),
@@ -223,7 +235,8 @@ class Agent(Generic[DepsT, OutputT]):
     async def aclose(self) -> None:
         """Wait up to ten seconds for writes and notifications in flight, then close connections."""
         await drain(self.setup)
-        await self.setup.model.aclose()
+        for route in self.setup.routes:
+            await route.model.aclose()
         await self.setup.store.aclose()
 
     async def _serve(

@@ -72,7 +72,10 @@ class Repl:
 
     def greet(self, *tips: str) -> None:
         setup = self.agent.setup
-        facts = [("model", setup.model.name), ("tools", ", ".join(setup.tools) or "none")]
+        facts = [
+            ("model", ", then ".join(route.model.name for route in setup.routes)),
+            ("tools", ", ".join(setup.tools) or "none"),
+        ]
         facts += [("id", self.conversation), *(("" if index else "try", tip) for index, tip in enumerate(tips))]
         table = views.rows(((Text(label, "dim"), views.line(fact)) for label, fact in facts), gap=2)
         self.console.print(views.box(f"agentloop · {self.agent.name}", "cyan", table))

@@ -54,6 +54,7 @@ class Usage:
     seconds: float = 0.0
     cost: float | None = None
     estimated: bool = False  # the vendor left some of it unreported
+    searches: int = 0
 
     @property
     def total_tokens(self) -> int:
@@ -69,6 +70,7 @@ class Usage:
             self.seconds,
             self.cost if cost is None else (self.cost or 0.0) + cost,
             self.estimated or tokens.estimated,
+            self.searches + tokens.searches,
         )
 
 
@@ -118,7 +120,7 @@ def cost_of(tokens: Tokens, price: Price) -> float:
     write = price.input if price.cache_write is None else price.cache_write
     fresh = max(tokens.input - tokens.cache_read - tokens.cache_write, 0)
     millionths = fresh * price.input + tokens.cache_read * read + tokens.cache_write * write
-    return (millionths + tokens.output * price.output) / 1e6
+    return (millionths + tokens.output * price.output) / 1e6 + tokens.searches * price.search
 
 
 def worst_cost(input_tokens: float, output_tokens: float, price: Price) -> float:

@@ -1,16 +1,19 @@
 """The fold: a conversation's state, computed from its journal by the same code live and on recovery."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, assert_never
 
+from pydantic_core import to_json
+
+from agentloop.core import compaction
 from agentloop.core import journal as j
 from agentloop.core.journal import Entry, Status
 from agentloop.core.machine import Move, State, fire
 from agentloop.core.model import Choice
 from agentloop.core.run import ApprovalRecord, CallRecord, Run
-from agentloop.core.text import note, quoted
-from agentloop.core.turns import Result, Results, Stop, Text, Turn
+from agentloop.core.text import json_or_text, note, quoted
+from agentloop.core.turns import CALL_FOUND_TOOL, Attachment, Result, Results, Stop, Text, ToolCall, Turn
 
 
 class Anchor(NamedTuple):
@@ -32,9 +35,12 @@ class Conversation:
     approvals: dict[str, tuple[ApprovalRecord, Run]] = field(default_factory=dict)
     messages: dict[str, tuple[j.Said, Run]] = field(default_factory=dict)  # by message id
     notified: set[str] = field(default_factory=set)
+    files: dict[str, str] = field(default_factory=dict)  # their data, by id
     # What the model is shown.
     turns: list[Turn] = field(default_factory=list)
     held: list[Turn] = field(default_factory=list)  # nothing may come between calls and their results
+    accepted: int = 0  # how many of the turns a vendor has answered
+    compacted: bool = False  # since the last reply
     stale: int = 0
     prefix: str | None = None
     anchor: Anchor | None = None
@@ -74,6 +80,19 @@ class Conversation:
                 self.run.usage = self.run.usage.plus(entry.tokens, entry.cost, steps=0)
             case j.ReasoningDropped():
                 self.stale, self.memo = len(self.turns), {}
+            case j.Cleared():
+                self._rewrite(compaction.cleared(self.turns, entry.before, entry.keep, self.run.request))
+            case j.Summarised():
+                self.run.asking = None
+                self.run.usage = self.run.usage.plus(entry.tokens, entry.cost, steps=0)
+                self._rewrite(compaction.summarised(self.turns, entry.before, entry.text, self.run.request))
+            case j.FilesDropped():
+                self._drop_files()
+            case j.Lent():
+                self.run.loans[entry.call] = entry
+            case j.Repaid():
+                del self.run.loans[entry.call]
+                self.run.usage = self.run.usage.plus(entry.tokens, entry.cost, steps=0)
             case j.ApprovalAsked():
                 approval = ApprovalRecord(entry)
                 self.approvals[entry.approval] = approval, self.run
@@ -117,12 +136,30 @@ class Conversation:
         run = self.run
         if not run.batch:
             return
-        results = (Result(call.result, call.status not in (Status.OK, Status.NEEDS_INFO)) for call in run.batch)
+        results = (
+            Result(call.result, call.status not in (Status.OK, Status.NEEDS_INFO), call.files, bool(call.intents))
+            for call in run.batch
+        )
         self.turns += [Results(tuple(results)), *self.held]
         for call in run.batch:
             call.returned = True
         run.returned.append(run.batch)
         run.batch, self.held = [], []
+
+    def _rewrite(self, turns: list[Turn]) -> None:
+        self.accepted = max(self.accepted - len(self.turns) + len(turns), 0)
+        self.turns, self.stale, self.anchor, self.memo, self.compacted = turns, len(turns), None, {}, True
+
+    def _drop_files(self) -> None:
+        for index in range(self.accepted, len(self.turns)):
+            turn = self.turns[index]
+            lighter = self.turns[index] = compaction.without_files(turn, "because the model refused the request")
+            if isinstance(lighter, Text):
+                self.run.request = [lighter if each is turn else each for each in self.run.request]
+        self.memo = {}
+
+    def _whole(self, files: tuple[Attachment, ...]) -> tuple[Attachment, ...]:
+        return tuple(replace(file, data=self.files.setdefault(file.id, file.data)) for file in files)
 
     def _asked(self, entry: j.Asked) -> None:
         self.run.asking = entry
@@ -135,7 +172,8 @@ class Conversation:
         is_summary = run.asking is not None and run.asking.wrap_up
         run.asking, run.offered, run.recoveries = None, run.choice, 0
         run.usage = run.usage.plus(entry.tokens, entry.cost, steps=1)
-        run.cuts = run.cuts + 1 if reply.stop is Stop.LENGTH else 0
+        run.cuts = run.cuts + 1 if reply.stop in (Stop.LENGTH, Stop.CONTEXT) else 0
+        self.accepted, self.compacted = len(self.turns), False
         if not entry.tokens.estimated:
             self.anchor = Anchor(reply.origin, len(self.turns), entry.tokens.input)
         has_text = bool(reply.text.strip())
@@ -148,7 +186,7 @@ class Conversation:
         elif reply.stop is Stop.END and (has_text or reply.calls):
             self.turns.append(reply)
             for call in reply.calls:
-                record = CallRecord(f"call_{len(self.calls) + 1}", call.name, call.arguments)
+                record = CallRecord(f"call_{len(self.calls) + 1}", *_target(call))
                 self.calls[record.id] = record
                 run.batch.append(record)
             run.calls += run.batch
@@ -158,6 +196,7 @@ class Conversation:
     def _finished(self, entry: j.Finished) -> None:
         run, call = self.run, self.calls[entry.call]
         call.status, call.result, call.source = entry.status, entry.result, entry.source
+        call.files = entry.files and self._whole(entry.files)
         if call.returned:
             self._show(note(f"A late result for the earlier call {call.name}({call.arguments}): {entry.result}"))
             return
@@ -173,17 +212,20 @@ class Conversation:
             run.said.append(entry)
             if entry.message_id is not None:
                 self.messages[entry.message_id] = entry, run
-            self._show(f"{note(entry.context)}\n{quoted(entry.text)}" if entry.context else quoted(entry.text))
+            text = f"{note(entry.context)}\n{quoted(entry.text)}" if entry.context else quoted(entry.text)
+            run.request.append(self._show(text, self._whole(entry.files)))
         elif entry.role == "staff":
             run.said.append(entry)
-            self._show(note(f"A member of staff answered the user: {entry.text}"))
+            run.request.append(self._show(note(f"A member of staff answered the user: {entry.text}")))
         else:
             run.faults += entry.role == "repair"
             run.wrapped_up |= entry.role == "wrap_up"
             self._show(note(entry.text))
 
-    def _show(self, text: str) -> None:
-        (self.held if self.run.batch else self.turns).append(Text("user", text))
+    def _show(self, text: str, files: tuple[Attachment, ...] = ()) -> Text:
+        turn = Text("user", text, files)
+        (self.held if self.run.batch else self.turns).append(turn)
+        return turn
 
     def _resumed(self, entry: j.Resumed) -> None:
         run = self.run
@@ -192,3 +234,11 @@ class Conversation:
         if not run.is_working:
             run.returned, run.faults, run.cuts, run.wants_person = [], 0, 0, None
             run.wrapped_up, run.summary = False, ""
+
+
+def _target(call: ToolCall) -> tuple[str, str]:
+    """The name and arguments of the tool that a call is for."""
+    match json_or_text(call.arguments) if call.name == CALL_FOUND_TOOL else None:
+        case {"name": str(name), "arguments": dict(arguments), **others} if not others:
+            return name, to_json(arguments).decode()
+    return call.name, call.arguments

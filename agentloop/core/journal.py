@@ -17,7 +17,7 @@ from agentloop.core.budget import Limits
 from agentloop.core.errors import StoreError
 from agentloop.core.machine import Move
 from agentloop.core.model import Choice
-from agentloop.core.turns import Reply, Text, Tokens
+from agentloop.core.turns import Attachment, Reply, Text, Tokens
 
 FORMAT = 1
 
@@ -92,6 +92,7 @@ class Said(_Entry):
     by: str | None = None
     context: str = ""
     message_id: str | None = None
+    files: tuple[Attachment, ...] = ()
     kind: Literal["said"] = "said"
 
 
@@ -140,6 +141,53 @@ class ReasoningDropped(_Entry):
 
 
 @dataclass(frozen=True, slots=True)
+class Cleared(_Entry):
+    """The model is no longer shown the files of its first `before` turns, nor more than `keep` of each result."""
+
+    before: int
+    keep: int  # characters
+    kind: Literal["cleared"] = "cleared"
+
+
+@dataclass(frozen=True, slots=True)
+class Summarised(_Entry):
+    """The model is shown `text` in place of its first `before` turns."""
+
+    before: int
+    text: str
+    tokens: Tokens
+    cost: float | None
+    kind: Literal["summarised"] = "summarised"
+
+
+@dataclass(frozen=True, slots=True)
+class FilesDropped(_Entry):
+    """A request was refused for good, so the files that no request has got through with are not sent again."""
+
+    kind: Literal["files_dropped"] = "files_dropped"
+
+
+@dataclass(frozen=True, slots=True)
+class Lent(_Entry):
+    """Budget is set aside for a sub-agent. Should the worker die, all of it is charged."""
+
+    call: str
+    tokens: float
+    cost: float
+    kind: Literal["lent"] = "lent"
+
+
+@dataclass(frozen=True, slots=True)
+class Repaid(_Entry):
+    """What a sub-agent spent."""
+
+    call: str
+    tokens: Tokens
+    cost: float | None
+    kind: Literal["repaid"] = "repaid"
+
+
+@dataclass(frozen=True, slots=True)
 class ApprovalAsked(_Entry):
     approval: str
     call: str
@@ -183,6 +231,7 @@ class Finished(_Entry):
     source: Source
     by: str | None = None
     handoff: str | None = None  # why the tool asked for a person
+    files: tuple[Attachment, ...] = ()
     kind: Literal["finished"] = "finished"
 
 
@@ -236,6 +285,11 @@ Entry: TypeAlias = (
     | Replied
     | Broke
     | ReasoningDropped
+    | Cleared
+    | Summarised
+    | FilesDropped
+    | Lent
+    | Repaid
     | ApprovalAsked
     | Decided
     | Intended

@@ -1,6 +1,6 @@
 """The seam between the loop and a model: one request, one attempt, one reply or one failure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, Protocol
@@ -25,6 +25,9 @@ class Prefix:
     instructions: str = ""
     tools: tuple[ToolSpec, ...] = ()
     output: Schema | None = None  # of the answer, with an object at its root; None for free text
+    # A vendor with a tool search of its own is sent the deferred tools. Any other is sent `search` in their place.
+    deferred: tuple[ToolSpec, ...] = ()
+    search: tuple[ToolSpec, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +68,8 @@ class Request:
 
 class Fault(StrEnum):
     TRANSIENT = "transient"  # worth another attempt
-    PERMANENT = "permanent"
+    PERMANENT = "permanent"  # this request is at fault
+    UNAVAILABLE = "unavailable"  # every request would fail: a bad key, a spent quota, an unknown model
     BLOCKED = "blocked"  # by the vendor's policy
     OVERFLOW = "overflow"  # the input does not fit the context window
     STALE_REASONING = "stale_reasoning"  # a signature or an encrypted block was rejected
@@ -98,6 +102,7 @@ class Price:
     output: float
     cache_read: float | None = None
     cache_write: float | None = None
+    search: float = 0.0  # dollars for one web search
 
 
 class Model(Protocol):
@@ -105,6 +110,9 @@ class Model(Protocol):
     vendor: str  # whose price list applies: "anthropic", "openai", or "" for any other server
     origin: str  # wire, endpoint and model: equal origins can read each other's opaque blocks
     output_limit: int | None  # the most output that the model allows, where known
+    context_window: int | None
+    media_types: frozenset[str]  # of the files that it takes
+    account: Hashable  # equal for models that go down together: the same origin and credentials
     max_tokens: int | None  # the user's own output cap
     price: Price | None  # the user's own price
 

@@ -9,6 +9,7 @@ from agentloop.core.journal import (
     Asked,
     Decided,
     Intended,
+    Lent,
     Said,
     Source,
     Started,
@@ -17,6 +18,7 @@ from agentloop.core.journal import (
 )
 from agentloop.core.machine import RESTING, State
 from agentloop.core.model import Choice
+from agentloop.core.turns import Attachment, Text
 
 
 @dataclass(slots=True, eq=False)
@@ -41,6 +43,7 @@ class CallRecord:
     arguments: str  # the model's, or an approver's
     status: Status = Status.PENDING
     result: str = ""
+    files: tuple[Attachment, ...] = ()
     source: Source | None = None
     intents: tuple[Intended, ...] = ()
     approvals: tuple[ApprovalRecord, ...] = ()
@@ -65,8 +68,10 @@ class Run:
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0
     said: list[Said] = field(default_factory=list)  # by the user and by staff
+    request: list[Text] = field(default_factory=list)  # the same as turns, which compaction keeps
     last_words: str = ""
     asking: Asked | None = None  # a request with no outcome yet
+    loans: dict[str, Lent] = field(default_factory=dict)  # to sub-agents at work, by call
     calls: list[CallRecord] = field(default_factory=list)
     batch: list[CallRecord] = field(default_factory=list)  # the last reply's calls, until their results are returned
     writes: dict[str, list[CallRecord]] = field(default_factory=dict)  # those that started, by digest
@@ -77,7 +82,7 @@ class Run:
     # Each of the rest starts afresh when the run is resumed.
     returned: list[list[CallRecord]] = field(default_factory=list)
     faults: int = 0  # replies in a row that needed repair
-    cuts: int = 0  # replies in a row that hit the output cap
+    cuts: int = 0  # replies in a row that hit the output cap or the context window
     wants_person: str | None = None
     wrapped_up: bool = False  # the model has been told to stop and sum up
     summary: str = ""

@@ -4,7 +4,7 @@ import string
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from agentloop.core.turns import Reply, Text, Turn
+from agentloop.core.turns import Attachment, Reply, Text, Turn
 
 FRAME = 32  # tokens around one message, call or result: roles, ids, markers
 PREAMBLE = 64  # the default system prompt that a chat template may add
@@ -35,13 +35,18 @@ def size_of_turns(turns: Iterable[Turn], start: Size) -> Size:
     size = start
     for turn in turns:
         if isinstance(turn, Text):
-            size = size.plus(size_of_text(turn.text))
+            size = size.plus(size_of_text(turn.text)).plus(_size_of_files(turn.files))
         elif isinstance(turn, Reply):
             size = size.plus(_size_of_reply(turn))
         else:
             for result in turn.results:
-                size = size.plus(size_of_text(result.content))
+                size = size.plus(size_of_text(result.content)).plus(_size_of_files(result.files))
     return size
+
+
+def _size_of_files(files: Iterable[Attachment]) -> Size:
+    tokens = sum(file.tokens for file in files)
+    return Size(2 * tokens, tokens)
 
 
 def _size_of_reply(reply: Reply) -> Size:

@@ -17,6 +17,10 @@ def clean(text: str) -> str:
     return _UNSTORABLE.sub("\ufffd", text)
 
 
+def capped(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}… [cut: {len(text) - limit} more characters]"
+
+
 def digest(*parts: object) -> str:
     return sha256(to_json(parts)).hexdigest()[:32]
 

@@ -1,8 +1,11 @@
 """What a model is shown of a conversation, in no vendor's format."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
+
+# The tool through which a model calls deferred tools. A call of it is a call of the tool that it names.
+CALL_FOUND_TOOL = "call_found_tool"
 
 
 class Stop(StrEnum):
@@ -26,6 +29,16 @@ class Tokens:
     cache_read: int = 0
     cache_write: int = 0
     estimated: bool = False
+    searches: int = 0  # web searches, which vendors bill one by one
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    id: str  # a digest of its bytes
+    media_type: str
+    name: str
+    tokens: int  # an estimate
+    data: str = field(repr=False)  # base64; blank in a journal entry when an earlier entry has it
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +47,7 @@ class Text:
 
     role: Literal["user", "assistant"]
     text: str
+    files: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +74,8 @@ class Reply:
 class Result:
     content: str  # the envelope, as JSON
     is_error: bool
+    files: tuple[Attachment, ...] = ()
+    is_write: bool = False
 
 
 @dataclass(frozen=True, slots=True)

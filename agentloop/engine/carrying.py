@@ -11,10 +11,10 @@ from agentloop.core.run import Run
 from agentloop.core.views import untold
 from agentloop.engine.access import Snapshot
 from agentloop.engine.approvals import has_expired, is_outdated, is_waiting
-from agentloop.engine.asking import charge_lost_request
 from agentloop.engine.driver import advance
 from agentloop.engine.endings import hand_off, hand_off_unknown
 from agentloop.engine.jobs import call_within
+from agentloop.engine.sending import charge_lost_request
 from agentloop.engine.worker import Worker
 
 RECOVERIES = 3

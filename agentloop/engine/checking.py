@@ -80,7 +80,7 @@ def _allows(worker: Worker, planned: Planned, ended: Ended) -> bool:
 def _policy_objection(worker: Worker, call: CallRecord) -> str | None:
     if (rules := worker.setup.policy.tools.get(call.name)) is None:
         return None
-    if rules.roles is not None and set(rules.roles).isdisjoint(worker.run.started.roles):
+    if not worker.setup.policy.allows(call.name, worker.run.started.roles):
         return "This user may not use this tool."
     if rules.max_calls is not None and times_run(worker.run, call) >= rules.max_calls:
         return f"This tool may be used at most {rules.max_calls} time(s) for one request."

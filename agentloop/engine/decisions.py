@@ -14,11 +14,11 @@ from agentloop.core.run import ApprovalRecord, Run
 from agentloop.core.views import attention
 from agentloop.engine.access import Access, Snapshot
 from agentloop.engine.approvals import close, has_expired, is_outdated
-from agentloop.engine.asking import charge_lost_request
 from agentloop.engine.carrying import carry_on, prepare
 from agentloop.engine.checking import parse
 from agentloop.engine.endings import fail, hand_off_unknown
 from agentloop.engine.results import ABSENT, skip, success_of_write
+from agentloop.engine.sending import charge_lost_request
 from agentloop.engine.worker import Worker
 from agentloop.toolkit.shapes import Invalid
 
@@ -81,8 +81,8 @@ async def settle(worker: Worker, call_id: str, happened: bool, result: Any, by: 
         unsettled = [each.id for each in worker.run.unsettled]
         raise InvalidInput(f"There is no call {call_id!r} to settle. {suggest(str(call_id), unsettled)}")
     if call.is_unsettled:
-        status, envelope = (Status.OK, success_of_write(worker, call, result)) if happened else (Status.ERROR, ABSENT)
-        worker.record(Finished(call.id, status, envelope, "settle", by))
+        absent = Finished(call.id, Status.ERROR, ABSENT, "settle")
+        worker.record(replace(success_of_write(worker, call, result, "settle") if happened else absent, by=by))
     elif not call.intents or (call.status is Status.OK) != happened:
         raise WrongState(f"{call.name} ({call.id}) is not an unknown write: its status is {call.status}.")
     return worker.outcome()

@@ -6,10 +6,10 @@ from agentloop.core.journal import Interrupted, Reason, Said
 from agentloop.core.machine import Move, State
 from agentloop.core.rules import LOOP_LIMIT, LOOP_WARNING, REPAIRS, same_steps
 from agentloop.core.text import json_or_text
-from agentloop.engine.asking import charge_lost_request
 from agentloop.engine.endings import account_for_writes, exceed, fail, hand_off, hand_off_unknown
 from agentloop.engine.generating import generating
 from agentloop.engine.reads import run_reads
+from agentloop.engine.sending import charge_lost_request
 from agentloop.engine.validating import validating
 from agentloop.engine.worker import Halted, Worker
 from agentloop.engine.writes import rescue, run_write

@@ -3,15 +3,18 @@
 from typing import Any
 
 from agentloop.core.budget import LEAST_OUTPUT
-from agentloop.core.journal import Answered, Reason, Said
+from agentloop.core.compaction import has_files
+from agentloop.core.journal import Answered, FilesDropped, Reason, Said
 from agentloop.core.machine import Move
-from agentloop.core.model import Choice, Fault
+from agentloop.core.model import Choice, Fault, ModelFailure
 from agentloop.core.rules import REPAIRS
 from agentloop.core.text import clean
 from agentloop.core.turns import Reply, Stop, Text
-from agentloop.engine.asking import ask, discard
+from agentloop.engine.asking import ask
+from agentloop.engine.compacting import narrow_window
 from agentloop.engine.endings import exceed, fail, hand_off
 from agentloop.engine.reserving import Allowance, limit_needed, usual_cap
+from agentloop.engine.sending import discard
 from agentloop.engine.worker import Worker
 from agentloop.toolkit.context import HandOff, NeedsInfo, ToolError
 from agentloop.toolkit.results import as_words
@@ -28,7 +31,7 @@ async def generating(worker: Worker, out_of: Reason | None = None) -> None:
         needs = limit_needed(worker, allowance.short_of, allowance.input + summary, LEAST_OUTPUT)
         exceed(worker, allowance.short_of, needs=needs, detail="leaves no room for another step")
     elif failure:
-        fail(worker, Reason.REFUSAL if failure.fault is Fault.BLOCKED else Reason.MODEL_ERROR, str(failure))
+        _give_up(worker, failure)
     elif reply and reply.stop is Stop.END:
         await _judge(worker, reply)
     elif reply:
@@ -47,6 +50,16 @@ def _model_spoke_last(worker: Worker) -> bool:
     """Current models refuse a history that ends with their own words, unless they had paused."""
     last = worker.conversation.turns[-1]
     return last.role == "assistant" if isinstance(last, Text) else isinstance(last, Reply) and last.stop is Stop.END
+
+
+def _give_up(worker: Worker, failure: ModelFailure) -> None:
+    conversation, message = worker.conversation, str(failure)
+    # A file that the vendor can't take would fail every later request too.
+    is_request_at_fault = failure.fault in (Fault.PERMANENT, Fault.BLOCKED, Fault.OVERFLOW)
+    if is_request_at_fault and any(map(has_files, conversation.turns[conversation.accepted :])):
+        worker.record(FilesDropped())
+        message += " The request's new files will not be sent again."
+    fail(worker, Reason.REFUSAL if failure.fault is Fault.BLOCKED else Reason.MODEL_ERROR, message)
 
 
 async def _judge(worker: Worker, reply: Reply) -> None:
@@ -76,6 +89,9 @@ async def _judge_unfinished(worker: Worker, reply: Reply, allowance: Allowance) 
         worker.move(Move.REGENERATE)
     elif reply.stop is Stop.LENGTH:
         fail(worker, Reason.TRUNCATED, f"The reply did not fit in {allowance.cap:,} output tokens.")
+    elif reply.stop is Stop.CONTEXT and worker.run.cuts == 1:
+        narrow_window(worker)
+        worker.move(Move.REGENERATE)
     elif reply.stop is Stop.CONTEXT:
         fail(worker, Reason.TRUNCATED, "The reply did not fit in the model's context window.")
     elif reply.stop is Stop.REFUSAL:

@@ -11,14 +11,14 @@ from agentloop.core.journal import Decided, Opened, Reason, Resumed, Said, Start
 from agentloop.core.machine import State
 from agentloop.core.model import Choice
 from agentloop.core.text import clean
-from agentloop.core.turns import Text
+from agentloop.core.turns import Attachment, Text
 from agentloop.engine.approvals import close, expire
-from agentloop.engine.asking import charge_lost_request
 from agentloop.engine.carrying import carry_on, find_deps, prepare
 from agentloop.engine.driver import advance
 from agentloop.engine.endings import fail, hand_off
 from agentloop.engine.generating import instruction_for
 from agentloop.engine.jobs import call_within
+from agentloop.engine.sending import charge_lost_request
 from agentloop.engine.worker import Worker
 from agentloop.toolkit.context import Context, HandOff
 
@@ -28,6 +28,7 @@ MAX_TEXT = 1_000_000
 @dataclass(frozen=True, slots=True)
 class Message:
     text: str
+    files: tuple[Attachment, ...]
     id: str | None
     owner: str | None
     roles: tuple[str, ...]
@@ -78,7 +79,7 @@ async def receive(worker: Worker, message: Message) -> Any:
         Started(f"run_{token_hex(10)}", message.limits, message.roles, worker.deps is not None, message.choice)
     )
     worker.record(said)
-    if message.choice != Choice() and not worker.setup.model.enforces(message.choice):
+    if message.choice != Choice() and not all(route.model.enforces(message.choice) for route in worker.setup.routes):
         worker.record(Said("note", instruction_for(message.choice)))
     if wants_person is not None:
         hand_off(worker, Reason.REQUESTED, wants_person)
@@ -88,8 +89,10 @@ async def receive(worker: Worker, message: Message) -> Any:
 
 async def _rejoin(worker: Worker, message: Message, message_id: str) -> Any:
     first, run = worker.conversation.messages[message_id]
-    if first.text != message.text:
-        raise MessageConflict(f"message_id {message_id!r} was used for other text. Give each message its own id.")
+    if first.text != message.text or [file.id for file in first.files] != [file.id for file in message.files]:
+        raise MessageConflict(
+            f"message_id {message_id!r} was used for other text or files. Give each message its own id."
+        )
     if run.is_working:
         await prepare(worker, message.deps)
         await carry_on(worker, by=None)
@@ -108,7 +111,7 @@ async def _admit(worker: Worker, message: Message) -> tuple[Said, str | None]:
     except HandOff as request:
         wants_person = str(request)
     context = await call_within(seconds, setup.context, ctx) if setup.context else ""
-    return Said("user", message.text, context=clean(str(context or "")), message_id=message.id), wants_person
+    return Said("user", message.text, None, clean(str(context or "")), message.id, message.files), wants_person
 
 
 async def _make_way(worker: Worker) -> bool:

@@ -3,21 +3,23 @@
 import asyncio
 import time
 
-from agentloop.core.journal import Finished, Status
 from agentloop.engine.checking import stop_with
 from agentloop.engine.jobs import Ended, Job, finite
+from agentloop.engine.lending import Loan, lend, repay
 from agentloop.engine.results import refuse, show_to_hooks, success
 from agentloop.engine.worker import Halted, Planned, Worker
 
 
-def start(worker: Worker, planned: Planned, key: str = "") -> Job:
+def start(worker: Worker, planned: Planned, key: str = "", loan: Loan | None = None) -> Job:
     callback = planned.tool.callbacks["function"]
-    return Job(callback.function, **callback.keywords(worker.context(key), planned.arguments))
+    arguments = planned.arguments | {"loan": loan} if loan else planned.arguments
+    return Job(callback.function, **callback.keywords(worker.context(key), arguments))
 
 
 async def run_reads(worker: Worker, plans: list[Planned]) -> None:
+    loans = await lend(worker, plans)
     began = time.monotonic()
-    running = {planned: start(worker, planned) for planned in plans}
+    running = {planned: start(worker, planned, loan=loans.get(planned)) for planned in plans}
     try:
         while running:
             soonest = min(planned.tool.timeout or float("inf") for planned in running)
@@ -34,6 +36,7 @@ async def run_reads(worker: Worker, plans: list[Planned]) -> None:
     finally:
         for job in running.values():
             job.cancel()
+        repay(worker, loans)
     await show_to_hooks(worker, [planned.call for planned in plans])
 
 
@@ -51,10 +54,10 @@ def _finish(worker: Worker, planned: Planned, ended: Ended) -> None:
     overtook = any(each.name in tools and tools[each.name].effect == "write" for each in batch[: batch.index(call)])
     hint = "This ran before the writes of the same reply, so it does not show their effect." if overtook else ""
     try:
-        result = None if ended.error else success(worker, call, ended.value, hint)
+        result = None if ended.error else success(worker, call, ended.value, "tool", hint)
     except Exception as error:
         result, ended = None, Ended(error=error)
     if result:
-        worker.record(Finished(call.id, Status.OK, result, "tool"))
+        worker.record(result)
     elif ended.error:
         stop_with(worker, planned, ended.error, "tool", "The tool failed with an internal error.")

@@ -33,7 +33,7 @@ class Allowance(NamedTuple):
 
 
 def usual_cap(worker: Worker) -> int:
-    model = worker.setup.model
+    model = worker.route.model
     cap = (model.max_tokens or DEFAULT_OUTPUT) * (2 if worker.run.cuts else 1)
     return min(cap, model.output_limit or cap)
 
@@ -76,7 +76,7 @@ async def reserve(worker: Worker, out_of: Reason | None) -> Allowance:
 
 def limit_needed(worker: Worker, reason: Reason, input_tokens: int, output_tokens: int) -> float:
     """The limit at which the run could take one more step of that size."""
-    run, pricing = worker.run, worker.setup.pricing
+    run, pricing = worker.run, worker.route.pricing
     needed = reservation(input_tokens + NOTES_ROOM, output_tokens, keep_wrap_up=run.limits.wrap_up)
     if reason is Reason.COST and pricing:
         return (run.usage.cost or 0) + worst_cost(*needed, pricing(input_tokens))
@@ -86,11 +86,13 @@ def limit_needed(worker: Worker, reason: Reason, input_tokens: int, output_token
 
 
 async def _fit(worker: Worker, *, wrap_up: bool) -> Allowance:
-    wanted, size = usual_cap(worker), _input_size(worker)
+    wanted, size = usual_cap(worker), input_size(worker)
+    # Some servers refuse a request whose input and cap together pass the window.
+    wanted = int(min(wanted, max(0.95 * worker.window - size.estimate, LEAST_OUTPUT)))
     keep = worker.run.limits.wrap_up and not wrap_up
     if min(_room(worker, size.bound, keep)) >= wanted:
         return Allowance(size.estimate, wanted, None)
-    counted = await worker.bounded(worker.setup.model.count_tokens(request_for(worker, wanted, wrap_up=wrap_up)))
+    counted = await worker.bounded(worker.route.model.count_tokens(request_for(worker, wanted, wrap_up=wrap_up)))
     # Vendors call their own count an estimate too.
     input_tokens = size.estimate if counted is None else counted + counted // 100 + 8
     by_tokens, by_cost = _room(worker, input_tokens, keep)
@@ -103,14 +105,14 @@ async def _fit(worker: Worker, *, wrap_up: bool) -> Allowance:
 
 
 def _room(worker: Worker, input_tokens: int, keep_wrap_up: bool) -> tuple[float, float]:
-    left, pricing = worker.left, worker.setup.pricing
+    left, pricing = worker.left, worker.route.pricing
     input_tokens += NOTES_ROOM if keep_wrap_up else 0
     price = pricing(input_tokens) if pricing and left.cost != UNLIMITED else None
     return output_room(left, input_tokens, price, keep_wrap_up=keep_wrap_up)
 
 
-def _input_size(worker: Worker) -> Size:
+def input_size(worker: Worker) -> Size:
     setup, conversation, anchor = worker.setup, worker.conversation, worker.conversation.anchor
-    if anchor and anchor.origin == setup.model.origin and conversation.prefix == setup.prefix_digest:
+    if anchor and anchor.origin == worker.route.model.origin and conversation.prefix == setup.prefix_digest:
         return size_of_turns(conversation.turns[anchor.turns :], Size(anchor.tokens + FRAME, anchor.tokens))
     return size_of_turns(conversation.turns, setup.prefix_size)

@@ -1,8 +1,10 @@
 """Every call ends in exactly one result. This is where each kind gets its words."""
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any
 
+from agentloop.core.errors import InvalidInput
 from agentloop.core.journal import Decided, Finished, Source, Status
 from agentloop.core.outcomes import Call
 from agentloop.core.run import CallRecord
@@ -46,28 +48,36 @@ def give_up_on(worker: Worker, call: CallRecord) -> None:
     worker.record(Finished(call.id, Status.UNKNOWN, UNKNOWN, "loop"))
 
 
-def success(worker: Worker, call: CallRecord, value: Any, hint: str = "") -> str:
-    """The envelope of a call that worked. Raises if the value can't be dumped."""
+def success(worker: Worker, call: CallRecord, value: Any, source: Source, hint: str = "") -> Finished:
+    """The result of a call that worked. Raises if the value can't be dumped."""
     policy, tool = worker.setup.policy, worker.setup.tools.get(call.name)
     declared = tool.signature.returns if tool else ANYTHING
-    data = as_data(value, declared, policy.redactor, policy.result_limit(call.name))
-    return envelope(Status.OK, data=data, hint=_words(worker, call, hint + _edit_notice(call)))
+    data, files = as_data(value, declared, policy.redactor, policy.result_limit(call.name))
+    try:
+        attached = worker.setup.attach(files) if files else ()
+    except InvalidInput as fault:
+        attached, hint = (), f"{hint} Its files could not be attached. {fault}"
+    result = envelope(Status.OK, data=data, hint=_words(worker, call, hint + _edit_notice(call)))
+    return Finished(call.id, Status.OK, result, source, files=attached)
 
 
-def success_of_write(worker: Worker, call: CallRecord, value: Any) -> str:
+def success_of_write(worker: Worker, call: CallRecord, value: Any, source: Source) -> Finished:
     """It took effect, whatever is wrong with what it returned."""
     try:
-        return success(worker, call, value)
+        return success(worker, call, value, source)
     except Exception as error:
         worker.log_error("result_unreadable", error, call=call.id, tool=call.name)
-        return success(worker, call, None, "It took effect, but its result could not be read.")
+        return success(worker, call, None, source, "It took effect, but its result could not be read.")
 
 
 def clean_failure(worker: Worker, planned: Planned, error: BaseException, source: Source) -> Finished | None:
     """The result of an error that means "nothing took effect"; None for any other, which is logged."""
     call, status, message, hint, handoff = planned.call, Status.ERROR, "", "", None
+    data, policy = None, worker.setup.policy
     if isinstance(error, ToolError):
         message, hint = str(error) or "The call failed.", error.hint
+        with contextlib.suppress(ValueError):
+            data, _ = as_data(error.data, ANYTHING, policy.redactor, policy.result_limit(call.name))
     elif isinstance(error, NeedsInfo):
         status, hint = Status.NEEDS_INFO, str(error)
     elif isinstance(error, HandOff):
@@ -80,16 +90,15 @@ def clean_failure(worker: Worker, planned: Planned, error: BaseException, source
         # Its message was not written for a model, and may hold anything.
         message = f"The call failed ({type(error).__name__}) and had no effect."
     hint = _words(worker, call, f"{hint}{_edit_notice(call)}")
-    return Finished(
-        call.id, status, envelope(status, error=_words(worker, call, message), hint=hint), source, handoff=handoff
-    )
+    result = envelope(status, data=data, error=_words(worker, call, message), hint=hint)
+    return Finished(call.id, status, result, source, handoff=handoff)
 
 
 def result_of_write(worker: Worker, planned: Planned, ended: Ended, source: Source) -> Finished | None:
     """None if the write gave no clean answer."""
     if ended.error:
         return clean_failure(worker, planned, ended.error, source)
-    return Finished(planned.call.id, Status.OK, success_of_write(worker, planned.call, ended.value), source)
+    return success_of_write(worker, planned.call, ended.value, source)
 
 
 async def show_to_hooks(worker: Worker, calls: Iterable[CallRecord]) -> None:

@@ -3,21 +3,25 @@
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 from pydantic_core import to_json
 
 from agentloop.core.budget import UNLIMITED, Budget, Limits
 from agentloop.core.conversation import Conversation
-from agentloop.core.errors import ConfigError, suggest
-from agentloop.core.model import Choice, Model, Prefix
+from agentloop.core.errors import ConfigError, InvalidInput, suggest
+from agentloop.core.model import Choice, Prefix
 from agentloop.core.sizing import PREAMBLE, TOOL_PREAMBLE, Size, size_of_text
 from agentloop.core.text import clean, digest
-from agentloop.providers.prices import Pricing, pricing
+from agentloop.core.turns import CALL_FOUND_TOOL, Attachment
+from agentloop.providers.fallback import Route
 from agentloop.stores.base import Store
 from agentloop.toolkit.context import Hook
+from agentloop.toolkit.files import File, attachments
 from agentloop.toolkit.outputs import TextOutput
 from agentloop.toolkit.policy import Policy
+from agentloop.toolkit.search import local_search
 from agentloop.toolkit.tools import Tool
 
 ToolChoice: TypeAlias = str | Tool[..., Any] | Sequence[str | Tool[..., Any]]
@@ -35,9 +39,10 @@ class Folded(NamedTuple):
 @dataclass(eq=False)
 class Setup:
     name: str
-    model: Model
+    routes: list[Route]  # in fallback order
     instructions: str
     tools: dict[str, Tool[..., Any]]
+    deferred: list[Tool[..., Any]]  # which are among `tools` too
     output: TextOutput
     budget: Budget | None
     policy: Policy
@@ -53,13 +58,22 @@ class Setup:
     folds: OrderedDict[str, Folded] = field(default_factory=OrderedDict)
 
     def __post_init__(self) -> None:
+        if not self.routes:
+            raise ConfigError("The list of models is empty. Name at least one.")
+        hidden = {tool.name for tool in self.deferred}
+        shown = [tool for tool in self.tools.values() if tool.name not in hidden]
+        search = local_search(self.deferred, self.policy) if hidden else []
+        for name in (CALL_FOUND_TOOL, *(tool.name for tool in search)):
+            if name in self.tools:
+                raise ConfigError(f"The tool name {name!r} is agentloop's own. Rename the tool.")
+        self.tools |= index_tools(search)
         self.policy.check_against(self.tools)
-        self.prefix = Prefix(clean(self.instructions), tuple(t.spec for t in self.tools.values()), self.output.schema)
-        parts = [self.prefix.instructions, *(tool.definition for tool in self.tools.values())]
+        tools, deferred, finders = (tuple(tool.spec for tool in group) for group in (shown, self.deferred, search))
+        self.prefix = Prefix(clean(self.instructions), tools, self.output.schema, deferred, finders)
+        parts = [self.prefix.instructions, *(tool.definition for tool in (*shown, *search))]
         parts += [to_json(self.output.schema).decode()] if self.output.schema else []
-        self.prefix_digest = digest(parts)
+        self.prefix_digest = digest(parts, [tool.fingerprint for tool in self.deferred])
         self.prefix_size: Size = size_of_text("".join(parts), TOOL_PREAMBLE if len(parts) > 1 else PREAMBLE)
-        self.pricing: Pricing | None = pricing(self.model)
         self.limits(None)
         self.choice(None)
 
@@ -70,12 +84,28 @@ class Setup:
         return self.enforceable(Limits.of(budget, self.budget, self.policy.budget))
 
     def enforceable(self, limits: Limits) -> Limits:
-        if limits.cost != UNLIMITED and self.pricing is None:
-            raise ConfigError(
-                f"A cost limit needs a price, and none is known for {self.model.name!r}. "
-                "Give the model one, in dollars per million tokens: price=Price(input=..., output=...)."
-            )
+        if limits.cost == UNLIMITED:
+            return limits
+        for route in self.routes:
+            if route.pricing is None:
+                raise ConfigError(
+                    f"A cost limit needs a price, and none is known for {route.model.name!r}. "
+                    "Give the model one, in dollars per million tokens: price=Price(input=..., output=...)."
+                )
+        for tool in self.tools.values():
+            if tool.agent:
+                tool.agent.enforceable(limits)
         return limits
+
+    def attach(self, files: list[File]) -> tuple[Attachment, ...]:
+        """Raises `InvalidInput` unless every model could take them."""
+        attached = attachments(files)
+        for file, route in product(attached, self.routes):
+            if file.media_type not in route.model.media_types:
+                raise InvalidInput(
+                    f"The model {route.model.name!r} takes no {file.media_type} files. Send text instead."
+                )
+        return attached
 
     def choice(self, given: ToolChoice | None) -> Choice:
         """A word, one tool that must be called, or a list of the tools that may be."""
@@ -98,12 +128,18 @@ class Setup:
             if name not in self.tools:
                 known = [*self.tools, "auto", "none", "required"]
                 raise ConfigError(f"tool_choice names {name!r}, which this agent lacks. {suggest(str(name), known)}")
+            if self.tools[name] in self.deferred:
+                raise ConfigError(f"tool_choice names {name!r}, which is deferred. Move it to tools=.")
         return names
 
 
-def index_tools(tools: Iterable[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
+def listed(tools: Iterable[Tool[..., Any]]) -> list[Tool[..., Any]]:
     if isinstance(tools, Tool):
-        raise ConfigError(f"tools= takes a list. Write tools=[{tools.name}].")
+        raise ConfigError(f"Tools are given in a list. Write [{tools.name}].")
+    return list(tools)
+
+
+def index_tools(tools: Iterable[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
     named: dict[str, Tool[..., Any]] = {}
     for tool in tools:
         if not isinstance(tool, Tool):

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -14,10 +14,12 @@ from agentloop.core.events import CallEvent, Progress, ResultEvent, StateEvent
 from agentloop.core.machine import Move, State
 from agentloop.core.outcomes import Call
 from agentloop.core.run import CallRecord, Run
+from agentloop.core.turns import Attachment
 from agentloop.core.views import attention, view
 from agentloop.engine.jobs import Ended, Job, finite
 from agentloop.engine.log import log_error, logger
 from agentloop.engine.setup import Setup
+from agentloop.providers.fallback import Route
 from agentloop.stores.base import Key, Lease, Signal
 from agentloop.toolkit.context import Context
 from agentloop.toolkit.tools import Tool
@@ -58,6 +60,10 @@ class Worker:
         self.holds_lease = False
         self.signal: Signal | None = None
         self.deps: Any = None
+        self.route = setup.routes[0]
+        self.failed_routes: list[Route] = []
+        self.window = self.route.window  # or a guess at it, once the vendor has said that it is full
+        self.overflowed = False
         self.planned: dict[CallRecord, Planned] = {}
         self.cleared: list[Planned] = []  # passed by `validating`, for `executing`
         self.writing: Writing | None = None
@@ -71,15 +77,28 @@ class Worker:
     def run(self) -> Run:
         return self.conversation.runs[-1]
 
+    def use(self, route: Route) -> None:
+        if route is not self.route:
+            # What was compacted for one model's window may not fit another's.
+            self.route, self.window, self.overflowed = route, route.window, True
+
     # The journal
 
     def record(self, entry: j.Entry) -> None:
+        if isinstance(entry, j.Said | j.Finished) and entry.files:
+            entry = replace(entry, files=tuple(self._stored_once(entry.files)))
         self.conversation.apply(entry)
         self.uncommitted.append(entry)
         if self.sink:
             self._emit(self.sink, entry)
         if self._log:
             self._write_log(self._log, entry)
+
+    def _stored_once(self, files: Iterable[Attachment]) -> Iterator[Attachment]:
+        stored = set(self.conversation.files)
+        for file in files:
+            yield replace(file, data="") if file.id in stored else file
+            stored.add(file.id)
 
     def move(self, move: Move) -> None:
         self.record(j.Moved(move, round(self.seconds, 4)))
@@ -193,7 +212,7 @@ class Worker:
                 log.info(
                     "model_request",
                     run=self.run.id,
-                    model=self.setup.model.name,
+                    model=self.route.model.name,
                     stop=entry.reply.stop.value if isinstance(entry, j.Replied) else "broke",
                     input_tokens=entry.tokens.input,
                     output_tokens=entry.tokens.output,

@@ -39,8 +39,7 @@ async def rescue(worker: Worker, call: CallRecord) -> None:
     if planned.tool.reconcile and intent.reconcilable:
         finding, error = await consult(worker, planned, "reconcile", intent.key)
         if isinstance(finding, Happened):
-            result = success_of_write(worker, call, finding.result)
-            return await _keep(worker, Finished(call.id, Status.OK, result, "reconcile"))
+            return await _keep(worker, success_of_write(worker, call, finding.result, "reconcile"))
         if isinstance(finding, Absent):
             return await _keep(worker, Finished(call.id, Status.ERROR, ABSENT, "reconcile"))
         if error or finding is not None:

@@ -12,6 +12,7 @@ class Quirks(TypedDict, total=False):
     """How a model or a server departs from the usual. Each is also a keyword of the model classes."""
 
     output_limit: int | None
+    context_window: int | None
     forced_choice: bool  # takes a tool choice that demands a call
     allowed_tools: bool  # takes a tool choice that names a subset
     call_id: str  # the pattern of the call ids that it takes
@@ -27,6 +28,7 @@ class Quirks(TypedDict, total=False):
 
 _DEFAULTS: Quirks = {
     "output_limit": None,
+    "context_window": None,
     "forced_choice": True,
     "allowed_tools": False,
     "schemas": "portable",

@@ -17,7 +17,9 @@ _BY_LABEL = {
     Fault.BLOCKED: r".*policy_violation|(bio|cyber)_policy|invalid_prompt|content_filter",
     Fault.OVERFLOW: r"context_length_exceeded|exceed_context_size_error|request_too_large",
     Fault.STALE_REASONING: r"invalid_encrypted_content",
-    Fault.PERMANENT: r"insufficient_quota|credit_balance_exhausted|billing_.*|.*_(spend|usage)_limit_.*",
+    Fault.UNAVAILABLE: (
+        r"model_not_found|insufficient_quota|credit_balance_exhausted|billing_.*|.*_(spend|usage)_limit_.*"
+    ),
 }
 # Patterns for the message of a rejected request, where vendors give no code.
 _BY_MESSAGE = {
@@ -84,7 +86,9 @@ class VendorError(Exception):
         for fault, pattern in _BY_MESSAGE.items():
             if self.status != 429 and re.search(pattern, self.message[:2000], re.IGNORECASE):
                 return fault
-        return Fault.TRANSIENT if self._may_pass() else Fault.PERMANENT
+        if self._may_pass():
+            return Fault.TRANSIENT
+        return Fault.UNAVAILABLE if self.status in (401, 402, 403, 404) else Fault.PERMANENT
 
     @property
     def retry_after(self) -> float | None:
@@ -114,7 +118,7 @@ def diagnose(error: Exception, waited: float) -> tuple[Fault, str, bool]:
     hopeless = isinstance(cause, SSLCertVerificationError | aiohttp.InvalidURL)
     unsent = isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
     began = not unsent and waited > _STALE_CONNECTION
-    return Fault.PERMANENT if hopeless else Fault.TRANSIENT, describe(cause), began
+    return Fault.UNAVAILABLE if hopeless else Fault.TRANSIENT, describe(cause), began
 
 
 def describe(error: BaseException) -> str:

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from agentloop.core.model import Model, Price
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
 
 # Some vendors charge more for every token of a long request, so a price depends on the input's size.
 Pricing: TypeAlias = Callable[[int], Price]
@@ -17,14 +20,26 @@ def pricing(model: Model) -> Pricing | None:
     return _listed(model.vendor, model.name) if model.vendor else None
 
 
+def listed_window(model: Model) -> int | None:
+    listing = _listing(model.vendor, model.name) if model.vendor else None
+    return listing.context_window if listing else None
+
+
 @lru_cache(maxsize=256)
-def _listed(vendor: str, name: str) -> Pricing | None:
+def _listing(vendor: str, name: str) -> "ModelInfo | None":
     from genai_prices import Usage, calc_price
-    from genai_prices.types import TieredPrices
 
     try:
-        listing = calc_price(Usage(), name, provider_id=vendor).model
+        return calc_price(Usage(), name, provider_id=vendor).model
     except LookupError:
+        return None
+
+
+@lru_cache(maxsize=256)
+def _listed(vendor: str, name: str) -> Pricing | None:
+    from genai_prices.types import TieredPrices
+
+    if (listing := _listing(vendor, name)) is None:
         return None
 
     def rate(listed: Any, input_tokens: int) -> float | None:
@@ -39,6 +54,7 @@ def _listed(vendor: str, name: str) -> Pricing | None:
             rate(rates.output_mtok, input_tokens) or 0.0,
             rate(rates.cache_read_mtok, input_tokens),
             rate(rates.cache_write_mtok, input_tokens),
+            (rate(rates.web_searches_kcount, input_tokens) or 0.0) / 1000,
         )
 
     return price if price(0).input else None

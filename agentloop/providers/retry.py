@@ -27,7 +27,7 @@ async def retry(
             return False
         if error.fault is Fault.STALE_REASONING:  # the reasoning has been dropped, which helps once or never
             return sum(each.fault is Fault.STALE_REASONING for each in failures) == 1
-        return error.fault is Fault.TRANSIENT
+        return error.fault in (Fault.TRANSIENT, Fault.OVERFLOW)  # each overflow narrows the next request
 
     def wait(state: RetryCallState) -> float:
         return max(BACKOFF(state), failures[-1].retry_after or 0) if failures[-1].fault is Fault.TRANSIENT else 0

@@ -3,7 +3,7 @@
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Unpack
@@ -60,6 +60,9 @@ class WireModel(ABC):
         self.vendor = vendor_of(self._endpoint.host, self.name)
         self.origin = f"{self.provider}:{self.name}@{self._endpoint.address}"
         self.output_limit = self.quirks["output_limit"]
+        self.context_window = self.quirks["context_window"]
+        self.media_types: frozenset[str] = frozenset()
+        self.account: Hashable = self.origin, self._endpoint
         self.max_tokens = max_tokens
         self.price = price
         self._openings: WeakKeyDictionary[Prefix, Openings] = WeakKeyDictionary()

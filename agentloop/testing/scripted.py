@@ -1,7 +1,7 @@
 """A model that plays a script, with no network."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import pairwise
 
 from agentloop.core.model import Choice, Fault, Listener, ModelFailure, Price, Request
@@ -9,9 +9,10 @@ from agentloop.core.turns import Reply, Results, Stop, Text, ToolCall, Turn
 from agentloop.testing.double import Double, Script, pieces
 from agentloop.testing.seen import SeenRequest
 from agentloop.testing.steps import Error, Say
+from agentloop.toolkit.files import MEDIA_TYPES
 
 NAMED_FAULTS = {
-    "quota": Fault.PERMANENT,
+    "quota": Fault.UNAVAILABLE,
     "blocked": Fault.BLOCKED,
     "signature": Fault.STALE_REASONING,
     "overflow": Fault.OVERFLOW,
@@ -22,13 +23,22 @@ class ScriptedModel(Double):
     """Pass it to `Agent` as the model. As a `with` block, it fails the test if a step is missing or unused."""
 
     def __init__(
-        self, script: Script = (), price: Price | None = None, *, name: str = "scripted", max_tokens: int | None = None
+        self,
+        script: Script = (),
+        price: Price | None = None,
+        *,
+        name: str = "scripted",
+        max_tokens: int | None = None,
+        context_window: int | None = None,
     ) -> None:
         super().__init__(script)
         self.name = name
         self.vendor = ""
         self.origin = f"scripted:{name}"
         self.output_limit: int | None = None
+        self.context_window = context_window
+        self.media_types = frozenset(MEDIA_TYPES)
+        self.account: Hashable = object()
         self.max_tokens = max_tokens
         self.price = price
 
@@ -85,7 +95,7 @@ def _see(request: Request) -> SeenRequest:
     )
     seen.add_text("system", request.prefix.instructions)
     seen.add_schema(request.prefix.output)
-    for tool in request.prefix.tools:
+    for tool in (*request.prefix.tools, *request.prefix.search):
         seen.add_tool(tool.name, tool.description, tool.schema)
     for turn in request.turns:
         match turn:
@@ -117,6 +127,8 @@ async def _stream(say: Say, listener: Listener) -> None:
 def _failure(error: Error, *, began: bool) -> ModelFailure:
     if isinstance(error.status, str):
         fault = NAMED_FAULTS[error.status]
+    elif error.status in (401, 402, 403, 404):
+        fault = Fault.UNAVAILABLE
     else:
         fault = Fault.TRANSIENT if error.status in (408, 409, 429) or error.status >= 500 else Fault.PERMANENT
     message = error.message or f"Scripted error: {error.status}"

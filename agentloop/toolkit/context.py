@@ -26,9 +26,9 @@ class Context(Generic[Deps_co]):
 class ToolError(Exception):
     """Tells the model that a call failed, and that nothing took effect."""
 
-    def __init__(self, message: str, *, hint: str = "") -> None:
+    def __init__(self, message: str, *, hint: str = "", data: Any = None) -> None:
         super().__init__(message)
-        self.hint = hint
+        self.hint, self.data = hint, data
 
 
 class NeedsInfo(Exception):

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from decimal import Decimal
 from functools import cached_property
@@ -96,6 +96,10 @@ class Policy(_Rules):
     @cached_property
     def redactor(self) -> Redactor:
         return Redactor(self.redact, self.redact_patterns)
+
+    def allows(self, tool: str, roles: Iterable[str]) -> bool:
+        rules = self.tools.get(tool)
+        return rules is None or rules.roles is None or not set(rules.roles).isdisjoint(roles)
 
     def result_limit(self, tool: str) -> int:
         rules = self.tools.get(tool)

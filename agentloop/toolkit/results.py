@@ -5,33 +5,39 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
-from agentloop.core.text import clean
+from agentloop.core.text import capped, clean
+from agentloop.toolkit.files import File
 from agentloop.toolkit.redaction import Redactor
 
 
-def as_data(value: Any, declared: TypeAdapter[Any], redact: Redactor, limit: int) -> str:
-    """The `data` of a result, as JSON: redacted, then cut to `limit` characters."""
+def as_data(value: Any, declared: TypeAdapter[Any], redact: Redactor, limit: int) -> tuple[str, list[File]]:
+    """The `data` of a result, as JSON: redacted, then cut to `limit` characters. Files in it are taken out."""
+    files: list[File] = []
+
+    def fallback(member: Any) -> Any:
+        if not isinstance(member, File):
+            return _stand_in(member)
+        if member not in files:
+            files.append(member)
+        return {"attached_file": files.index(member) + 1, "name": member.attachment.name}
+
     try:
-        dump = declared.dump_json(value, warnings=False, fallback=_stand_in)
+        dump = declared.dump_json(value, warnings=False, fallback=fallback)
     except ValueError:  # lone surrogates, or bytes that are not text
         # Still in JSON mode, so that a serializer which masks a field is not passed over.
-        data = declared.dump_python(_cleaned(value), mode="json", warnings=False, fallback=_stand_in)
+        data = declared.dump_python(_cleaned(value), mode="json", warnings=False, fallback=fallback)
         dump = to_json(_cleaned(data), inf_nan_mode="null")
     if redact:
         dump = to_json(_redacted(from_json(dump), redact))
     text = dump.decode()
-    if len(text) <= limit:
-        return text
-    return to_json(capped(from_json(dump) if text.startswith('"') else text, limit)).decode()
+    if len(text) > limit:
+        text = to_json(capped(from_json(dump) if text.startswith('"') else text, limit)).decode()
+    return text, files
 
 
 def as_words(text: str, redact: Redactor, limit: int) -> str:
     """An error or a hint."""
     return capped(redact(clean(text)), limit)
-
-
-def capped(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[:limit]}… [cut: {len(text) - limit} more characters]"
 
 
 def _stand_in(value: Any) -> Any:

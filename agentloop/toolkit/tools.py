@@ -55,6 +55,7 @@ class Tool(Generic[P, R]):
     clean_errors: Sequence[type[Exception]] = ()
     timeout: float | None = None
     examples: Sequence[Mapping[str, Any]] = ()
+    agent: Any = field(default=None, repr=False)  # the set-up of the agent that it runs, on its caller's budget
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -118,12 +119,12 @@ def tool(function: Any = None, /, *, effect: Effect | None = None, **options: Un
     if function is None:
         return lambda function: tool(function, effect=effect, **options)
     name = options.pop("name", None) or getattr(function, "__name__", "")
-    _check_options(name, effect, options)
+    check_options(name, effect, options)
     given: dict[str, Any] = {**options}
     return Tool(function, effect, name, Signature(function, name, given.pop("schema", None)), **given)
 
 
-def _check_options(name: str, effect: Effect, options: Mapping[str, Any]) -> None:
+def check_options(name: str, effect: Effect, options: Mapping[str, Any]) -> None:
     if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
         raise ConfigError(f"{name!r} can't name a tool. Pass name= with 1 to 64 letters, digits, '_' or '-'.")
     for option, value in options.items():

@@ -104,7 +104,7 @@ async def test_one_agent_serves_many_conversations_at_once():
 
 
 def test_every_verb_has_a_sync_twin():
-    verbs = [name for name, member in vars(Agent).items() if callable(member) and not name.startswith("_")]
+    verbs = [name for name, member in vars(Agent).items() if callable(member) and name[0] != "_" and name != "as_tool"]
 
     assert {f"{verb}_sync" for verb in verbs if not verb.endswith("_sync")} == {v for v in verbs if v.endswith("_sync")}
 

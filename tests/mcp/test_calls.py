@@ -115,7 +115,7 @@ async def test_each_part_of_a_result_is_kept(server):
     text, link, terms, image = await brochure(padding=2**21)
     assert (text.rstrip("."), link) == ("Our range", {"uri": "shop://range", "name": "range"})
     assert terms == {"uri": "shop://terms", "text": "No refunds"}
-    assert "image/png" in image
+    assert image.attachment.media_type == "image/png"
 
 
 async def test_foreign_names_reach_the_right_tools(http):

@@ -88,7 +88,7 @@ async def test_a_forced_null_does_not_count_as_a_field_that_was_set():
 async def test_the_exact_fault_goes_back(text, fault):
     agent = agent_of(Claim, text, GOOD)
     assert (await agent.run("Go")).output.amount == Decimal("1.10")
-    assert fault in agent.setup.model.requests[1].texts[-1]
+    assert fault in agent.setup.routes[0].model.requests[1].texts[-1]
 
 
 async def test_two_repairs_are_the_most():
@@ -114,7 +114,7 @@ async def test_check_output_sees_only_valid_values_and_can_ask_for_a_repair():
 
     assert (await agent.run("Go")).output.kind == "repair"
     assert seen == ["refund", "repair"]
-    assert "Refunds have ended." in agent.setup.model.requests[2].texts[-1]
+    assert "Refunds have ended." in agent.setup.routes[0].model.requests[2].texts[-1]
 
 
 async def test_a_check_that_changes_the_value_does_not_change_the_answer():
@@ -187,7 +187,7 @@ async def test_a_raw_schema_is_enforced_in_full_and_loses_its_forced_nulls():
 
     await agent.run("Go")
 
-    results = [result.get("data", "error") for result in agent.setup.model.requests[1].results]
+    results = [result.get("data", "error") for result in agent.setup.routes[0].model.requests[1].results]
     assert results == ["error", {"id": 1, "extra": {"a": None}}, {"sort": "up"}, "error"]
 
 

@@ -80,8 +80,8 @@ async def test_the_cap_cuts_the_reply_and_the_bill(stage, listener, step, text):
     [
         (error(500), Fault.TRANSIENT, False),
         (error(429, retry_after=2), Fault.TRANSIENT, False),
-        (error(401), Fault.PERMANENT, False),
-        (error("quota"), Fault.PERMANENT, False),
+        (error(401), Fault.UNAVAILABLE, False),
+        (error("quota"), Fault.UNAVAILABLE, False),
         (error("overflow"), Fault.OVERFLOW, False),
         (error("signature"), Fault.STALE_REASONING, False),
         (cut_stream(call("greet", name="Ada")), Fault.TRANSIENT, True),

@@ -17,12 +17,16 @@ INVALID = {"type": "invalid_request_error"}
     ("status", "fields", "fault"),
     [
         (400, INVALID, Fault.PERMANENT),
-        (401, {"type": "authentication_error"}, Fault.PERMANENT),
+        (401, {"type": "authentication_error"}, Fault.UNAVAILABLE),
         (408, {}, Fault.TRANSIENT),
         (429, {"code": "rate_limit_exceeded"}, Fault.TRANSIENT),
-        (429, {"type": "insufficient_quota", "code": "novel"}, Fault.PERMANENT),
-        (429, {"code": "project_spend_limit_exceeded"}, Fault.PERMANENT),
-        (429, {"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}}, Fault.PERMANENT),
+        (429, {"type": "insufficient_quota", "code": "novel"}, Fault.UNAVAILABLE),
+        (429, {"code": "project_spend_limit_exceeded"}, Fault.UNAVAILABLE),
+        (
+            429,
+            {"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}},
+            Fault.UNAVAILABLE,
+        ),
         (429, {"type": "rate_limit_error", "details": {"error_code": "ramp_limit_exceeded"}}, Fault.TRANSIENT),
         (500, {"type": "api_error"}, Fault.TRANSIENT),
         (529, {"type": "overloaded_error"}, Fault.TRANSIENT),
@@ -73,11 +77,11 @@ async def test_the_servers_own_advice_on_retrying_is_taken(stub):
         ("anthropic", {"type": "error", "error": {"type": "overloaded_error"}}, Fault.TRANSIENT),
         ("anthropic", {"type": "error", "error": INVALID}, Fault.PERMANENT),
         ("responses", {"type": "error", "code": "server_error"}, Fault.TRANSIENT),
-        ("responses", {"type": "error", "error": {"type": "insufficient_quota"}}, Fault.PERMANENT),
+        ("responses", {"type": "error", "error": {"type": "insufficient_quota"}}, Fault.UNAVAILABLE),
         ("responses", {"type": "response.failed", "response": {"error": {"code": "bio_policy"}}}, Fault.BLOCKED),
         ("responses", {"type": "response.failed", "response": {}}, Fault.TRANSIENT),
         ("chat", {"error": {"code": 502}}, Fault.TRANSIENT),
-        ("chat", {"error": {"code": 402}}, Fault.PERMANENT),
+        ("chat", {"error": {"code": 402}}, Fault.UNAVAILABLE),
         ("chat", {"choices": [{"finish_reason": "error"}]}, Fault.TRANSIENT),
     ],
 )
@@ -93,7 +97,7 @@ async def test_an_error_inside_a_stream(stub, wire, event, fault):
         ("anthropic", {"type": "error", "error": {"type": "overloaded_error"}}, Fault.TRANSIENT, None),
         ("responses", response(status="failed", error={"code": "server_error"}), Fault.TRANSIENT, Tokens(10, 5)),
         ("responses", response(status="failed", error={"code": "invalid_image"}), Fault.PERMANENT, Tokens(10, 5)),
-        ("chat", {"error": {"code": 401, "message": "Who?"}}, Fault.PERMANENT, None),
+        ("chat", {"error": {"code": 401, "message": "Who?"}}, Fault.UNAVAILABLE, None),
         ("chat", completion("error"), Fault.TRANSIENT, Tokens(10, 5)),
     ],
 )
@@ -150,12 +154,12 @@ async def test_a_failure_holds_no_key_and_can_be_stored(stub, wire):
 async def test_the_fake_vendors_failures_mean_what_they_say(provider, streamed):
     cases = [
         (error(529), Fault.TRANSIENT),
-        (error("quota"), Fault.PERMANENT),
+        (error("quota"), Fault.UNAVAILABLE),
         (error("overflow"), Fault.OVERFLOW),
         (error("signature"), Fault.STALE_REASONING),
         (cut_stream("Half"), Fault.TRANSIENT),
         (stream_error("Half"), Fault.TRANSIENT),
-        (stream_error("Half", "quota"), Fault.PERMANENT),
+        (stream_error("Half", "quota"), Fault.UNAVAILABLE),
     ]
     with FakeVendor([step for step, _ in cases]) as vendor:
         request = ask(listener=Heard() if streamed else None)

@@ -1,5 +1,6 @@
 """From a server's result to the value that a tool returns."""
 
+import base64
 from typing import Any
 
 from mcp.types import (
@@ -13,6 +14,7 @@ from mcp.types import (
 from pydantic_core import to_json
 
 from agentloop.core.text import json_or_text
+from agentloop.toolkit.files import File
 
 
 def value_of(result: CallToolResult) -> Any:
@@ -54,4 +56,7 @@ def _part(block: ContentBlock) -> Any:
 
 
 def _file(encoded: str, kind: str | None, name: str = "") -> Any:
-    return f"[{name or 'A file'} ({kind or 'of unknown type'}) can't be shown]"
+    try:
+        return File(base64.b64decode(encoded), name)
+    except ValueError:
+        return f"[{name or 'A file'} ({kind or 'of unknown type'}) can't be shown]"
