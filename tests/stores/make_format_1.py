@@ -6,9 +6,9 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from agentloop import Budget
+from agentloop import Agent, Budget, File
 from agentloop.stores import SQLiteStore
-from agentloop.testing import error, hang
+from agentloop.testing import ScriptedModel, call, error, hang
 from tests.support.processes import until
 from tests.writes.bank import Bank, begin, interrupt, pay
 
@@ -27,7 +27,18 @@ async def live(store):
 
     await Bank(pay(7), store=store).crash("finished", message={"conversation": "crashed"}, reconcile=lambda: None)
     await Bank(pay(8), store=store).agent(approval=True).run("Pay", conversation="approval")
+    await outgrow_the_window(store)
     await agent.aclose()
+
+
+async def outgrow_the_window(store):
+    """A refused file, a sub-agent's long result that is cleared, and a long answer that is summarised."""
+    reader = Agent(ScriptedModel(["word " * 1500]), name="reader", store="memory://").as_tool("Reads.")
+    script = [error(400), call("reader", task="Read"), "Read.", "Yes.", "word " * 1500, "Yes.", "A summary.", "Yes."]
+    agent = Agent(ScriptedModel(script), tools=[reader], store=store)
+    await agent.run("Look", conversation="long", files=[File(b"GIF89a")])
+    for tokens in (None, 9000, None, None, 9000):
+        await agent.run("Go on", conversation="long", budget=Budget(tokens=tokens))
 
 
 def literal(value):

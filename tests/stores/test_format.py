@@ -30,7 +30,8 @@ def old_store(store_url, request):
 async def test_format_1_opens_and_holds_every_kind_of_entry(old_store):
     agent = Bank(store=old_store).agent()
     assert [item.conversation for item in await agent.inbox()] == ["handoff", "crashed", "approval"]
-    assert {type(entry) for entry in await agent.history("handoff", by="ops")} == set(get_args(Entry))
+    entries = await agent.history("handoff", by="ops") + await agent.history("long")
+    assert set(map(type, entries)) == set(get_args(Entry)), "Add the new kinds with tests/stores/make_format_1.py."
     assert (await agent.run("Pay", conversation="handoff", owner="ann", message_id="m1")).output == 'Paid "40", café.'
 
 
@@ -38,6 +39,12 @@ async def test_a_handoff_of_format_1_resumes_and_knows_its_write(old_store):
     bank = Bank(pay(1), "Done.", store=old_store)
     assert statuses(await bank.agent().resume("handoff", grant=Budget(steps=2), by="ops")) == ["ok", "repeated"]
     assert "on it." in bank.heard and bank.paid == []
+
+
+async def test_a_shortened_conversation_of_format_1_goes_on_from_its_summary(old_store):
+    bank = Bank("Still here.", store=old_store)
+    assert (await bank.agent().run("Hello?", conversation="long")).output == "Still here."
+    assert "A summary." in bank.heard
 
 
 async def test_a_crash_of_format_1_is_reconciled_under_its_key(old_store):
