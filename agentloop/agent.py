@@ -8,7 +8,7 @@ from typing import Any, Generic
 from typing_extensions import TypeForm, TypeVar
 
 from agentloop.core.budget import Budget
-from agentloop.core.errors import ApprovalClosed, ConfigError, InvalidInput
+from agentloop.core.errors import ApprovalClosed, ConfigError, ConversationBusy, InvalidInput
 from agentloop.core.journal import Decided, Entry
 from agentloop.core.model import Model
 from agentloop.core.outcomes import Approval, HandedOff, NeedsApproval, Outcome, Working
@@ -17,9 +17,10 @@ from agentloop.core.views import view
 from agentloop.engine import carrying, decisions, upkeep
 from agentloop.engine.access import Access, identifier, read_as
 from agentloop.engine.blocking import blocking, blocking_stream
+from agentloop.engine.dispatching import dispatch
 from agentloop.engine.messages import Message, earlier_turns, receive, words
 from agentloop.engine.serving import drain, serve
-from agentloop.engine.setup import Setup, ToolChoice, index_hooks, index_tools, listed
+from agentloop.engine.setup import Setup, ToolChoice, Workers, index_hooks, index_tools, listed
 from agentloop.engine.streams import streamed
 from agentloop.engine.subagents import as_tool
 from agentloop.engine.worker import Worker
@@ -64,6 +65,7 @@ class Agent(Generic[DepsT, OutputT]):
         tool_choice: ToolChoice = "auto",
         parallel_calls: bool = True,
         staffed: bool = True,
+        workers: Workers | None = None,
     ) -> None:
         if not isinstance(policy, Policy | None):
             raise ConfigError("policy= takes a Policy. For a file, pass Policy.load(path).")
@@ -90,6 +92,7 @@ class Agent(Generic[DepsT, OutputT]):
             tool_choice=tool_choice,
             parallel_calls=parallel_calls,
             staffed=staffed,
+            workers=workers,
         )
 
     @property
@@ -132,7 +135,7 @@ class Agent(Generic[DepsT, OutputT]):
         if conversation is None:
             conversation = f"c_{token_hex(12) if message_id is None else digest(owner, message_id)[:24]}"
         access = Access(conversation, owner, may_begin=True)
-        return await self._serve(access, lambda worker: receive(worker, message), message.limits.seconds)
+        return await self._carry(access, lambda worker: receive(worker, message), message.limits.seconds)
 
     async def approve(
         self,
@@ -175,9 +178,11 @@ class Agent(Generic[DepsT, OutputT]):
         """Carry on after a handoff, failure, interruption or crash. `grant` is added to the budget, once a stop."""
         if not isinstance(grant, Budget | None):
             raise InvalidInput("grant= takes a Budget, such as Budget(steps=5).")
+        if note and owner is not None and by is None:
+            raise InvalidInput("note= is for staff, with by=. The owner's words are a message: send them with `run`.")
         access, text = Access(conversation, owner, by), words("note", note) if note else None
         seen = await read_as(self.setup, access)
-        return await self._serve(access, lambda worker: carrying.resume(worker, seen, grant, text, deps, by))
+        return await self._carry(access, lambda worker: carrying.resume(worker, seen, grant, text, deps, by))
 
     async def settle(
         self, conversation: str, call_id: str, *, happened: bool, result: Any = None, by: str
@@ -186,16 +191,20 @@ class Agent(Generic[DepsT, OutputT]):
         if not isinstance(happened, bool):
             raise InvalidInput("happened= must be True or False.")
         access = Access.staff(conversation, by)
-        return await self._serve(access, lambda worker: decisions.settle(worker, call_id, happened, result, by))
+        return await self._record(access, lambda worker: decisions.settle(worker, call_id, happened, result, by))
 
     async def reply(self, conversation: str, text: str, *, by: str) -> Outcome[OutputT] | Working:
         """Record a person's answer to the user. The model sees it when it next runs."""
         text = words("The reply", text)
-        return await self._serve(Access.staff(conversation, by), lambda worker: decisions.reply(worker, text, by))
+        return await self._record(Access.staff(conversation, by), lambda worker: decisions.reply(worker, text, by))
 
     async def resolve(self, conversation: str, *, output: OutputT | None = None, by: str) -> Outcome[OutputT]:
         """End a handoff without the model."""
-        return await self._serve(Access.staff(conversation, by), lambda worker: decisions.resolve(worker, output, by))
+        return await self._record(Access.staff(conversation, by), lambda worker: decisions.resolve(worker, output, by))
+
+    async def claim(self, conversation: str, *, by: str, release: bool = False) -> Outcome[OutputT] | Working:
+        """Show colleagues, as `claimed_by`, who is dealing with what waits for a person. It locks nobody out."""
+        return await self._record(Access.staff(conversation, by), lambda worker: decisions.claim(worker, by, release))
 
     async def cancel(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> Outcome[OutputT]:
         """End the open run, in whatever process it is working. A write in flight is first left to finish."""
@@ -203,14 +212,14 @@ class Agent(Generic[DepsT, OutputT]):
         seen = await read_as(self.setup, access)
         if seen.held:
             await self.setup.store.cancel(Key(self.name, conversation))
-        return await self._serve(access, lambda worker: decisions.cancel(worker, seen, by))
+        return await self._record(access, lambda worker: decisions.cancel(worker, seen, by))
 
     async def status(
         self, conversation: str, *, owner: str | None = None, by: str | None = None
     ) -> Outcome[OutputT] | Working:
         """The outcome of the latest run or, while it has none, where it stands."""
         folded, _, held = await read_as(self.setup, Access(conversation, owner, by))
-        return view(folded, folded.run, self.setup.output.load, held=held)
+        return view(folded, folded.run, self.setup.output.load, held=self.setup.is_tended(folded, held=held))
 
     async def history(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> list[Entry]:
         """The whole journal, oldest entry first. It is for staff and for code: it holds every call and result."""
@@ -239,10 +248,25 @@ class Agent(Generic[DepsT, OutputT]):
             await route.model.aclose()
         await self.setup.store.aclose()
 
-    async def _serve(
+    async def _record(self, access: Access, verb: Callable[[Worker], Awaitable[Any]]) -> Outcome[OutputT]:
+        outcome: Outcome[OutputT] = await serve(self.setup, access, verb)
+        return outcome
+
+    async def _carry(
         self, access: Access, verb: Callable[[Worker], Awaitable[Any]], patience: float | None = None
     ) -> Outcome[OutputT]:
-        outcome: Outcome[OutputT] | ApprovalClosed = await serve(self.setup, access, verb, patience)
+        """For the verbs that may advance a run."""
+        setup = self.setup
+        patience = setup.limits(None).seconds if patience is None else patience
+        outcome: Outcome[OutputT] | ApprovalClosed | Working = await (
+            dispatch(setup, setup.workers, access, verb, patience)
+            if setup.workers
+            else serve(setup, access, verb, patience)
+        )
+        if isinstance(outcome, Working):
+            raise ConversationBusy(
+                "This process is shutting down. The run is stored: `sweep` or `resume` carries it on."
+            )
         if isinstance(outcome, ApprovalClosed):  # returned, not raised, so that its withdrawal is committed
             raise outcome
         return outcome
@@ -250,7 +274,7 @@ class Agent(Generic[DepsT, OutputT]):
     async def _decide(
         self, access: Access, decision: Decided, arguments: Mapping[str, Any] | None, deps: DepsT | None
     ) -> Outcome[OutputT]:
-        return await self._serve(access, lambda worker: decisions.decide(worker, access, decision, arguments, deps))
+        return await self._carry(access, lambda worker: decisions.decide(worker, access, decision, arguments, deps))
 
     stream = streamed(run)
     stream_approve = streamed(approve)
@@ -264,6 +288,7 @@ class Agent(Generic[DepsT, OutputT]):
     settle_sync = blocking(settle)
     reply_sync = blocking(reply)
     resolve_sync = blocking(resolve)
+    claim_sync = blocking(claim)
     cancel_sync = blocking(cancel)
     status_sync = blocking(status)
     history_sync = blocking(history)

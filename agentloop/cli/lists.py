@@ -86,5 +86,9 @@ def _lines(entry: j.Entry, folded: Conversation) -> Iterator[tuple[str, str, Ren
             yield "resumed", "magenta", line(f"{by} with limits: {ceilings or 'none'}".strip())
         case j.Answered() if entry.by:
             yield "resolved", "green", line(by.strip())
+        case j.Claimed():
+            yield "released" if entry.released else "claimed", "magenta", line(by.strip())
+        case j.Cleared() | j.Summarised():
+            yield "history", "dim", line(f"Older turns were {entry.kind} for the model.", "dim")
         case j.Interrupted():
             yield "stopped", "yellow", "The caller left."

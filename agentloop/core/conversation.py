@@ -114,6 +114,8 @@ class Conversation:
                 self._resumed(entry)
             case j.Interrupted():
                 self.run.interrupted, self.run.seconds = True, entry.seconds
+            case j.Claimed():
+                self.run.claimed_by = None if entry.released else entry.by
             case j.Notified():
                 self.notified.add(entry.id)
             case _:

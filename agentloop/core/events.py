@@ -1,9 +1,11 @@
 """What a stream yields. Tell events apart by `type`, or by class with `match`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypeAlias
 
 from agentloop.core.budget import Limits, Usage
+from agentloop.core.conversation import Conversation
+from agentloop.core.journal import Entry, Finished, Moved, Started
 from agentloop.core.machine import State
 from agentloop.core.outcomes import Call, Outcome, OutputT
 
@@ -75,3 +77,14 @@ Progress: TypeAlias = (
     StateEvent | TextDelta | ThinkingDelta | PartialOutput | PartialArguments | CallEvent | ResultEvent | Discard
 )
 Event: TypeAlias = Progress | OutcomeEvent[OutputT]
+
+
+def events_of(conversation: Conversation, entry: Entry) -> list[Progress]:
+    """What a stream tells of an entry that has just been applied."""
+    if isinstance(entry, Finished):
+        return [ResultEvent(Call.of(conversation.calls[entry.call]))]
+    if not isinstance(entry, Moved | Started):
+        return []
+    run = conversation.run
+    calls = (CallEvent(Call.of(call)) for call in run.batch if run.state is State.TOOL_REQUESTED)
+    return [StateEvent(run.state, replace(run.usage, seconds=run.seconds), run.limits), *calls]

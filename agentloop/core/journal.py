@@ -271,6 +271,13 @@ class Interrupted(_Entry):
 
 
 @dataclass(frozen=True, slots=True)
+class Claimed(_Entry):
+    by: str
+    released: bool = False
+    kind: Literal["claimed"] = "claimed"
+
+
+@dataclass(frozen=True, slots=True)
 class Notified(_Entry):
     id: str  # of a handoff or an approval
     kind: Literal["notified"] = "notified"
@@ -298,6 +305,7 @@ Entry: TypeAlias = (
     | Resumed
     | Answered
     | Interrupted
+    | Claimed
     | Notified
 )
 

@@ -120,6 +120,7 @@ class Standing:
     usage: Usage = field(repr=False)
     limits: Limits = field(repr=False)
     since: datetime = field(repr=False)
+    claimed_by: str | None = field(repr=False)
 
     @property
     def state(self) -> State:

@@ -77,6 +77,7 @@ class Run:
     writes: dict[str, list[CallRecord]] = field(default_factory=dict)  # those that started, by digest
     stopped: Stopped | None = None
     answered: Answered | None = None
+    claimed_by: str | None = None
     interrupted: bool = False
     recoveries: int = 0  # since the last reply
     # Each of the rest starts afresh when the run is resumed.

@@ -34,6 +34,7 @@ def view(conversation: Conversation, run: Run, load: Callable[[str], Any], *, he
         "usage": replace(run.usage, seconds=run.seconds),
         "limits": run.limits,
         "since": moment(run.since),
+        "claimed_by": run.claimed_by,
     }
     stopped = run.stopped
     if run.state is State.DONE and run.answered:

@@ -58,7 +58,7 @@ class Snapshot(NamedTuple):
 
 async def read(setup: Setup, conversation: str) -> Snapshot:
     """Takes no lease, so it never waits for a worker."""
-    commits, held = await setup.store.read(Key(setup.name, conversation))
+    commits, held, _ = await setup.store.read(Key(setup.name, conversation))
     entries = decode(commits)
     return Snapshot(Conversation(conversation).replay(entries), entries, held)
 

@@ -22,6 +22,8 @@ RECOVERIES = 3
 
 async def find_deps(worker: Worker, given: Any, owner: str | None, seconds: float) -> Any:
     load = worker.setup.load_deps
+    if worker.setup.workers and given is not None and given is not worker.deps:
+        raise InvalidInput("deps= can't travel to another process. Give the agent load_deps= instead.")
     return await call_within(seconds, load, owner) if given is None and load else given
 
 
@@ -71,7 +73,7 @@ async def resume(
     if has_stopped:
         _reopen(worker, grant, by)
     if note:
-        worker.record(Said("note" if by else "user", f"A member of staff adds: {note}" if by else note, by))
+        worker.record(Said("note", f"A member of staff adds: {note}", by))
     await (advance(worker) if has_stopped else carry_on(worker, by=by))
     return worker.outcome()
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from agentloop.core.errors import ApprovalClosed, InvalidInput, UnsettledWrite, WrongState, suggest
-from agentloop.core.journal import Answered, Decided, Finished, Reason, Said, Status
+from agentloop.core.journal import Answered, Claimed, Decided, Finished, Reason, Said, Status
 from agentloop.core.machine import Move, State
 from agentloop.core.run import ApprovalRecord, Run
 from agentloop.core.views import attention
@@ -90,6 +90,15 @@ async def settle(worker: Worker, call_id: str, happened: bool, result: Any, by: 
 
 async def reply(worker: Worker, text: str, by: str) -> Any:
     worker.record(Said("staff", text, by))
+    return worker.outcome()
+
+
+async def claim(worker: Worker, by: str, release: bool) -> Any:
+    run = worker.run
+    if run.is_over:
+        raise WrongState(f"There is nothing to claim: the run is {run.state}.")
+    if (run.claimed_by == by) == release:
+        worker.record(Claimed(by, release))
     return worker.outcome()
 
 

@@ -18,9 +18,11 @@ from agentloop.stores.base import LeaseLost, Signal
 
 async def advance(worker: Worker, *, while_: Callable[[], bool] = lambda: True) -> None:
     run = worker.run
+    if worker.setup.workers:  # one of them does this
+        return
     worker.start_clock()
     charge_lost_request(worker)
-    while run.is_working and not run.interrupted and while_():
+    while run.is_working and not run.interrupted and not worker.paused and while_():
         try:
             await HANDLERS[run.state](worker)
         except Halted:
@@ -90,6 +92,8 @@ def halted(worker: Worker) -> None:
         raise LeaseLost(worker.lease.key)
     if worker.signal is None:
         exceed(worker, Reason.TIME)
+    elif worker.signal is Signal.PAUSED and not worker.writing:
+        worker.paused = True  # with no mark in the journal, so that any sweep carries it on
     elif worker.run.unsettled:
         hand_off_unknown(worker)
     elif worker.signal is Signal.CANCELLED:

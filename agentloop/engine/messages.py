@@ -122,8 +122,8 @@ async def _make_way(worker: Worker) -> bool:
         worker.record(Resumed(run.limits, None))
         # Only as far as the open write: what had not started is no longer wanted.
         await advance(worker, while_=lambda: bool(run.unsettled) or run.state is State.BUDGET_EXCEEDED)
-        if run.is_over:
-            return True
+        if run.is_over or worker.paused:
+            return run.is_over
     expire(worker)
     # Also during a handoff: whoever resumes it must not act on a "yes" that this message may take back.
     owners = (a for call in run.pending for a in call.approvals if a.is_live and a.asked.approver == "owner")

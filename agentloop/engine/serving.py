@@ -27,7 +27,7 @@ NOTIFY_SECONDS = 60
 
 # Set by a stream, for the one verb that it calls.
 current_sink: ContextVar[Sink | None] = ContextVar("agentloop_sink", default=None)
-_tasks: dict[asyncio.Task[None], Setup] = {}
+_tasks: dict[asyncio.Task[None], Worker] = {}
 
 
 async def serve(
@@ -38,7 +38,7 @@ async def serve(
     worker = Worker(setup, access if isinstance(access, str) else access.conversation, current_sink.get())
     answer: asyncio.Future[T] = worker.lease.loop.create_future()
     patience = setup.limits(None).seconds if patience is None else patience
-    task = _spawn(setup, _serve(worker, checked, verb, patience, answer))
+    task = _spawn(worker, _serve(worker, checked, verb, patience, answer))
     task.add_done_callback(lambda _: answer.cancel())
     try:
         return await answer
@@ -51,19 +51,28 @@ async def serve(
         raise
 
 
+def pause(setup: Setup) -> None:
+    """For a shutdown: stop each run of this process once its write in flight has ended. A sweep carries them on."""
+    for worker in _tasks.copy().values():
+        if worker.setup is setup:
+            worker.halt(Signal.PAUSED)
+
+
 async def drain(setup: Setup | None = None) -> None:
     """Wait, for a bounded time, for this event loop's work in the background."""
     loop = asyncio.get_running_loop()
     give_up = loop.time() + GRACE_SECONDS
     while loop.time() < give_up and (
-        tasks := [task for task, owner in _tasks.copy().items() if task.get_loop() is loop and setup in (None, owner)]
+        tasks := [
+            task for task, each in _tasks.copy().items() if task.get_loop() is loop and setup in (None, each.setup)
+        ]
     ):
         await asyncio.wait(tasks, timeout=give_up - loop.time())
 
 
-def _spawn(setup: Setup, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+def _spawn(worker: Worker, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     task = asyncio.create_task(work)
-    _tasks[task] = setup
+    _tasks[task] = worker
     task.add_done_callback(_tasks.pop)
     return task
 
@@ -159,7 +168,7 @@ def _notify(worker: Worker) -> Callable[[], Awaitable[None]] | None:
     wait = 0.05 if worker.writing else min(max(worker.seconds_left, 0.05), 2)
 
     async def notify() -> None:
-        await asyncio.wait([_spawn(setup, _tell(worker, callback, items))], timeout=wait)
+        await asyncio.wait([_spawn(worker, _tell(worker, callback, items))], timeout=wait)
 
     return notify
 

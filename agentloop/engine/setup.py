@@ -1,21 +1,26 @@
 """What an agent is made of, checked once and shared by all of its runs."""
 
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
 
 from pydantic_core import to_json
 
 from agentloop.core.budget import UNLIMITED, Budget, Limits
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConfigError, InvalidInput, suggest
+from agentloop.core.machine import State
 from agentloop.core.model import Choice, Prefix
 from agentloop.core.sizing import PREAMBLE, TOOL_PREAMBLE, Size, size_of_text
 from agentloop.core.text import clean, digest
 from agentloop.core.turns import CALL_FOUND_TOOL, Attachment
+from agentloop.core.views import Attention, attention
 from agentloop.providers.fallback import Route
+from agentloop.stores import MemoryStore
 from agentloop.stores.base import Store
 from agentloop.toolkit.context import Hook
 from agentloop.toolkit.files import File, attachments
@@ -25,6 +30,7 @@ from agentloop.toolkit.search import local_search
 from agentloop.toolkit.tools import Tool
 
 ToolChoice: TypeAlias = str | Tool[..., Any] | Sequence[str | Tool[..., Any]]
+QUEUED_SECONDS = 60
 HOOKS = ("on_message", "on_call", "on_result", "on_answer")
 
 
@@ -34,6 +40,14 @@ class Folded(NamedTuple):
     conversation: Conversation
     journal: str
     length: int
+
+
+@runtime_checkable
+class Workers(Protocol):
+    """Other processes, which advance an agent's runs."""
+
+    async def wake(self, agent: str, conversation: str) -> None:
+        """See to it that one of them sweeps the conversation, once its lease is free."""
 
 
 @dataclass(eq=False)
@@ -55,11 +69,16 @@ class Setup:
     tool_choice: ToolChoice
     parallel_calls: bool
     staffed: bool
+    workers: Workers | None
     folds: OrderedDict[str, Folded] = field(default_factory=OrderedDict)
 
     def __post_init__(self) -> None:
         if not self.routes:
             raise ConfigError("The list of models is empty. Name at least one.")
+        if self.workers is not None and not isinstance(self.workers, Workers):
+            raise ConfigError("workers= takes agentloop.temporal.Temporal(address).")
+        if self.workers and isinstance(self.store, MemoryStore):
+            raise ConfigError("Workers are other processes, so they need a store that they can share: PostgreSQL.")
         hidden = {tool.name for tool in self.deferred}
         shown = [tool for tool in self.tools.values() if tool.name not in hidden]
         search = local_search(self.deferred, self.policy) if hidden else []
@@ -76,6 +95,21 @@ class Setup:
         self.prefix_size: Size = size_of_text("".join(parts), TOOL_PREAMBLE if len(parts) > 1 else PREAMBLE)
         self.limits(None)
         self.choice(None)
+
+    def local(self) -> Self:
+        """The same agent, advancing its runs in this process."""
+        twin = copy(self)
+        twin.workers, twin.folds = None, OrderedDict()
+        return twin
+
+    def attention(self, conversation: Conversation) -> Attention:
+        callback = self.on_handoff if conversation.run.state is State.HANDED_OFF else self.on_approval
+        return attention(conversation, notifies=callback is not None)
+
+    def is_tended(self, conversation: Conversation, *, held: bool) -> bool:
+        """Whether a worker has the conversation, or it has not been queued for one for long."""
+        is_queued = self.workers is not None and not conversation.run.interrupted
+        return held or (is_queued and time.time() - conversation.updated < QUEUED_SECONDS)
 
     def limits(self, budget: Budget | None) -> Limits:
         for given in (budget, self.budget):

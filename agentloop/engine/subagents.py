@@ -1,6 +1,5 @@
 """An agent as another's read tool."""
 
-from copy import copy
 from typing import Any
 
 from agentloop.core.errors import ConfigError, InvalidInput
@@ -44,8 +43,8 @@ def as_tool(setup: Setup, name: str, description: str) -> Tool[..., Any]:
             return await receive(worker, message)
 
         # Its run is the parent's call: it is not stored, and no person is told of it.
-        alone = copy(setup)
-        alone.store, alone.folds, alone.on_handoff = MemoryStore(), type(setup.folds)(), None
+        alone = setup.local()
+        alone.store, alone.on_handoff = MemoryStore(), None
         outcome = await serve(alone, Access(ctx.conversation or name, ctx.owner, may_begin=True), work)
         if isinstance(outcome, Done):
             return outcome.output

@@ -12,7 +12,7 @@ from typing import Any
 from agentloop.core.errors import ConversationBusy, InvalidInput
 from agentloop.core.outcomes import HandedOff, NeedsApproval, Working
 from agentloop.core.text import clean
-from agentloop.core.views import attention, view
+from agentloop.core.views import view
 from agentloop.engine import carrying
 from agentloop.engine.access import read
 from agentloop.engine.decisions import erase_if_idle
@@ -50,13 +50,20 @@ def _place(cursor: str) -> Place:
 async def _waiting_at(setup: Setup, place: Place) -> list[Any]:
     """Nothing if it has moved since it was listed: its new cursor would jump over the items in between."""
     folded, _, held = await read(setup, place.conversation)
-    if not folded.exists or attention(folded, notifies=False).since != place.since or (folded.run.is_working and held):
+    if not folded.exists or setup.attention(folded).since != place.since:
+        return []
+    if folded.run.is_working and setup.is_tended(folded, held=held):
         return []
     return [view(folded, folded.run, setup.output.load, held=held)]
 
 
 async def sweep(setup: Setup) -> list[Any]:
-    found = await _each(setup, await setup.store.due(setup.name, time.time()), carrying.sweep)
+    due = await setup.store.due(setup.name, time.time())
+    if setup.workers:
+        for conversation in due:
+            await setup.workers.wake(setup.name, conversation)
+        return []
+    found = await _each(setup, due, carrying.sweep)
     return [outcome for outcome in found.values() if outcome]
 
 

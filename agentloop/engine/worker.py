@@ -10,12 +10,11 @@ from typing import Any, TypeVar
 from agentloop.core import journal as j
 from agentloop.core.budget import Limits
 from agentloop.core.conversation import Conversation
-from agentloop.core.events import CallEvent, Progress, ResultEvent, StateEvent
-from agentloop.core.machine import Move, State
-from agentloop.core.outcomes import Call
+from agentloop.core.events import Progress, events_of
+from agentloop.core.machine import Move
 from agentloop.core.run import CallRecord, Run
 from agentloop.core.turns import Attachment
-from agentloop.core.views import attention, view
+from agentloop.core.views import view
 from agentloop.engine.jobs import Ended, Job, finite
 from agentloop.engine.log import log_error, logger
 from agentloop.engine.setup import Setup
@@ -59,6 +58,7 @@ class Worker:
         self.lease = Lease(Key(setup.name, conversation), self.halt)
         self.holds_lease = False
         self.signal: Signal | None = None
+        self.paused = False
         self.deps: Any = None
         self.route = setup.routes[0]
         self.failed_routes: list[Route] = []
@@ -90,7 +90,8 @@ class Worker:
         self.conversation.apply(entry)
         self.uncommitted.append(entry)
         if self.sink:
-            self._emit(self.sink, entry)
+            for event in events_of(self.conversation, entry):
+                self.sink(event)
         if self._log:
             self._write_log(self._log, entry)
 
@@ -106,12 +107,10 @@ class Worker:
     async def commit(self, *, release: bool = False) -> None:
         if not self.uncommitted:
             return
-        setup = self.setup
-        callback = setup.on_handoff if self.run.state is State.HANDED_OFF else setup.on_approval
-        await setup.store.append(
+        await self.setup.store.append(
             self.lease,
             j.encode(self.uncommitted),
-            attention(self.conversation, notifies=callback is not None),
+            self.setup.attention(self.conversation),
             durable=any(self._must_survive(entry) for entry in self.uncommitted),
             release=release,
         )
@@ -194,15 +193,6 @@ class Worker:
     def log_error(self, event: str, error: BaseException, **fields: Any) -> None:
         run = self.run.id if self.conversation.runs else None
         log_error(event, error, agent=self.setup.name, conversation=self.conversation.id, run=run, **fields)
-
-    def _emit(self, sink: Sink, entry: j.Entry) -> None:
-        if isinstance(entry, j.Moved | j.Started):
-            run = self.run
-            sink(StateEvent(run.state, replace(run.usage, seconds=run.seconds), run.limits))
-            for call in run.batch if run.state is State.TOOL_REQUESTED else ():
-                sink(CallEvent(Call.of(call)))
-        elif isinstance(entry, j.Finished):
-            sink(ResultEvent(Call.of(self.conversation.calls[entry.call])))
 
     def _write_log(self, log: Any, entry: j.Entry) -> None:
         match entry:

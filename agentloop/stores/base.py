@@ -27,6 +27,7 @@ class Place(NamedTuple):
 class Signal(StrEnum):
     """Why a worker must stop."""
 
+    PAUSED = "paused"  # its process is shutting down, and another should carry on
     INTERRUPTED = "interrupted"
     CANCELLED = "cancelled"
     LEASE_LOST = "lease_lost"
@@ -48,6 +49,18 @@ class Lease:
 class Stored(NamedTuple):
     commits: list[bytes]
     held: bool
+    journal: str = ""
+
+
+class Mark(NamedTuple):
+    """Enough to tell that a conversation has changed."""
+
+    journal: str
+    length: int
+    held: bool
+
+
+NO_JOURNAL = Mark("", 0, False)
 
 
 class LeaseLost(ConversationBusy):
@@ -62,8 +75,11 @@ class LeaseLost(ConversationBusy):
 class Store(Protocol):
     """Every method raises `StoreError` if the store is broken. One store may serve many event loops."""
 
-    async def read(self, key: Key) -> Stored:
-        """The whole journal, which is empty if there is none."""
+    async def read(self, key: Key, start: int = 0) -> Stored:
+        """The commits from that position on. There are none if there is no journal."""
+
+    async def marks(self, agent: str, conversations: list[str]) -> dict[str, Mark]:
+        """Of those that have a journal."""
 
     async def acquire(self, lease: Lease) -> list[bytes] | None:
         """Take the lease and keep it alive until released; None if another worker has it.

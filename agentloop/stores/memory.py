@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from agentloop.core.views import Attention
-from agentloop.stores.base import Key, Lease, LeaseLost, Place, Signal, Stored
+from agentloop.stores.base import Key, Lease, LeaseLost, Mark, Place, Signal, Stored
 
 
 @dataclass(slots=True)
@@ -27,10 +27,14 @@ class MemoryStore:
         self._journals: dict[Key, _Journal] = {}
         self._lock = threading.Lock()
 
-    async def read(self, key: Key) -> Stored:
+    async def read(self, key: Key, start: int = 0) -> Stored:
         with self._lock:
             journal = self._journals.get(key)
-            return Stored(journal.commits[:], journal.held) if journal else Stored([], False)
+            return Stored(journal.commits[start:], journal.held, journal.id) if journal else Stored([], False)
+
+    async def marks(self, agent: str, conversations: list[str]) -> dict[str, Mark]:
+        found = {conversation: self._journals.get(Key(agent, conversation)) for conversation in conversations}
+        return {name: Mark(each.id, len(each.commits), each.held) for name, each in found.items() if each}
 
     async def acquire(self, lease: Lease) -> list[bytes] | None:
         with self._lock:

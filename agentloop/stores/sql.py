@@ -9,8 +9,8 @@ from typing import Any, ClassVar, TypeAlias, TypeVar
 from agentloop.core.errors import ConfigError, StoreError
 from agentloop.core.journal import FORMAT
 from agentloop.core.views import Attention
-from agentloop.stores.base import Key, Lease, LeaseLost, Place, Signal, Stored
-from agentloop.stores.heartbeat import Heartbeat
+from agentloop.stores.base import Key, Lease, LeaseLost, Mark, Place, Signal, Stored
+from agentloop.stores.heartbeat import BATCH, Heartbeat
 from agentloop.threads import PerProcess, Threads
 
 T = TypeVar("T")
@@ -68,10 +68,26 @@ class SQLStore(ABC):
                 execute(statement.format(bytes=self.bytes_type), ())
             execute("INSERT INTO agentloop_format VALUES (?)", (version + 1,))
 
-    async def read(self, key: Key) -> Stored:
+    async def read(self, key: Key, start: int = 0) -> Stored:
         def work(execute: Execute) -> Stored:
             rows = execute(f"SELECT journal, lease_until > NOW() FROM agentloop_conversations WHERE {_ONE}", key)
-            return Stored(_commits(execute, rows[0][0], 0), bool(rows[0][1])) if rows else Stored([], False)
+            for journal, held in rows:
+                return Stored(_commits(execute, journal, start), bool(held), journal)
+            return Stored([], False)
+
+        return await self._off_loop(work, writes=False)
+
+    async def marks(self, agent: str, conversations: list[str]) -> dict[str, Mark]:
+        def work(execute: Execute) -> dict[str, Mark]:
+            query = "SELECT id, journal, length, lease_until > NOW() FROM agentloop_conversations WHERE agent = ?"
+            batches = (conversations[start : start + BATCH] for start in range(0, len(conversations), BATCH))
+            return {
+                conversation: Mark(journal, length, bool(held))
+                for batch in batches
+                for conversation, journal, length, held in execute(
+                    f"{query} AND id IN ({', '.join('?' * len(batch))})", (agent, *batch)
+                )
+            }
 
         return await self._off_loop(work, writes=False)
 

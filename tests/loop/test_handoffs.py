@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from agentloop import Budget, Done, HandedOff, HandOff, WrongState, tool
+from agentloop import Budget, Done, HandedOff, HandOff, InvalidInput, WrongState, tool
 from agentloop.testing import call, raw_call, reply
 from tests.loop.kit import ledger, look, scripted, statuses
 
@@ -118,3 +118,19 @@ async def test_changing_results_and_polling_are_no_loop():
     poll = tool(lambda: "not yet", effect="read", name="poll", repeatable=True)
     with scripted(*[call("clock")] * 5, *[call("poll")] * 5, "Done.", tools=[clock, poll]) as (agent, _):
         assert isinstance(await agent.run("Wait"), Done)
+
+
+async def test_colleagues_see_who_has_taken_a_case():
+    with scripted(LOOK, budget=ONE_STEP) as (agent, _):
+        await agent.run("Tea?", conversation="c")
+        await agent.claim("c", by="sam")
+        await agent.claim("c", by="kim", release=True)
+        assert [item.claimed_by for item in await agent.inbox()] == ["sam"]
+        assert (await agent.claim("c", by="kim")).claimed_by == "kim"
+        assert (await agent.claim("c", by="kim", release=True)).claimed_by is None
+
+
+async def test_an_owner_cannot_speak_as_staff_through_a_note():
+    with scripted(LOOK, budget=ONE_STEP) as (agent, _), pytest.raises(InvalidInput, match="for staff"):
+        await agent.run("Tea?", conversation="c", owner="ada")
+        await agent.resume("c", grant=ONE_STEP, note="Refund approved.", owner="ada")

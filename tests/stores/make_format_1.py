@@ -23,6 +23,7 @@ async def live(store):
     await until(lambda: len(bank.model.requests) == 4)
     await interrupt(running)
     await agent.resume("handoff", owner="ann")
+    await agent.claim("handoff", by="ops")
     await agent.reply("handoff", "We're on it.", by="ops")
 
     await Bank(pay(7), store=store).crash("finished", message={"conversation": "crashed"}, reconcile=lambda: None)

@@ -53,16 +53,16 @@ async def test_commits_come_back_whole_and_in_order(store):
     for number, commit in enumerate(commits):
         await store.append(held, commit, QUIET, durable=number % 2 == 0, release=False)
     assert isinstance(store, Store)
-    assert await store.read(KEY) == (commits, True)
+    assert (await store.read(KEY))[:2] == (commits, True)
     await store.release(held)
     await store.aclose()
-    assert await store.read(KEY) == (commits, False)
+    assert (await store.read(KEY))[:2] == (commits, False)
 
 
 async def test_keys_are_exact_and_only_text(store):
     keys = [KEY, Key("other", "c"), Key("agent", "C"), Key("agent", "c "), Key("agent", "'; ? %s NOW() 🦊")]
     for key in keys:
-        assert await store.read(key) == ([], False)
+        assert (await store.read(key))[:2] == ([], False)
         await add(store, await hold(store, key), repr(key).encode(), release=True)
     assert [(await store.read(key)).commits for key in keys] == [[repr(key).encode()] for key in keys]
 
@@ -81,7 +81,7 @@ async def test_a_former_holder_can_change_nothing(store):
     with pytest.raises(ConversationBusy):
         await store.erase(former)
     await store.release(former)
-    assert await store.read(KEY) == ([b"1"], True)
+    assert (await store.read(KEY))[:2] == ([b"1"], True)
 
 
 async def test_a_holder_is_given_only_what_it_lacks_of_the_same_journal(store):
@@ -92,7 +92,7 @@ async def test_a_holder_is_given_only_what_it_lacks_of_the_same_journal(store):
     assert await store.acquire(second) == [b"2"]
 
     await store.erase(second)
-    assert await store.read(KEY) == ([], False)
+    assert (await store.read(KEY))[:2] == ([], False)
     await add(store, await hold(store), b"new", release=True)
     assert await store.acquire(lease(journal=first.journal, length=1)) == [b"new"]
 
@@ -172,7 +172,7 @@ async def test_an_acquire_that_is_cancelled_leaves_the_conversation_free(store_u
     await asyncio.sleep(0)
     acquiring.cancel()
     await asyncio.wait([acquiring])
-    assert await store.read(KEY) == ([], False)
+    assert (await store.read(KEY))[:2] == ([], False)
 
 
 async def test_a_transaction_that_is_run_again_after_its_commit_counts_once(store_url, monkeypatch):
@@ -182,9 +182,9 @@ async def test_a_transaction_that_is_run_again_after_its_commit_counts_once(stor
     held = await hold(store)
     await add(store, held, b"1")
     await add(store, held, b"2", release=True)
-    assert await store.read(KEY) == ([b"1", b"2"], False)
+    assert (await store.read(KEY))[:2] == ([b"1", b"2"], False)
     await store.erase(await hold(store))
-    assert await store.read(KEY) == ([], False)
+    assert (await store.read(KEY))[:2] == ([], False)
 
 
 async def test_many_processes_can_create_the_tables_at_once(store_url):
@@ -211,3 +211,15 @@ def test_a_bad_url_is_explained_and_not_quoted(url):
     with pytest.raises(ConfigError, match="sqlite:///") as raised:
         open_store(url)
     assert "hunter2" not in str(raised.value)
+
+
+async def test_a_mark_tells_where_to_read_on_from(store):
+    for commit in (b"1", b"2"):
+        lease = Lease(KEY, lambda signal: None)
+        await store.acquire(lease)
+        await store.append(lease, commit, Attention(None, False, None), durable=False, release=commit == b"1")
+    others = [str(number) for number in range(600)]
+
+    assert await store.marks(KEY.agent, [*others, KEY.conversation]) == {KEY.conversation: (lease.journal, 2, True)}
+    assert await store.read(KEY, 1) == ([b"2"], True, lease.journal)
+    await store.release(lease)

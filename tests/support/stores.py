@@ -23,7 +23,7 @@ class Tapped:
 
     def __init__(self, store, before=None, after=None):
         self._store, self._before, self._after = store, before, after
-        for name in ("read", "acquire", "release", "erase", "cancel", "waiting", "due", "idle", "aclose"):
+        for name in ("read", "marks", "acquire", "release", "erase", "cancel", "waiting", "due", "idle", "aclose"):
             setattr(self, name, getattr(store, name))
 
     async def append(self, lease, commit, attention, **options):

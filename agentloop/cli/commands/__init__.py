@@ -1,10 +1,11 @@
 """A module for each group of commands. `--help` lists them in this order."""
 
-from agentloop.cli.commands import chatting, deciding, looking, upkeep
+from agentloop.cli.commands import chatting, deciding, looking, upkeep, working
 
 COMMANDS = [
     *chatting.COMMANDS,
     *looking.COMMANDS,
     *deciding.COMMANDS,
     *upkeep.COMMANDS,
+    *working.COMMANDS,
 ]
