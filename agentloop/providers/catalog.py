@@ -18,6 +18,9 @@ class Quirks(TypedDict, total=False):
     call_id: str  # the pattern of the call ids that it takes
     schemas: SubsetName  # whose rules for strict schemas it follows
     output_mode: OutputMode  # how it is asked for an output type
+    images: bool  # takes PNG, JPEG, GIF and WebP files
+    pdfs: bool
+    tool_search: bool  # Messages, Responses: has a search of its own for deferred tools
     cache_control: bool  # Messages: takes cache breakpoints
     encrypted_reasoning: bool  # Responses: is asked for its reasoning in encrypted form
     cap_field: Literal["max_tokens", "max_completion_tokens"]  # Chat, like all below
@@ -33,6 +36,9 @@ _DEFAULTS: Quirks = {
     "allowed_tools": False,
     "schemas": "portable",
     "output_mode": "schema",
+    "images": True,
+    "pdfs": False,
+    "tool_search": False,
     "cache_control": True,
     "encrypted_reasoning": False,
     "cap_field": "max_tokens",
@@ -40,8 +46,8 @@ _DEFAULTS: Quirks = {
     "stream_options": True,
     "user_after_tool": True,
 }
-_OPENAI: Quirks = {"allowed_tools": True, "cap_field": "max_completion_tokens", "schemas": "openai"}
-_DEEPSEEK: Quirks = {"forced_choice": False, "echo_reasoning": "always", "output_mode": "json"}
+_OPENAI: Quirks = {"allowed_tools": True, "cap_field": "max_completion_tokens", "schemas": "openai", "pdfs": True}
+_DEEPSEEK: Quirks = {"forced_choice": False, "echo_reasoning": "always", "output_mode": "json", "images": False}
 
 # A pattern matches a whole host or name. Every matching row applies, and later rows win.
 _OPENAI_HOST = r"(.+\.)?api\.openai\.com"
@@ -49,14 +55,15 @@ _OPENAI_NAME = r"(ft:)?(gpt-\d|o\d).*"
 
 _HOSTS: dict[str, Quirks] = {
     _OPENAI_HOST: _OPENAI,
-    r".+\.openai\.azure\.com": _OPENAI,
+    r".+\.(openai|cognitiveservices)\.azure\.com": _OPENAI,
     r"api\.deepseek\.com": _DEEPSEEK,
+    r"openrouter\.ai": {"pdfs": True, "tool_search": False},
     r"api\.groq\.com": {"output_mode": "json"},  # only some of its models take a schema
     r"api\.mistral\.ai": {"call_id": "[A-Za-z0-9]{9}", "stream_options": False, "user_after_tool": False},
 }
 _NAMES: dict[str, Quirks] = {
     # Recent Claude models refuse a forced choice, so only those known to take one are sent one.
-    r"claude.*": {"forced_choice": False, "schemas": "anthropic"},
+    r"claude.*": {"forced_choice": False, "schemas": "anthropic", "pdfs": True},
     r"claude-(opus-4-[5-8]|sonnet-4-[56]|haiku-[45]-5|opus-5|sonnet-5)": {"forced_choice": True},
     r"claude-(fable-5-[12]|opus-5(-[56])?|sonnet-5(-6)?|haiku-5-5)": {"output_limit": 128_000},
     r"claude-haiku-4-5": {"output_limit": 64_000},
@@ -91,7 +98,8 @@ def vendor_of(host: str, name: str) -> str:
 def check_quirk(setting: str, value: object) -> None:
     kinds = Quirks.__annotations__
     if setting not in kinds:
-        known = {"api_key", "base_url", "max_tokens", "price", *kinds}
+        known = {"api_key", "base_url", "client", "max_tokens", "price", *kinds}
+        known |= {"effort", "fields", "headers", "server_tools", "timeout"}
         raise ConfigError(f"A model has no setting {setting!r}. {suggest(setting, known)}")
     kind = kinds[setting]
     if choices := [choice for choice in get_args(kind) if isinstance(choice, str)]:

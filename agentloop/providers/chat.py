@@ -39,6 +39,11 @@ class OpenAIChatModel(WireModel):
     assembler = ChatAssembler
     wire_quirks: ClassVar[Quirks] = {"call_id": "[A-Za-z0-9_.:-]{1,40}"}
     output_modes = ("schema", "json", "tool", "prompt")
+    effort_field = "reasoning_effort"
+    reserved_fields = (
+        *("max_completion_tokens", "response_format", "parallel_tool_calls", "functions", "function_call"),
+        *("n_predict", "best_of"),  # llama.cpp's cap, and vLLM's hidden `n`
+    )
     joins_text = True  # many chat templates insist that roles alternate
 
     def prefix_fields(self, offer: Offer) -> Json:

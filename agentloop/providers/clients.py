@@ -13,9 +13,11 @@ from ssl import SSLContext
 from typing import Any
 
 from agentloop.providers.endpoint import Endpoint
+from agentloop.providers.own_clients import claim
 
 _KEEP_ALIVE = 30.0  # seconds; the SDKs' 5 would cost a handshake after every slow tool
 _MOST_CLIENTS = 256  # past this, idle ones are closed, so a key for each tenant is no leak
+_CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
 
 _Key = tuple[asyncio.AbstractEventLoop, Endpoint]
 _pool: dict[_Key, "_Shared"] = {}
@@ -50,6 +52,9 @@ class _Shared:
 @asynccontextmanager
 async def borrow(endpoint: Endpoint) -> AsyncIterator[Any]:
     """The running loop's SDK client for `endpoint`. It stays open for as long as it is borrowed."""
+    if endpoint.client is not None:
+        yield claim(endpoint.client)
+        return
     key = (asyncio.get_running_loop(), endpoint)
     is_new = key not in _pool
     shared = _pool[key] = _Shared(key) if is_new else _pool[key]
@@ -85,13 +90,13 @@ def _build(endpoint: Endpoint) -> Any:
             api_key=endpoint.key,
             base_url=endpoint.address,
             max_retries=0,
-            http_client=sdk.DefaultAioHttpClient(limits=limits, verify=_tls()),
+            http_client=sdk.DefaultAioHttpClient(limits=limits, verify=_tls(*map(os.environ.get, _CA_VARIABLES))),
         )
 
 
 @cache
-def _tls() -> SSLContext:
-    """Loading the certificates is most of what a new client costs."""
+def _tls(*_locations: str | None) -> SSLContext:
+    """Loading the certificates is most of what a new client costs, so it is done once for each place that has them."""
     import httpx2
 
     return httpx2.create_ssl_context()

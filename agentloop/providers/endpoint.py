@@ -1,10 +1,14 @@
 """Where a model is served, and with which key."""
 
 import os
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 from agentloop.core.errors import ConfigError
+from agentloop.providers.own_clients import check_client
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +30,7 @@ ANTHROPIC = Sdk(
 OPENAI = Sdk("openai", "AsyncOpenAI", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "https://api.openai.com/v1")
 
 _SHORTEST_SECRET = 8  # anything shorter is a placeholder, and hiding it would garble messages
+_CLIENT_SECRETS = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -33,11 +38,17 @@ class Endpoint:
     sdk: Sdk
     key: str
     base: SplitResult
+    client: Any = None  # the user's own, which holds the credentials
 
     @classmethod
     def find(cls, sdk: Sdk, api_key: str | None, base_url: str | None) -> "Endpoint":
         """What is not given comes from the SDK's environment variables."""
         return cls(sdk, _key(sdk, api_key), _base(sdk, base_url))
+
+    @classmethod
+    def of_client(cls, sdk: Sdk, client: Any) -> "Endpoint":
+        check_client(client, sdk.module, sdk.client)
+        return cls(sdk, "", _base(sdk, client.base_url), client)
 
     @property
     def host(self) -> str:
@@ -51,9 +62,11 @@ class Endpoint:
     def url(self, path: str = "") -> str:
         return self.base._replace(path=self.base.path + path).geturl()
 
-    def scrub(self, text: str) -> str:
-        for secret in (self.key, self.base.password or "", self.base.query):
-            if len(secret) >= _SHORTEST_SECRET:
+    def scrub(self, text: str, headers: Mapping[str, str]) -> str:
+        held = (getattr(self.client, name, None) for name in _CLIENT_SECRETS)
+        sent = (value.rpartition(" ")[2] for name, value in headers.items() if re.search("(?i)auth|key|token", name))
+        for secret in (self.key, self.base.password, self.base.query, *held, *sent):
+            if isinstance(secret, str) and len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, "[hidden]")
         return text
 

@@ -23,11 +23,11 @@ _BY_LABEL = {
 }
 # Patterns for the message of a rejected request, where vendors give no code.
 _BY_MESSAGE = {
-    Fault.OVERFLOW: r"prompt is too long|maximum context length|exceeds? (the )?(available )?context",
+    Fault.OVERFLOW: r"(prompt|input) is too long|maximum context length|exceeds? (the )?(available )?context",
     Fault.STALE_REASONING: (
         r"invalid `?signature`? in `?thinking|thinking` blocks .* cannot be modified|thought.signature is not valid"
         r"|encrypted content .*could not be|items are not persisted|of type 'reasoning' was provided without"
-        r"|without its required 'reasoning' item"
+        r"|without its required 'reasoning' item|container\b.{0,80}(expired|not found|does not exist)"
     ),
 }
 # An error inside a 200 has no status of its own, so its label must tell whether the request was at fault.
@@ -112,13 +112,26 @@ class VendorError(Exception):
 def diagnose(error: Exception, waited: float) -> tuple[Fault, str, bool]:
     """For a request that got no response: the fault, its cause in words, and whether the vendor may have begun."""
     import aiohttp
+    import httpx2
 
     chain = list(_causes(error))
-    cause = next((link for link in chain if isinstance(link, aiohttp.ClientError)), chain[-1])
-    hopeless = isinstance(cause, SSLCertVerificationError | aiohttp.InvalidURL)
-    unsent = isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+    # aiohttp's own word comes first, as the SDKs report any lost connection of its as a failure to connect.
+    kinds = (aiohttp.ClientError, httpx2.TransportError)
+    cause = next((link for kind in kinds for link in chain if isinstance(link, kind)), None)
+    if cause is None:  # the client could not make the request, for want of credentials, say
+        return Fault.UNAVAILABLE, describe(chain[-1]), False
+    hopeless = any(isinstance(link, SSLCertVerificationError | aiohttp.InvalidURL) for link in chain)
+    unsent = isinstance(
+        cause,
+        aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | httpx2.ConnectError | httpx2.ConnectTimeout,
+    )
     began = not unsent and waited > _STALE_CONNECTION
     return Fault.UNAVAILABLE if hopeless else Fault.TRANSIENT, describe(cause), began
+
+
+def timed_out(error: Exception) -> bool:
+    """Whether the request went out, and the wait for more of its answer was given up."""
+    return any(type(link).__name__ in ("ReadTimeout", "SocketTimeoutError") for link in _causes(error))
 
 
 def describe(error: BaseException) -> str:
@@ -128,7 +141,7 @@ def describe(error: BaseException) -> str:
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
-        error = error.__cause__
+        error = error.__cause__ or next((arg for arg in error.args if isinstance(arg, BaseException)), None)
 
 
 def _innermost(body: Any) -> Json:

@@ -108,8 +108,11 @@ class AnthropicModel(WireModel):
     count_path = "/v1/messages/count_tokens"
     assembler = _MessageAssembler
     # An unknown name on this wire may be a gateway's alias for a Claude that refuses a forced choice.
-    wire_quirks: ClassVar[Quirks] = {"call_id": "[A-Za-z0-9_-]+", "forced_choice": False}
+    wire_quirks: ClassVar[Quirks] = {"call_id": "[A-Za-z0-9_-]+", "forced_choice": False, "pdfs": True}
     output_modes = ("schema", "prompt")
+    effort_field = "output_config.effort"
+    reserved_fields = ("system", "output_config.format", "thread", "compaction", "resumption", "fallbacks")
+    counted_fields = ("thinking", "output_config", "speed")
     loose_output = False
 
     def prefix_fields(self, offer: Offer) -> Json:

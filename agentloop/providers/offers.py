@@ -22,6 +22,7 @@ class Offer:
     json_mode: bool = False
     held_back: bool = False  # those two apply only once the answer is due
     answer_tool: str = ""  # the name of the tool whose arguments are the answer
+    deferred: frozenset[str] = frozenset()  # the names of those tools that the vendor's search loads
 
 
 def offers(
@@ -36,7 +37,10 @@ def offers(
     output = schemas.output
     native = output if output and mode == "schema" and (output.strict or loose_output) else None
     instructions = prefix.instructions if prefix.instructions.strip() else ""
-    offer = Offer(instructions, [], native, bool(output) and mode == "json", held_back=bool(output and meanwhile))
+    bare = Offer(instructions, [], deferred=frozenset(tool.name for tool in prefix.deferred))
+    offer = replace(
+        bare, output=native, json_mode=bool(output) and mode == "json", held_back=bool(output and meanwhile)
+    )
     # A grammar only holds the model to the schema. Anthropic and OpenAI also show it, and other servers do not.
     unshown = None if native and SUBSETS[vendor].wires else output
     by_tool = "tool" in (mode, meanwhile)
@@ -44,7 +48,7 @@ def offers(
     loosened = [(tool, loose(tool.schema, _REFUSED)) for tool in prefix.tools]
     yield _asking(replace(offer, tools=loosened), unshown, by_tool)
     if prefix.output is not None:
-        yield _asking(Offer(instructions, loosened), loose(prefix.output, _REFUSED), by_tool=False)
+        yield _asking(replace(bare, tools=loosened), loose(prefix.output, _REFUSED), by_tool=False)
 
 
 def with_examples(tool: ToolSpec) -> str:

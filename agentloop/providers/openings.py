@@ -7,6 +7,7 @@ from threading import Lock
 from typing import NamedTuple
 
 from agentloop.core.model import Choice, Request
+from agentloop.providers.codec import Json, dumps
 
 _REMEMBERED = 1024
 # Shared by all models: a vendor can take minutes to refuse, and services build a model for each request.
@@ -15,22 +16,24 @@ _refused: OrderedDict[bytes, None] = OrderedDict()
 
 class Opening(NamedTuple):
     fixed: bytes  # the members for the model, instructions and tools
-    output: bytes  # the members that constrain the answer
+    output: Json  # the fields that constrain the answer
     leading: bytes  # the messages before the turns
+    tools: frozenset[str]  # their names
     answer_tool: str
     held_back: bool  # `output` would leave the model no way to call a tool
 
-    def constraint(self, request: Request) -> bytes:
+    def constraint(self, request: Request) -> Json:
         applies = request.expects == "answer" if self.held_back else request.expects != "words"
-        return self.output if applies else b""
+        return self.output if applies else {}
 
     def choice(self, request: Request) -> Choice:
-        choice = request.choice
+        # The local search's tools are not offered to a vendor that has its own.
+        choice = Choice(request.choice.mode, tuple(name for name in request.choice.names if name in self.tools))
         if self.held_back and self.constraint(request):
             return Choice("none")
         if not self.answer_tool or choice.mode != "auto":
             return choice
-        if not request.prefix.tools:
+        if len(self.tools) == 1:
             return Choice("required", (self.answer_tool,))
         return Choice("auto", (*choice.names, self.answer_tool)) if choice.names else choice
 
@@ -56,4 +59,4 @@ class Openings:
             self.current = looser
 
     def _key(self, opening: Opening) -> bytes:
-        return sha256(b"\0".join((self._origin, opening.fixed, opening.output, opening.leading))).digest()
+        return sha256(b"\0".join((self._origin, opening.fixed, dumps(opening.output), opening.leading))).digest()

@@ -70,6 +70,12 @@ class OpenAIModel(WireModel):
     assembler = _ResponseAssembler
     wire_quirks: ClassVar[Quirks] = {"call_id": "[A-Za-z0-9_-]{1,64}"}
     output_modes = ("schema", "json", "prompt")
+    effort_field = "reasoning.effort"
+    reserved_fields = (
+        *("instructions", "max_output_tokens", "text.format", "parallel_tool_calls"),
+        *("previous_response_id", "conversation", "prompt", "background"),
+    )
+    counted_fields = ("reasoning", "text", "truncation")
 
     def prefix_fields(self, offer: Offer) -> Json:
         return {

@@ -4,17 +4,21 @@ import time
 from typing import Any
 
 from agentloop.core.model import Fault
+from agentloop.providers import aws_events
 from agentloop.providers.clients import borrow
 from agentloop.providers.codec import Json, loads
 from agentloop.providers.endpoint import Endpoint
-from agentloop.providers.failures import VendorError, describe, diagnose
+from agentloop.providers.failures import VendorError, describe, diagnose, timed_out
+from agentloop.providers.own_clients import payload
+from agentloop.providers.settings import Settings
 from agentloop.providers.streams import Assembler
 
 
 class Exchange:
     """It remembers how far it got, which decides what a failure means."""
 
-    def __init__(self, endpoint: Endpoint, stream: Assembler | None = None) -> None:
+    def __init__(self, endpoint: Endpoint, settings: Settings, stream: Assembler | None = None) -> None:
+        self._settings = settings
         self._endpoint = endpoint
         self._stream = stream
         self._sent_at: float | None = None
@@ -31,7 +35,10 @@ class Exchange:
             response = await self._send(client, path, content)
             self._accepted = True
             try:
-                if self._stream and "json" not in response.headers.get("content-type", ""):
+                kind = response.headers.get("content-type", "")
+                if self._stream and kind.startswith(aws_events.CONTENT_TYPE):
+                    await self._stream.read(aws_events.as_server_sent(response.aiter_bytes()))
+                elif self._stream and "json" not in kind:
                     await self._stream.read(response.aiter_bytes())
                 else:
                     self._plain = _parse(await response.aread())
@@ -46,11 +53,16 @@ class Exchange:
 
         # llama.cpp drops its connection after a stream, unannounced. Without TLS a new one costs little.
         single_use = self._stream and self._endpoint.base.scheme == "http"
-        options = {"headers": {"Connection": "close"}} if single_use else {}
-        url = self._endpoint.url(path)
+        headers = {"Connection": "close"} if single_use else {}
+        options: Json = {"headers": headers | self._settings.headers, "max_retries": 0}
+        if self._settings.timeout:
+            options["timeout"] = self._settings.timeout
+        # A whole URL spares the SDK some work, but a user's client may have its own way to make one.
+        url = self._endpoint.url(path) if self._endpoint.client is None else path
+        body = payload(client, path, content)
         self._sent_at = time.monotonic()
         try:
-            return await client.post(url, cast_to=httpx2.Response, content=content, options=options, stream=True)
+            return await client.post(url, cast_to=httpx2.Response, options=options, stream=True, **body)
         except Exception as error:
             if hasattr(error, "status_code") and hasattr(error, "response"):
                 raise VendorError.of_response(error.response) from None
@@ -60,6 +72,9 @@ class Exchange:
         """The fault, its cause in words, and whether the vendor may have billed the attempt."""
         if isinstance(error, VendorError):
             return error.fault, str(error), self._accepted
+        if timed_out(error):
+            limit = f"{self._settings.timeout:g} s" if self._settings.timeout else "as long as the client waits"
+            return Fault.TRANSIENT, f"The server was silent for {limit}.", True
         if self._accepted:
             return Fault.TRANSIENT, f"The reply could not be read. {describe(error)}", True
         if self._sent_at is None:

@@ -3,7 +3,7 @@
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Unpack
@@ -20,11 +20,21 @@ from agentloop.providers.failures import VendorError
 from agentloop.providers.history import History, Replay
 from agentloop.providers.offers import Offer, OutputMode, offers
 from agentloop.providers.openings import Opening, Openings
+from agentloop.providers.settings import (
+    Settings,
+    checked_effort,
+    checked_fields,
+    checked_headers,
+    checked_server_tools,
+    checked_timeout,
+    merged,
+)
 from agentloop.providers.streams import Assembler
 from agentloop.providers.subsets import SUBSETS
 from agentloop.providers.transport import Exchange
 
 _LONGEST_MESSAGE = 1000
+_RESERVED = ("model", "tools", "tool_choice", "stream", "n", "max_tokens")
 
 
 class WireModel(ABC):
@@ -36,6 +46,9 @@ class WireModel(ABC):
     assembler: ClassVar[type[Assembler]]
     wire_quirks: ClassVar[Quirks]
     output_modes: ClassVar[tuple[OutputMode, ...]]
+    effort_field: ClassVar[str]  # a dotted path, like those below
+    reserved_fields: ClassVar[tuple[str, ...]] = ()  # that a user may not set, beside `_RESERVED` and the history
+    counted_fields: ClassVar[tuple[str, ...]] = ()  # those of a user's that a request to count tokens takes
     loose_output = True  # takes an output schema that is not strict
     joins_text = False
 
@@ -45,12 +58,25 @@ class WireModel(ABC):
         *,
         api_key: str | None = None,
         base_url: str | None = None,
+        client: Any = None,
         max_tokens: int | None = None,
         price: Price | None = None,
+        effort: str | None = None,
+        fields: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        server_tools: Sequence[Mapping[str, Any]] = (),
+        timeout: float | None = None,
         **quirks: Unpack[Quirks],
     ) -> None:
         self._check(name, max_tokens, price, quirks)
-        self._endpoint = Endpoint.find(self.sdk, api_key, base_url)
+        own_fields = checked_fields(fields, (*_RESERVED, self.history_field, *self.reserved_fields))
+        self.settings = Settings(
+            merged(own_fields, self.effort_fields(effort)),
+            checked_headers(headers),
+            checked_server_tools(server_tools),
+            checked_timeout(timeout),
+        )
+        self._endpoint = self.locate(api_key, base_url, client)
         self.name = name.strip()
         self.quirks = quirks_of(self._endpoint.host, self.name, self.wire_quirks)
         if self.provider not in SUBSETS[self.quirks["schemas"]].wires:  # a gateway translates between wires
@@ -62,7 +88,7 @@ class WireModel(ABC):
         self.output_limit = self.quirks["output_limit"]
         self.context_window = self.quirks["context_window"]
         self.media_types: frozenset[str] = frozenset()
-        self.account: Hashable = self.origin, self._endpoint
+        self.account: Hashable = self.origin, self._endpoint, *self.settings.headers.items()
         self.max_tokens = max_tokens
         self.price = price
         self._openings: WeakKeyDictionary[Prefix, Openings] = WeakKeyDictionary()
@@ -76,13 +102,16 @@ class WireModel(ABC):
     async def complete(self, request: Request) -> Reply:
         openings = self._openings_of(request.prefix)
         opening = openings.current
-        streamed = request.listener is not None or self.must_stream(request)
+        # Only a stream tells a model that is silent from one that is writing a long reply.
+        streamed = request.listener is not None or self.settings.timeout is not None or self.must_stream(request)
         stream = self.assembler(request.listener) if streamed else None
         if stream:
             stream.answer_tool = opening.answer_tool
-        exchange = Exchange(self._endpoint, stream)
+        exchange = Exchange(self._endpoint, self.settings, stream)
         try:
-            content = self._encode(request, opening, self.generation_fields(request, streamed))
+            content = self._encode(
+                request, opening, merged(self.generation_fields(request, streamed), self.user_fields(request))
+            )
             reply = self.decode(await exchange.post(self.path, content), request)
         except Exception as error:
             failure = self._failure(error, exchange)
@@ -101,9 +130,10 @@ class WireModel(ABC):
     async def count_tokens(self, request: Request) -> int | None:
         if self.count_path:
             with suppress(Exception):  # the caller has an estimate to fall back on
-                content = self._encode(request, self._openings_of(request.prefix).current, {})
-                body = await Exchange(self._endpoint).post(self.count_path, content)
-                return int(body["input_tokens"]) or None
+                fields = {key: value for key, value in self.user_fields(request).items() if key in self.counted_fields}
+                content = self._encode(request, self._openings_of(request.prefix).current, fields)
+                body = await Exchange(self._endpoint, self.settings).post(self.count_path, content)
+                return int(body.get("input_tokens") or body["inputTokens"]) or None  # the second is Bedrock's
         return None
 
     async def aclose(self) -> None:
@@ -140,6 +170,19 @@ class WireModel(ABC):
 
     def text_messages(self, turn: Text, after_results: bool) -> list[Json]:
         return [{"role": turn.role, "content": turn.text}]
+
+    def locate(self, api_key: str | None, base_url: str | None, client: Any) -> Endpoint:
+        if client is None:
+            return Endpoint.find(self.sdk, api_key, base_url)
+        if api_key is not None or base_url is not None:
+            raise ConfigError("A client has its own key and base URL. Pass either client=, or api_key= and base_url=.")
+        return Endpoint.of_client(self.sdk, client)
+
+    def effort_fields(self, effort: str | None) -> Json:
+        return {} if effort is None else checked_effort(effort, self.effort_field)
+
+    def user_fields(self, request: Request) -> Json:
+        return self.settings.fields
 
     def must_stream(self, request: Request) -> bool:
         return False
@@ -180,12 +223,13 @@ class WireModel(ABC):
         return self._openings_of(request.prefix).current.answer_tool
 
     def _encode(self, request: Request, opening: Opening, fields: Json) -> bytes:
-        if request.prefix.tools or opening.answer_tool:
+        fields = merged(opening.constraint(request), fields)
+        if opening.tools or self.settings.server_tools:
             fields |= self.choice_fields(self._weaken(opening.choice(request)), request.parallel)
         if self not in request.memo:
             request.memo[self] = History(self)
         turns = request.memo[self].encode(request)
-        head = b",".join(filter(None, (opening.fixed, opening.constraint(request), members(fields))))
+        head = b",".join(filter(None, (opening.fixed, members(fields))))
         start = b'{%b,"%b":[%b' % (head, self.history_field.encode(), opening.leading)
         return b"".join((start, memoryview(turns)[0 if opening.leading else 1 :], b"]}"))
 
@@ -200,10 +244,14 @@ class WireModel(ABC):
         fields: Json = {"model": self.name} | self.prefix_fields(offer)
         leading = fields.pop(self.history_field, [])
         fixed = members({key: value for key, value in fields.items() if value})
-        return Opening(fixed, members(self.output_fields(offer)), members(leading), offer.answer_tool, offer.held_back)
+        names = frozenset(tool.name for tool, _ in offer.tools)
+        return Opening(fixed, self.output_fields(offer), members(leading), names, offer.answer_tool, offer.held_back)
 
     def _offers(self, prefix: Prefix) -> Iterator[Offer]:
         vendor, mode = self.quirks["schemas"], self.quirks["output_mode"]
+        by_vendor = self.quirks["tool_search"]
+        more = prefix.deferred if by_vendor else prefix.search
+        prefix = replace(prefix, tools=prefix.tools + more, deferred=prefix.deferred if by_vendor else ())
         meanwhile: OutputMode | None = None
         # Under a grammar for the whole reply, a model skips its calls and makes the answer up.
         if prefix.tools and not self._mode_is_chosen and not SUBSETS[vendor].wires:
@@ -227,7 +275,7 @@ class WireModel(ABC):
         )
 
     def _safe(self, message: str) -> str:
-        return clean(self._endpoint.scrub(message)[:_LONGEST_MESSAGE])
+        return clean(self._endpoint.scrub(message, self.settings.headers)[:_LONGEST_MESSAGE])
 
     def _check(self, name: object, max_tokens: object, price: object, quirks: Mapping[str, Any]) -> None:
         if not isinstance(name, str) or not name.strip():

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from itertools import pairwise
 
 from agentloop.core.model import Choice, Fault, Listener, ModelFailure, Price, Request
-from agentloop.core.turns import Reply, Results, Stop, Text, ToolCall, Turn
+from agentloop.core.turns import Attachment, Reply, Results, Stop, Text, ToolCall, Turn
 from agentloop.testing.double import Double, Script, pieces
 from agentloop.testing.seen import SeenRequest
 from agentloop.testing.steps import Error, Say
@@ -101,6 +101,7 @@ def _see(request: Request) -> SeenRequest:
         match turn:
             case Text():
                 seen.add_text(turn.role, turn.text)
+                _see_files(seen, turn.files)
             case Reply():
                 seen.add_text("assistant", turn.text)
                 for call in turn.calls:
@@ -108,7 +109,13 @@ def _see(request: Request) -> SeenRequest:
             case Results():
                 for result in turn.results:
                     seen.add_result(result.content)
+                    _see_files(seen, result.files)
     return seen
+
+
+def _see_files(seen: SeenRequest, files: Sequence[Attachment]) -> None:
+    for file in files:
+        seen.add_file(file.media_type, file.data)
 
 
 async def _stream(say: Say, listener: Listener) -> None:

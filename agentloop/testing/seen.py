@@ -1,13 +1,15 @@
 """A request as a test sees it, the same on every wire."""
 
+import base64
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentloop.core.model import Choice
 from agentloop.core.turns import Tokens, ToolCall
 
 BYTES_PER_TOKEN = 4
+FILE_TOKENS = 1000  # whatever the file
 
 
 def utf8(text: str) -> bytes:
@@ -19,6 +21,11 @@ def count_tokens(*texts: str) -> int:
     return sum(-(-len(utf8(text)) // BYTES_PER_TOKEN) for text in texts)
 
 
+class SeenFile(NamedTuple):
+    media_type: str
+    data: bytes
+
+
 @dataclass
 class SeenRequest:
     instructions: str = ""
@@ -26,7 +33,9 @@ class SeenRequest:
     said: list[str] = field(default_factory=list)  # the assistant's
     calls: list[ToolCall] = field(default_factory=list)
     results: list[Any] = field(default_factory=list)  # parsed envelopes, or the text where it is not JSON
+    files: list[SeenFile] = field(default_factory=list)  # of messages and results alike
     tools: list[str] = field(default_factory=list)
+    deferred: list[str] = field(default_factory=list)  # tools left to the vendor's search, which are not in `tools`
     last: str = "text"  # what the history ends with: "text", "said", "call" or "result"
     choice: Choice = field(default_factory=Choice)
     parallel: bool = True
@@ -56,6 +65,10 @@ class SeenRequest:
         elif text:
             self.said.append(text)
             self.last = "said"
+
+    def add_file(self, media_type: str, base64_data: str) -> None:
+        self.input_tokens += FILE_TOKENS
+        self.files.append(SeenFile(media_type, base64.b64decode(base64_data, validate=True)))
 
     def add_call(self, call: ToolCall) -> None:
         self.input_tokens += count_tokens(call.name, call.arguments)

@@ -1,0 +1,110 @@
+"""What a user adds to a model's requests, checked once."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agentloop.core.errors import ConfigError
+from agentloop.providers.codec import Json
+
+# Types of tool that a vendor defines but leaves to the caller. Nobody would answer their calls.
+_RUN_BY_THE_CALLER = (
+    r"function|custom|namespace|local_shell|apply_patch|(bash|text_editor|memory|computer|browser|wait)(_.*)?"
+)
+_FRAMING = ("content-length", "content-type", "transfer-encoding")
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    fields: Json  # the effort is among them
+    headers: dict[str, str]
+    server_tools: list[Json]
+    timeout: float | None
+
+
+def merged(base: Json, extra: Json) -> Json:
+    """Objects are merged at every depth, lists are joined, and any other value of `extra` wins."""
+    result = dict(base)
+    for key, value in extra.items():
+        match result.get(key), value:
+            case dict() as old, dict():
+                result[key] = merged(old, value)
+            case list() as old, list():
+                result[key] = [*old, *(item for item in value if item not in old)]
+            case _:
+                result[key] = value
+    return result
+
+
+def nested(path: str, value: object) -> Json:
+    """The fields that hold `value` at a dotted path."""
+    key, _, rest = path.partition(".")
+    return {key: nested(rest, value) if rest else value}
+
+
+def checked_effort(effort: object, path: str) -> Json:
+    if not isinstance(effort, str) or not effort.isalpha():
+        raise ConfigError(f"effort is the vendor's word for a level, such as 'low' or 'high', not {effort!r}.")
+    return nested(path, effort)
+
+
+def checked_fields(fields: Mapping[str, Any] | None, reserved: Iterable[str]) -> Json:
+    copy = _json_object({} if fields is None else fields, "fields")
+    for path in reserved:
+        if _sets(copy, path):
+            raise ConfigError(
+                f"fields= may not set {path!r}, which the loop or its budget depends on. Take it out. "
+                "The output cap is max_tokens=, a vendor's own tools are server_tools=, and the rest is set on Agent."
+            )
+    return copy
+
+
+def checked_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(headers, Mapping | None):
+        raise ConfigError(f"headers must be a dict of names and values, not a {type(headers).__name__}.")
+    for name, value in (headers or {}).items():
+        if not isinstance(name, str) or not re.fullmatch(r"[\w.-]+", name, re.ASCII) or name.lower() in _FRAMING:
+            raise ConfigError(f"headers= can't set a header named {name!r}. Take it out.")
+        if not (isinstance(value, str) and value.isascii() and value.isprintable()):
+            raise ConfigError(f"The value of the header {name} must be one line of ASCII text.")
+    return {name: value.strip() for name, value in (headers or {}).items()}
+
+
+def checked_server_tools(tools: Sequence[Mapping[str, Any]]) -> list[Json]:
+    if not isinstance(tools, list | tuple):
+        raise ConfigError("server_tools must be a list of the vendor's own tool definitions, each a dict.")
+    copies = [_json_object(tool, "Each of server_tools") for tool in tools]
+    for tool in copies:
+        if "input_schema" in tool or re.fullmatch(_RUN_BY_THE_CALLER, str(tool.get("type"))):
+            raise ConfigError(
+                f"The vendor does not run the tool {tool.get('name') or tool.get('type')!r} itself. "
+                "Write it with @tool, and pass it to Agent in tools=."
+            )
+    return copies
+
+
+def checked_timeout(timeout: float | None) -> float | None:
+    if timeout is not None and (type(timeout) not in (int, float) or not 0 < timeout < math.inf):
+        raise ConfigError(f"timeout must be a number of seconds above zero, or None, not {timeout!r}.")
+    return timeout
+
+
+def _json_object(value: object, what: str) -> Json:
+    """A copy, so that a later change to the caller's own can't reach a request."""
+    if not isinstance(value, Mapping):
+        raise ConfigError(f"{what} must be a dict, not a {type(value).__name__}.")
+    try:
+        return dict(json.loads(json.dumps(dict(value), allow_nan=False)))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{what} must hold only JSON values: {error}.") from None
+
+
+def _sets(value: object, path: str) -> bool:
+    """Whether merging `value` would change what is at `path`, be it by replacing an object above it."""
+    if not path or not isinstance(value, dict):
+        return True
+    key, _, rest = path.partition(".")
+    return key in value and _sets(value[key], rest)
