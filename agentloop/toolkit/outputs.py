@@ -51,8 +51,8 @@ class TypedOutput(TextOutput):
             self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
             self._shape = shape_of_type(self._adapter)
             # Vendors only take an object with named properties at the root.
-            self._wrapped = "properties" not in self._shape.schema
-            if self._wrapped:
+            self.wrapped = "properties" not in self._shape.schema
+            if self.wrapped:
                 self._shape = shape_of_type(TypeAdapter(create_model("Output", value=(kind, ...))))
         except SchemaErrors as error:
             raise no_schema("The output type", {"": kind}, error) from None
@@ -61,7 +61,7 @@ class TypedOutput(TextOutput):
     def parse(self, text: str) -> tuple[Any, str]:
         fenced = _FENCED.fullmatch(text.strip())
         written = read_json(fenced[1] if fenced else text)
-        return self._accept({"value": written} if self._wrapped and not isinstance(written, dict) else written)
+        return self._accept({"value": written} if self.wrapped and not isinstance(written, dict) else written)
 
     def store(self, value: Any, draft: str | None = None) -> str:
         with suppress(ConfigError):
@@ -70,7 +70,7 @@ class TypedOutput(TextOutput):
         try:
             written = to_jsonable_python(value, by_alias=True, round_trip=True, serialize_unknown=True)
             if written == value:  # plain data, as from a form, gets the same checks as the model's
-                return self._accept(read_json(to_json({"value": written} if self._wrapped else written).decode()))[1]
+                return self._accept(read_json(to_json({"value": written} if self.wrapped else written).decode()))[1]
             return self._stored_object(value, written)
         except ValidationError as error:
             raise InvalidInput(f"This is not a valid output. {Invalid.of_pydantic(error)}") from None
@@ -92,14 +92,14 @@ class TypedOutput(TextOutput):
 
     def unwrap(self, partial: Any) -> Any:
         if isinstance(partial, dict):
-            return partial.get("value") if self._wrapped else partial
-        return partial if self._wrapped else None
+            return partial.get("value") if self.wrapped else partial
+        return partial if self.wrapped else None
 
     def _accept(self, written: Any) -> tuple[Any, str]:
         """What was written is what is stored, since a dump may mask or convert. Only made values are added to it."""
         data = self._shape.conform(written)
         parsed = self._shape.convert(data)
-        value, data = (parsed.value, data["value"]) if self._wrapped else (parsed, data)
+        value, data = (parsed.value, data["value"]) if self.wrapped else (parsed, data)
         dump = self._dump(value)
         if (filled := _filled(data, dump)) != data:
             with suppress(ValidationError):
