@@ -20,6 +20,7 @@ _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 class TextOutput:
     schema: Schema | None = None
+    wrapped = False  # the schema holds the answer as {"value": ...}
 
     def parse(self, text: str) -> tuple[Any, str]:
         """The value, and its stored form. Raises `Invalid`."""
