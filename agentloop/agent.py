@@ -171,17 +171,22 @@ class Agent(Generic[DepsT, OutputT]):
         *,
         grant: Budget | None = None,
         note: str | None = None,
+        handoff: str | None = None,
         owner: str | None = None,
         by: str | None = None,
         deps: DepsT | None = None,
     ) -> Outcome[OutputT]:
-        """Carry on after a handoff, failure, interruption or crash. `grant` is added to the budget, once a stop."""
+        """Carry on after a handoff, failure, interruption or crash. `grant` is added to the budget, once a stop.
+
+        Given the id of the `handoff` that was seen, this and `resolve` raise `WrongState` unless it is still open.
+        """
         if not isinstance(grant, Budget | None):
             raise InvalidInput("grant= takes a Budget, such as Budget(steps=5).")
         if note and owner is not None and by is None:
             raise InvalidInput("note= is for staff, with by=. The owner's words are a message: send them with `run`.")
         access, text = Access(conversation, owner, by), words("note", note) if note else None
         seen = await read_as(self.setup, access)
+        decisions.expect(seen.conversation.run, handoff)
         return await self._carry(access, lambda worker: carrying.resume(worker, seen, grant, text, deps, by))
 
     async def settle(
@@ -198,9 +203,12 @@ class Agent(Generic[DepsT, OutputT]):
         text = words("The reply", text)
         return await self._record(Access.staff(conversation, by), lambda worker: decisions.reply(worker, text, by))
 
-    async def resolve(self, conversation: str, *, output: OutputT | None = None, by: str) -> Outcome[OutputT]:
+    async def resolve(
+        self, conversation: str, *, output: OutputT | None = None, handoff: str | None = None, by: str
+    ) -> Outcome[OutputT]:
         """End a handoff without the model."""
-        return await self._record(Access.staff(conversation, by), lambda worker: decisions.resolve(worker, output, by))
+        access = Access.staff(conversation, by)
+        return await self._record(access, lambda worker: decisions.resolve(worker, output, handoff, by))
 
     async def claim(self, conversation: str, *, by: str, release: bool = False) -> Outcome[OutputT] | Working:
         """Show colleagues, as `claimed_by`, who is dealing with what waits for a person. It locks nobody out."""

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from agentloop import Agent
-from agentloop.cli.records import as_data
+from agentloop.core.records import as_data
 
 
 def parse_json(text: str) -> Any:

@@ -25,9 +25,9 @@ from agentloop import (
     Usage,
     Working,
 )
-from agentloop.cli.records import as_data
 from agentloop.cli.safe import safe_line, safe_text
 from agentloop.core.outcomes import Standing
+from agentloop.core.records import as_data
 
 WIDEST = 110
 BAR = 8

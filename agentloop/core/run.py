@@ -101,6 +101,11 @@ class Run:
         return self.state in (State.DONE, State.FAILED)
 
     @property
+    def open_stop(self) -> str | None:
+        """The id of the handoff or failure at which it rests."""
+        return self.stopped.id if self.stopped and self.state in (State.HANDED_OFF, State.FAILED) else None
+
+    @property
     def pending(self) -> list[CallRecord]:
         return [call for call in self.batch if call.status is Status.PENDING]
 

@@ -102,8 +102,14 @@ async def claim(worker: Worker, by: str, release: bool) -> Any:
     return worker.outcome()
 
 
-async def resolve(worker: Worker, output: Any, by: str) -> Any:
+def expect(run: Run, handoff: str | None) -> None:
+    if handoff is not None and handoff != run.open_stop:
+        raise WrongState("That handoff is no longer open, so nothing was changed. See `status` for what followed.")
+
+
+async def resolve(worker: Worker, output: Any, handoff: str | None, by: str) -> Any:
     run, kind = worker.run, worker.setup.output
+    expect(run, handoff)
     if run.state is not State.HANDED_OFF:
         raise WrongState(f"There is no handoff to resolve: the run is {run.state}. `cancel` ends an open run.")
     _refuse_if_unsettled(worker)

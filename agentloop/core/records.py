@@ -1,4 +1,4 @@
-"""Outcomes and journal entries as the data that `--json` prints."""
+"""Outcomes and journal entries as JSON data: the one form that the CLI prints and the service sends."""
 
 import math
 from dataclasses import fields, is_dataclass
@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from agentloop import Call, Usage
-from agentloop.core.outcomes import Standing
+from agentloop.core.budget import Usage
+from agentloop.core.outcomes import Call, Standing
 
 
 def as_data(value: Any) -> Any:
