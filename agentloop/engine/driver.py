@@ -6,6 +6,7 @@ from agentloop.core.journal import Interrupted, Reason, Said
 from agentloop.core.machine import Move, State
 from agentloop.core.rules import LOOP_LIMIT, LOOP_WARNING, REPAIRS, same_steps
 from agentloop.core.text import json_or_text
+from agentloop.engine import telemetry
 from agentloop.engine.endings import account_for_writes, exceed, fail, hand_off, hand_off_unknown
 from agentloop.engine.generating import generating
 from agentloop.engine.reads import run_reads
@@ -22,11 +23,12 @@ async def advance(worker: Worker, *, while_: Callable[[], bool] = lambda: True) 
         return
     worker.start_clock()
     charge_lost_request(worker)
-    while run.is_working and not run.interrupted and not worker.paused and while_():
-        try:
-            await HANDLERS[run.state](worker)
-        except Halted:
-            halted(worker)
+    with telemetry.invocation(worker):
+        while run.is_working and not run.interrupted and not worker.paused and while_():
+            try:
+                await HANDLERS[run.state](worker)
+            except Halted:
+                halted(worker)
     worker.stop_clock()
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from agentloop.engine import telemetry
 from agentloop.engine.checking import stop_with
 from agentloop.engine.jobs import Ended, Job, finite
 from agentloop.engine.lending import Loan, lend, repay
@@ -13,7 +14,8 @@ from agentloop.engine.worker import Halted, Planned, Worker
 def start(worker: Worker, planned: Planned, key: str = "", loan: Loan | None = None) -> Job:
     callback = planned.tool.callbacks["function"]
     arguments = planned.arguments | {"loan": loan} if loan else planned.arguments
-    return Job(callback.function, **callback.keywords(worker.context(key), arguments))
+    keywords = callback.keywords(worker.context(key), arguments)
+    return telemetry.execute(worker, planned.call, lambda: Job(callback.function, **keywords))
 
 
 async def run_reads(worker: Worker, plans: list[Planned]) -> None:

@@ -10,6 +10,7 @@ from agentloop.core.model import Fault, ModelFailure, Request
 from agentloop.core.sizing import size_of_text
 from agentloop.core.text import clean
 from agentloop.core.turns import Reply, Tokens
+from agentloop.engine import telemetry
 from agentloop.engine.listening import Relay
 from agentloop.engine.reserving import Allowance
 from agentloop.engine.worker import Halted, Worker
@@ -30,7 +31,7 @@ async def send(
         worker.check_halt()
         sent = True
         try:
-            reply = await worker.bounded(model.complete(request))
+            reply = await worker.bounded(telemetry.complete(worker, request))
         finally:
             if relay:
                 relay.flush()

@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentloop.core import journal as j
 from agentloop.core.budget import Limits
@@ -22,6 +22,9 @@ from agentloop.providers.fallback import Route
 from agentloop.stores.base import Key, Lease, Signal
 from agentloop.toolkit.context import Context
 from agentloop.toolkit.tools import Tool
+
+if TYPE_CHECKING:
+    from agentloop.engine.telemetry import Trace
 
 T = TypeVar("T")
 Sink = Callable[[Progress], None]
@@ -69,6 +72,7 @@ class Worker:
         self.writing: Writing | None = None
         self.news: set[str] = set()  # the handoffs and approvals to notify of
         self.uncommitted: list[j.Entry] = []
+        self.trace: Trace | None = None  # while the driver runs, if the application has set up OpenTelemetry
         self._clock_zero: float | None = None
         self._alarm: asyncio.Timeout | None = None
         self._log = logger(agent=setup.name, conversation=conversation)
@@ -92,6 +96,8 @@ class Worker:
         if self.sink:
             for event in events_of(self.conversation, entry):
                 self.sink(event)
+        if self.trace:
+            self.trace.saw(entry)
         if self._log:
             self._write_log(self._log, entry)
 
