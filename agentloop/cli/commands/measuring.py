@@ -1,0 +1,119 @@
+"""Commands that judge an agent: its definitions, and its answers."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from agentloop.cli import options
+from agentloop.cli.loader import opened
+from agentloop.providers.subsets import SUBSETS
+from agentloop.providers.wire import WireModel
+
+BELOW_THRESHOLD = 3
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@contextmanager
+def _no_key_needed() -> Iterator[None]:
+    """An agent wants a key when it is built. This one is never sent."""
+    wanted = {wire.sdk.key_variables for wire in WireModel.__subclasses__() if hasattr(wire, "sdk")}
+    lacking = {names[0] for names in wanted if not any(os.environ.get(name, "").strip() for name in names)}
+    os.environ.update(dict.fromkeys(lacking, "unused"))
+    try:
+        yield
+    finally:
+        for name in lacking:
+            os.environ.pop(name, None)
+
+
+@click.command()
+@options.agent
+@click.option("--vendor", "vendors", type=click.Choice(list(SUBSETS)), multiple=True, help="Only this one; repeatable.")
+@options.as_json
+def check(target: str, vendors: tuple[str, ...], as_json: bool) -> None:
+    """Review the schemas, with no request and no API key."""
+    from agentloop.cli.review import review
+
+    with _no_key_needed(), opened(target) as agent:
+        found = review(agent.setup, vendors or list(SUBSETS))
+    if as_json:
+        options.print_json(found)
+    else:
+        from agentloop.cli.review_view import review_page
+        from agentloop.cli.views import console
+
+        console().print(review_page(found))
+
+
+def parse_share(text: str) -> float:
+    try:
+        if 0 <= (share := float(text.removesuffix("%") + "e-2" * text.endswith("%"))) <= 1:
+            return share
+    except ValueError:
+        pass
+    raise click.BadParameter("Give a share of the cases, such as 0.9 or 90%.")
+
+
+@click.command("eval")
+@options.agent
+@click.argument("cases", type=FILE)
+@click.option(
+    "--threshold", type=parse_share, default="100%", show_default=True, metavar="SHARE", help="How many must pass."
+)
+@click.option("--concurrency", type=click.IntRange(1), default=4, show_default=True, metavar="N", help="Cases at once.")
+@click.option("--save", type=FILE, help="Write the report to this file, as JSON.")
+@click.option("--compare", type=FILE, help="Show what has changed since this saved report.")
+@click.option("--run-writes", is_flag=True, help="Really run the write tools.")
+@options.as_json
+def eval_(
+    target: str,
+    cases: Path,
+    threshold: float,
+    concurrency: int,
+    save: Path | None,
+    compare: Path | None,
+    run_writes: bool,
+    as_json: bool,
+) -> None:
+    """Score the agent on a JSON Lines file of cases.
+
+    The model and the read tools are real. Writes only seem to succeed, and the agent's store is not used.
+    Exits with 3 if fewer cases pass than --threshold.
+    """
+    from agentloop.cli import eval_view, views
+    from agentloop.engine.blocking import blocking
+    from agentloop.evals import Report, evaluate, read_cases
+
+    earlier = Report.load(compare) if compare else None
+    if save:
+        _check_destination(save, cases)
+    with opened(target) as agent:
+        listed = read_cases(cases, agent)
+        with eval_view.progress(len(listed)) as advance:
+            report = blocking(evaluate)(
+                agent, listed, concurrency=concurrency, run_writes=run_writes, on_result=advance
+            )
+    try:
+        if save:
+            save.write_bytes(report.to_json())
+    finally:  # it is paid for, so it is shown even if the disk is full
+        if as_json:
+            click.echo(report.to_json(), nl=False)
+        else:
+            views.console().print(eval_view.report_page(report, earlier, threshold))
+    if report.summary.passed.rate < threshold:
+        raise click.exceptions.Exit(BELOW_THRESHOLD)
+
+
+def _check_destination(save: Path, cases: Path) -> None:
+    """Before anything is spent."""
+    if save.resolve() == cases.resolve():
+        raise click.UsageError("--save would overwrite the cases. Name another file.")
+    if not os.access(save if save.exists() else save.parent, os.W_OK) or not save.parent.is_dir():
+        raise click.UsageError(f"Can't save to {save}. Name a file in a folder that exists and can be written.")
+
+
+COMMANDS = [check, eval_]

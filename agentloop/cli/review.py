@@ -1,0 +1,67 @@
+"""What `agentloop check` finds: how each vendor takes each schema, and what the definitions cost."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from agentloop.cli.advice import Advice, advise
+from agentloop.core.model import Schema, ToolSpec
+from agentloop.core.sizing import size_of_text
+from agentloop.engine.setup import Setup
+from agentloop.providers.codec import dumps
+from agentloop.providers.schemas import Compiled, compile_schemas
+from agentloop.providers.subsets import SUBSETS
+
+OUTPUT = "(output)"  # which no tool can be named
+
+
+@dataclass(frozen=True)
+class Definition:
+    strict: bool
+    why_not: str
+    local: tuple[str, ...]  # constraints that the vendor is only told in words
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Vendor:
+    has_strict_mode: bool
+    definitions: dict[str, Definition]
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Review:
+    agent: str
+    models: dict[str, str | None]  # each with the vendor whose schema rules it follows
+    vendors: dict[str, Vendor]
+    deferred: dict[str, int]  # the tokens of each, once it is found
+    advice: list[Advice]
+
+
+def review(setup: Setup, vendors: Iterable[str]) -> Review:
+    prefix = setup.prefix
+    return Review(
+        setup.name,
+        {route.model.name: getattr(route.model, "quirks", {}).get("schemas") for route in setup.routes},
+        {vendor: _vendor(setup, vendor) for vendor in vendors},
+        {spec.name: _tokens(spec.schema, spec) for spec in prefix.deferred},
+        advise(prefix, OUTPUT),
+    )
+
+
+def _vendor(setup: Setup, vendor: str) -> Vendor:
+    prefix = replace(setup.prefix, tools=setup.prefix.tools + setup.prefix.search, deferred=(), search=())
+    schemas = compile_schemas(prefix, vendor)
+    definitions = {spec.name: _definition(schemas.tools[spec.name], spec) for spec in prefix.tools}
+    if schemas.output:
+        definitions[OUTPUT] = _definition(schemas.output, None)
+    return Vendor(bool(SUBSETS[vendor].wires), definitions, sum(each.tokens for each in definitions.values()))
+
+
+def _definition(compiled: Compiled, spec: ToolSpec | None) -> Definition:
+    return Definition(compiled.strict, compiled.why_not, compiled.local, _tokens(compiled.schema, spec))
+
+
+def _tokens(schema: Schema, spec: ToolSpec | None) -> int:
+    words = [spec.name, spec.description, *map(dict, spec.examples)] if spec else []
+    return size_of_text(dumps([*words, schema]).decode(), frame=0).estimate
