@@ -85,7 +85,10 @@ class Policy(_Rules):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         try:
-            return cls(**tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+            text = Path(path).read_text(encoding="utf-8-sig")
+            if not text.strip():  # as a failed save leaves it, which would lift every rule
+                raise ConfigError("The file is empty. Restore it or, to have no rules, put a comment in it.")
+            return cls(**tomllib.loads(text))
         except UnicodeDecodeError:
             raise ConfigError(f"The policy {path} is not UTF-8 text. Save it as UTF-8.") from None
         except OSError as error:

@@ -41,6 +41,7 @@ def test_a_file_says_the_same_as_code_however_it_was_saved(tmp_path, saved):
     ("content", "message"),
     [
         ("redakt = []", "'redakt'. Did you mean 'redact'"),
+        ("\n", "The file is empty"),
         ("self = 1", "unknown key 'self'"),
         ("[budget]\nstep = 3", "budget: unknown key 'step'. Did you mean 'steps'"),
         ("[budget]\nsteps = 0", "above zero"),
