@@ -49,7 +49,7 @@ def _on_tool(spec: ToolSpec) -> Iterator[tuple[str, str]]:
     # Scripts without spaces pack a word into a character or two.
     words = len(re.findall(r"[\u0e00-\u0eff\u2e80-\u9fff]{1,2}|\S+", spec.description))
     if words < FEWEST_WORDS:
-        fault = f"Its description is only {spec.description!r}." if words else "It has no description."
+        fault = f"Its description has only {words} word{'s' * (words > 1)}." if words else "It has no description."
         yield "description", f"{fault} Say what it does, when to use it and what it returns."
     fields = list(_fields(spec.schema))
     if bare := [field.path for field in fields if field.depth == 1 and _is_bare(field)]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from unicodedata import normalize
 
 from rich.console import Console, Group, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -69,7 +70,10 @@ def _miss(result: Result) -> Table:
 
 
 def _difference(mark: Mark) -> Text:
-    expected, got = line(mark.expected, "green", longest=LONGEST), line(mark.got, "red", longest=LONGEST)
+    texts = [mark.expected, mark.got]
+    if normalize("NFKC", mark.expected) == normalize("NFKC", mark.got):  # they would look alike
+        texts = [text.encode("ascii", "backslashreplace").decode() for text in texts]
+    expected, got = line(texts[0], "green", longest=LONGEST), line(texts[1], "red", longest=LONGEST)
     return Text.assemble(("expected ", "dim"), expected, (", got ", "dim"), got, overflow="fold")
 
 
@@ -98,11 +102,13 @@ def _accuracy(summary: Summary) -> Table:
 
 def _runs(summary: Summary) -> dict[str, str]:
     shares = {"repaired": summary.repaired, "handed off": summary.handed_off, "failed": summary.failed}
-    tokens = f"{summary.input_tokens:,} in, {summary.output_tokens:,} out"
+    about = "about " if summary.estimated else ""
     return {label: _counted(share) for label, share in shares.items()} | {
-        "tokens": tokens + ", partly estimated" * summary.estimated,
+        "tokens in": f"{about}{summary.input_tokens:,}",
+        "tokens out": f"{about}{summary.output_tokens:,}",
         "cost": "no price is known" if summary.cost is None else f"${summary.cost:,.4f}",
-        "latency": f"median {summary.median_seconds:.2f} s, p95 {summary.p95_seconds:.2f} s",
+        "median latency": f"{summary.median_seconds:.2f} s",
+        "p95 latency": f"{summary.p95_seconds:.2f} s",
     }
 
 

@@ -47,11 +47,21 @@ class WantedCall(NamedTuple):
 class Case:
     id: str
     line: int
-    digest: str  # of what it asks and expects
     request: dict[str, Any]  # the arguments of `Agent.run`
     outcomes: tuple[str, ...]  # each as `ending` spells it
     output: list[Want]
     calls: list[WantedCall] | None  # None where they are not scored
+
+    @property
+    def digest(self) -> str:
+        """Of what it asks and expects, however that was spelt."""
+        request = self.request | {"files": [file.attachment.id for file in self.request["files"]]}
+        calls = self.calls and [call._replace(arguments=_in_order(call.arguments)) for call in self.calls]
+        return digest(json.dumps([request, self.outcomes, _in_order(self.output), calls], sort_keys=True))
+
+
+def _in_order(listed: list[Want]) -> list[Want]:
+    return sorted(listed, key=lambda want: str(want.path))
 
 
 def ending(outcome: str, reason: str | None) -> str:
@@ -125,13 +135,10 @@ def _case(written: Any, setup: Setup, folder: Path, line: int, default_id: str) 
     data = _checked("A case", written, _KEYS, "prompt")
     if data.keys().isdisjoint(("output", "calls", "outcome")):
         raise InvalidInput("This case expects nothing. Give it 'output', 'calls' or 'outcome'.")
-    request = _request(data, setup, folder)
-    content = json.dumps({key: data[key] for key in data.keys() - {"id", "note"}}, sort_keys=True)
     return Case(
         str(data.get("id", default_id)),
         line,
-        digest(content, [file.attachment.id for file in request["files"]]),
-        request,
+        _request(data, setup, folder),
         _outcomes(data),
         _output(data["output"], setup) if "output" in data else [],
         [_call(call, setup) for call in data["calls"]] if "calls" in data else None,

@@ -84,6 +84,7 @@ class _Split:
         definitions: Schema = {key: self._root[key] for key in ("$defs", "definitions") if key in self._root}
         conformed, faults = conform(expected, {"anyOf": offered, **definitions})
         for where, text in faults:
+            text += f", not {expected!r}" if text.startswith("must be one of") and not where else ""
             raise self._fault((*path, *where), f"{text.rstrip('.')}{'.' * (not text.endswith('?'))}")
         texts = [each for each in offered if each.get("type", "string") == "string"]
         forms = [_FORMATS.get(each.get("format", "")) for each in texts]

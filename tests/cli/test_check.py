@@ -25,7 +25,7 @@ def sound(code: Annotated[str, Field(max_length=8, description="As on the label.
 
 @tool(effect="write")
 def poor(userId: str, unit: Literal["mW", "MW"], labels: dict[str, str], deep: Deep) -> str:
-    """Does \\x1b[2Jit."""
+    """Does it."""
 
 @tool(effect="read")
 def rare() -> str: ...
@@ -33,7 +33,7 @@ def rare() -> str: ...
 models = ["anthropic:claude-sonnet-5-6", "openai:gpt-5.4-mini"]
 agent = Agent(models, tools=[sound, poor], deferred_tools=[rare], output=Tree)
 many = Agent("openai:x", tools=[tool(sound.function, effect="read", name=f"t{n}") for n in range(21)])
-bare = Agent("openai:x")
+bare = Agent("openai:\\x1b[2J")
 '''
 
 
@@ -93,8 +93,9 @@ def test_the_page_shows_the_same_findings_as_plain_text(check, shell):
     page = shell.run("check", "desk.py").output
 
     assert all(words in page for words in ("loose", "code (maxLength)", "'mW' and 'MW'", "Deferred"))
-    assert "\x1b" not in page
-    assert "sends no schema" in shell.run("check", "desk.py:bare").output
+    bare = shell.run("check", "desk.py:bare").output
+    assert "sends no schema" in bare
+    assert "\\x1b[2J" in bare
 
 
 def test_an_example_that_does_not_fit_fails_the_check(check, shell):

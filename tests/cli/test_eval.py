@@ -80,3 +80,9 @@ def test_a_comparison_goes_by_the_cases_that_have_not_changed(run):
 def test_a_mistake_is_told_before_the_model_is_asked(run, case, args, status, words):
     assert words in run([QUIET, case], *args, status=status).stderr
     assert not Path("asked").exists()
+
+
+def test_texts_that_only_look_alike_are_shown_apart(run):
+    page = run([{"prompt": "caf\u00e9", "output": "cafe\u0301"}], status=3).stdout
+
+    assert 'expected "cafe\\u0301", got "caf\\xe9"' in page

@@ -96,3 +96,11 @@ def test_a_faulty_case_is_an_error_that_names_its_line(tmp_path, members, fault)
 def test_a_file_with_nothing_to_read_is_refused(tmp_path, data, fault):
     with pytest.raises(InvalidInput, match=fault):
         read(tmp_path, data)
+
+
+def test_a_case_is_the_same_case_however_it_is_spelt(tmp_path):
+    outputs = ['{"count": 1, "due": null}', '{"due": null, "count": 1.0}', '{"count": 2, "due": null}']
+
+    first, respelt, changed = read(tmp_path, "\n".join(f'{{"prompt": "a", "output": {each}}}' for each in outputs))
+
+    assert first.digest == respelt.digest != changed.digest
