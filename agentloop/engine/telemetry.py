@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,7 +22,8 @@ from agentloop.core.turns import Reply, Stop, Text, Tokens, Turn
 from agentloop.engine.jobs import CutShort, Job
 from agentloop.engine.worker import Worker
 from agentloop.toolkit.context import NeedsInfo
-from agentloop.toolkit.results import as_data, as_words
+from agentloop.toolkit.redaction import Redactor
+from agentloop.toolkit.results import as_data
 from agentloop.toolkit.signatures import ANYTHING
 
 Attributes = dict[str, Any]
@@ -43,6 +45,9 @@ _TOKENS = {
 _PROVIDERS = {"openai-chat": "openai", "gemini": "gcp.gemini", "google": "gcp.gemini"}
 _FINISHES = {Stop.END: "stop", Stop.CONTEXT: "length", Stop.REFUSAL: "content_filter", Stop.MALFORMED: "error"}
 _REFUSALS: dict[str, str] = {"arguments": "invalid_arguments", "check": "refused"}
+
+# What a parent's policy hides must not show in the spans of its sub-agents.
+_outer_redactors: ContextVar[tuple[Redactor, ...]] = ContextVar("agentloop_redactors", default=())
 
 
 def invocation(worker: Worker) -> AbstractContextManager[None]:
@@ -94,35 +99,38 @@ class Operation:
     """A span and its duration. `labels` go on both, so they must have few values."""
 
     def __init__(self, trace: "Trace", name: str, subject: str, labels: Attributes, details: Attributes) -> None:
-        worker, instruments = trace.worker, trace.instruments
-        self.labels = {"gen_ai.operation.name": name, "gen_ai.agent.name": worker.setup.name, **labels}
+        self._trace, self._api, self._name = trace, trace.instruments.api, name
+        self.labels = {"gen_ai.operation.name": name, "gen_ai.agent.name": trace.worker.setup.name, **labels}
         self.job: Job | None = None
-        self._api, self._duration = instruments.api, instruments.durations[name]
         self._began, self._ended = time.time_ns(), 0
-        self.span = instruments.tracer.start_span(
+        self._span = trace.instruments.tracer.start_span(
             f"{name} {subject}".strip(),
             kind=self._api.SpanKind.CLIENT if name == "chat" else self._api.SpanKind.INTERNAL,
-            attributes=_known(self.labels | details | {"gen_ai.conversation.id": worker.conversation.id}),
+            attributes=_known(self.labels | details | {"gen_ai.conversation.id": trace.worker.conversation.id}),
             start_time=self._began,
         )
-        self.captures = trace.captures and self.span.is_recording()
 
-    def current(self) -> AbstractContextManager[Any]:
+    def current(self) -> Any:
         # An exception's message is content.
-        return self._api.use_span(self.span, record_exception=False, set_status_on_exception=False)
+        return self._api.use_span(self._span, record_exception=False, set_status_on_exception=False)
 
     def stop_clock(self, *_: object) -> None:
         self._ended = self._ended or time.time_ns()
 
-    def end(self, error: str | None, details: Attributes, *, timed: bool = True) -> None:
+    def end(self, error: str | None, details: Attributes, content: Callable[[], Attributes] = dict) -> None:
         self.stop_clock()
         labels = _known(self.labels | {"error.type": error})
-        self.span.set_attributes(labels | _known(details))
+        self._span.set_attributes(labels | _known(details))
         if error:
-            self.span.set_status(self._api.StatusCode.ERROR)
-        if timed:
-            self._duration.record(max(self._ended - self._began, 0) / 1e9, labels)
-        self.span.end(self._ended)
+            self._span.set_status(self._api.StatusCode.ERROR)
+        if self.job or self._name != "execute_tool":  # a call that never ran took no time
+            self._trace.instruments.durations[self._name].record(max(self._ended - self._began, 0) / 1e9, labels)
+        if self._trace.captures and self._span.is_recording():
+            try:
+                self._span.set_attributes({key: to_json(value).decode() for key, value in content().items() if value})
+            except Exception as fault:  # it must not come between a write and its record
+                self._trace.worker.log_error("capture_failed", fault)
+        self._span.end(self._ended)
 
 
 class Trace:
@@ -132,12 +140,13 @@ class Trace:
         self.worker, self.instruments = worker, instruments
         self.captures = os.environ.get(CAPTURE, "").strip().upper() in ("SPAN_ONLY", "SPAN_AND_EVENT", "TRUE")
         self._running: dict[CallRecord, Operation] = {}
+        self._redactors = (worker.setup.policy.redactor, *_outer_redactors.get())
 
     @contextmanager
     def invoke(self) -> Iterator[None]:
         worker, run, error = self.worker, self.worker.run, None
         operation = Operation(self, "invoke_agent", worker.setup.name, {}, {"agentloop.run.id": run.id})
-        worker.trace = self
+        worker.trace, outer = self, _outer_redactors.set(self._redactors)
         try:
             with operation.current():
                 yield
@@ -146,6 +155,7 @@ class Trace:
             raise
         finally:
             worker.trace = None
+            _outer_redactors.reset(outer)
             for call in list(self._running):
                 self._end_call(call)
             reason = run.stopped.reason.value if run.stopped and run.state in (State.HANDED_OFF, State.FAILED) else None
@@ -163,7 +173,7 @@ class Trace:
         try:
             with operation.current():
                 reply = await model.complete(request)
-            tokens, details = reply.tokens, {"gen_ai.response.finish_reasons": [_finish_reason(reply)]}
+            tokens, details = reply.tokens, {"gen_ai.response.finish_reasons": [_finish(reply)]}
             return reply
         except ModelFailure as failure:
             tokens, error = failure.tokens, failure.fault.value
@@ -172,10 +182,9 @@ class Trace:
             error = type(raised).__name__ if isinstance(raised, Exception) else self._why_cut_short()
             raise
         finally:
-            operation.stop_clock()
             if tokens and not tokens.estimated:
                 details |= self._count(tokens, _known(operation.labels), succeeded=not error)
-            operation.end(error, details | (self._exchange(request, reply) if operation.captures else {}))
+            operation.end(error, details, lambda: self._exchange(request, reply))
 
     def _count(self, tokens: Tokens, labels: Attributes, *, succeeded: bool) -> Attributes:
         counts = {kind: count for kind in _TOKENS if (count := getattr(tokens, kind))}
@@ -216,12 +225,12 @@ class Trace:
         return self._running[call]
 
     def _end_call(self, call: CallRecord) -> None:
-        operation = self._running.pop(call)
-        details: Attributes = {"agentloop.call.status": (Status.UNKNOWN if call.is_unsettled else call.status).value}
-        if operation.captures:
-            details["gen_ai.tool.call.arguments"] = _json(self._data(call.arguments))
-            details["gen_ai.tool.call.result"] = _json(self._data(call.result)) if call.result else None
-        operation.end(self._error_of(call, operation.job), details, timed=operation.job is not None)
+        operation, texts = self._running.pop(call), {"arguments": call.arguments, "result": call.result}
+        operation.end(
+            self._error_of(call, operation.job),
+            {"agentloop.call.status": (Status.UNKNOWN if call.is_unsettled else call.status).value},
+            lambda: {f"gen_ai.tool.call.{name}": self._data(text) for name, text in texts.items() if text},
+        )
 
     def _error_of(self, call: CallRecord, job: Job | None) -> str | None:
         if job is None:
@@ -238,13 +247,11 @@ class Trace:
     # Content
 
     def _exchange(self, request: Request, reply: Reply | None) -> Attributes:
-        instructions = self._text(request.prefix.instructions)
-        history = [self._message(turn, request.turns[index - 1]) for index, turn in enumerate(request.turns)]
-        answer = reply and self._message(reply, reply) | {"finish_reason": _finish_reason(reply)}
+        turns = request.turns
         return {
-            "gen_ai.system_instructions": _json(instructions) if instructions else None,
-            "gen_ai.input.messages": _json(history),
-            "gen_ai.output.messages": answer and _json([answer]),
+            "gen_ai.system_instructions": self._text(request.prefix.instructions),
+            "gen_ai.input.messages": [self._message(turn, turns[index - 1]) for index, turn in enumerate(turns)],
+            "gen_ai.output.messages": reply and [self._message(reply, reply) | {"finish_reason": _finish(reply)}],
         }
 
     def _message(self, turn: Turn, before: Turn) -> Attributes:
@@ -252,12 +259,7 @@ class Trace:
             return {"role": turn.role, "parts": self._text(turn.text)}
         if isinstance(turn, Reply):
             calls = [
-                {
-                    "type": "tool_call",
-                    "id": c.wire_id,
-                    "name": self._words(c.name),
-                    "arguments": self._data(c.arguments),
-                }
+                {"type": "tool_call", "id": c.wire_id, "name": self._safe(c.name), "arguments": self._data(c.arguments)}
                 for c in turn.calls
             ]
             return {"role": "assistant", "parts": self._text(turn.text) + calls}
@@ -266,19 +268,18 @@ class Trace:
         return {"role": "tool", "parts": parts}
 
     def _text(self, text: str) -> list[Attributes]:
-        if text.lstrip().startswith(("{", "[")):  # a typed answer, whose keys and escapes matter to redaction
-            data = self._data(text)
-            return [{"type": "text", "content": data if isinstance(data, str) else _json(data)}]
-        return [{"type": "text", "content": self._words(text)}] if text else []
-
-    def _words(self, text: str) -> str:
-        return as_words(text, self.worker.setup.policy.redactor, LONGEST_PART)
+        # A typed answer is JSON, whose keys and escapes matter to redaction.
+        safe = self._data(text) if text.lstrip().startswith(("{", "[")) else self._safe(text)
+        return [{"type": "text", "content": safe if isinstance(safe, str) else to_json(safe).decode()}] if text else []
 
     def _data(self, text: str) -> Any:
-        try:
-            return from_json(as_data(json_or_text(text), ANYTHING, self.worker.setup.policy.redactor, LONGEST_PART)[0])
-        except ValueError:  # nested too deeply
-            return self._words(text)
+        return self._safe(json_or_text(text))
+
+    def _safe(self, value: Any) -> Any:
+        # Cut last, as half of a card number would not be recognised.
+        for redactor in filter(None, self._redactors):
+            value = from_json(as_data(value, ANYTHING, redactor, sys.maxsize)[0])
+        return from_json(as_data(value, ANYTHING, Redactor((), ()), LONGEST_PART)[0])
 
 
 def _whereabouts(model: Model) -> Attributes:
@@ -293,13 +294,9 @@ def _whereabouts(model: Model) -> Attributes:
     return labels
 
 
-def _finish_reason(reply: Reply) -> str:
+def _finish(reply: Reply) -> str:
     return "tool_call" if reply.stop is Stop.END and reply.calls else _FINISHES.get(reply.stop, reply.stop.value)
 
 
 def _known(attributes: Attributes) -> Attributes:
     return {key: value for key, value in attributes.items() if value is not None}
-
-
-def _json(value: Any) -> str:
-    return to_json(value).decode()
