@@ -19,6 +19,8 @@ def cleared(turns: Sequence[Turn], before: int, keep: int, request: Sequence[Tex
     def lighter(turn: Turn) -> Turn:
         if isinstance(turn, Results):
             return Results(tuple(_cleared(result, keep) for result in turn.results))
+        if isinstance(turn, Reply) and turn.server_bytes:  # its vendor's own results go, as its reasoning does
+            return replace(turn, server_bytes=0)
         return turn if is_among(turn, request) else without_files(turn, "to save room")
 
     return [*map(lighter, turns[:before]), *turns[before:]]

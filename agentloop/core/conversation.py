@@ -176,7 +176,7 @@ class Conversation:
         run.usage = run.usage.plus(entry.tokens, entry.cost, steps=1)
         run.cuts = run.cuts + 1 if reply.stop in (Stop.LENGTH, Stop.CONTEXT) else 0
         self.accepted, self.compacted = len(self.turns), False
-        if not entry.tokens.estimated:
+        if not (entry.tokens.estimated or reply.server_bytes):
             self.anchor = Anchor(reply.origin, len(self.turns), entry.tokens.input)
         has_text = bool(reply.text.strip())
         if has_text and reply.stop in (Stop.END, Stop.PAUSE, Stop.LENGTH):

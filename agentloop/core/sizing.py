@@ -55,4 +55,6 @@ def _size_of_reply(reply: Reply) -> Size:
     if reply.tokens is None:
         return visible
     billed = reply.tokens.output + frame  # this covers the reasoning that is sent back
-    return Size(max(visible.bound, billed), billed)
+    # The model has read what its own tools gave it, so that is no more than the input that was billed.
+    found = Size(*(min(size, reply.tokens.input) for size in (reply.server_bytes, reply.server_bytes // 3)))
+    return Size(max(visible.bound, billed), billed).plus(found)

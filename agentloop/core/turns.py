@@ -68,6 +68,10 @@ class Reply:
     raw: str = ""  # JSON of the vendor's own blocks, whole and in order
     tokens: Tokens | None = None  # None where the vendor did not say
     detail: str = ""  # the vendor's words for any stop but END
+    # The size of what the vendor's own tools added to `raw`. Their rounds were billed too, so with any, `tokens.input`
+    # is more than the size of the request.
+    server_bytes: int = 0
+    container: str = ""  # where the vendor ran code, which its next request names
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ import math
 from agentloop.core import compaction
 from agentloop.core.budget import LEAST_OUTPUT, output_room
 from agentloop.core.journal import Cleared, Summarised
-from agentloop.core.model import Fault, ModelFailure, Prefix, Request
+from agentloop.core.model import Choice, Fault, ModelFailure, Prefix, Request
 from agentloop.core.sizing import PREAMBLE, Size, size_of_text, size_of_turns
 from agentloop.core.text import capped
 from agentloop.core.turns import Results, Stop, Text, Tokens, Turn
@@ -91,7 +91,7 @@ async def _ask_for_summary(worker: Worker, old: list[Turn], tokens: int) -> tupl
         return "", Tokens()
     try:
         reply, billed = await send(
-            worker, Allowance(size.estimate, cap, None), Request(SUMMARISER, [Text("user", text)], cap)
+            worker, Allowance(size.estimate, cap, None), Request(SUMMARISER, [Text("user", text)], cap, Choice("none"))
         )
     except ModelFailure as failure:
         if failure.fault in (Fault.TRANSIENT, Fault.UNAVAILABLE):

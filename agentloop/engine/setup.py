@@ -15,7 +15,7 @@ from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConfigError, InvalidInput, suggest
 from agentloop.core.machine import State
 from agentloop.core.model import Choice, Prefix
-from agentloop.core.sizing import PREAMBLE, TOOL_PREAMBLE, Size, size_of_text
+from agentloop.core.sizing import FRAME, PREAMBLE, TOOL_PREAMBLE, Size, size_of_text
 from agentloop.core.text import clean, digest
 from agentloop.core.turns import CALL_FOUND_TOOL, Attachment
 from agentloop.core.views import Attention, attention
@@ -93,6 +93,9 @@ class Setup:
         parts += [to_json(self.output.schema).decode()] if self.output.schema else []
         self.prefix_digest = digest(parts, [tool.fingerprint for tool in self.deferred])
         self.prefix_size: Size = size_of_text("".join(parts), TOOL_PREAMBLE if len(parts) > 1 else PREAMBLE)
+        # OpenAI's own search shows the model every deferred tool's name and description.
+        index = size_of_text("".join(tool.name + tool.description for tool in deferred), FRAME * len(deferred))
+        self.prefix_size = self.prefix_size.plus(Size(index.bound, 0))
         self.limits(None)
         self.choice(None)
 
