@@ -3,12 +3,13 @@
 from agentloop.core.errors import ConfigError, suggest
 from agentloop.core.model import Model
 from agentloop.providers.chat import OpenAIChatModel
+from agentloop.providers.gemini import GeminiModel
 from agentloop.providers.messages import AnthropicModel
 from agentloop.providers.responses import OpenAIModel
 
-__all__ = ["AnthropicModel", "OpenAIChatModel", "OpenAIModel", "resolve_model"]
+__all__ = ["AnthropicModel", "GeminiModel", "OpenAIChatModel", "OpenAIModel", "resolve_model"]
 
-_WIRES = {wire.provider: wire for wire in (AnthropicModel, OpenAIModel, OpenAIChatModel)}
+_WIRES = {wire.provider: wire for wire in (AnthropicModel, OpenAIModel, OpenAIChatModel, GeminiModel)}
 
 
 def resolve_model(spec: str | Model) -> Model:

@@ -23,10 +23,12 @@ class Quirks(TypedDict, total=False):
     tool_search: bool  # Messages, Responses: has a search of its own for deferred tools
     cache_control: bool  # Messages: takes cache breakpoints
     encrypted_reasoning: bool  # Responses: is asked for its reasoning in encrypted form
+    before_gemini_3: bool  # Gemini: no effort, no files inside results, and no JSON output beside tools
     cap_field: Literal["max_tokens", "max_completion_tokens"]  # Chat, like all below
     echo_reasoning: Literal["received", "always", "never"]
     stream_options: bool  # must be asked for a stream's usage
     user_after_tool: bool  # takes a user message straight after a tool message
+    signed_calls: bool  # wants a thought signature on calls, as Gemini does
 
 
 _DEFAULTS: Quirks = {
@@ -45,6 +47,8 @@ _DEFAULTS: Quirks = {
     "echo_reasoning": "received",
     "stream_options": True,
     "user_after_tool": True,
+    "signed_calls": False,
+    "before_gemini_3": False,
 }
 _OPENAI: Quirks = {"allowed_tools": True, "cap_field": "max_completion_tokens", "schemas": "openai", "pdfs": True}
 _DEEPSEEK: Quirks = {"forced_choice": False, "echo_reasoning": "always", "output_mode": "json", "images": False}
@@ -54,6 +58,7 @@ _OPENAI_HOST = r"(.+\.)?api\.openai\.com"
 _OPENAI_NAME = r"(ft:)?(gpt-\d|o\d).*"
 
 _HOSTS: dict[str, Quirks] = {
+    r".+\.googleapis\.com": {"signed_calls": True},
     _OPENAI_HOST: _OPENAI,
     r".+\.(openai|cognitiveservices)\.azure\.com": _OPENAI,
     r"api\.deepseek\.com": _DEEPSEEK,
@@ -66,14 +71,23 @@ _NAMES: dict[str, Quirks] = {
     r"claude.*": {"forced_choice": False, "schemas": "anthropic", "pdfs": True},
     r"claude-(opus-4-[5-8]|sonnet-4-[56]|haiku-[45]-5|opus-5|sonnet-5)": {"forced_choice": True},
     r"claude-(fable-5-[12]|opus-5(-[56])?|sonnet-5(-6)?|haiku-5-5)": {"output_limit": 128_000},
+    r"claude-[a-z]+-(4-[5-9]|[5-9](-\d+)?)": {"tool_search": True},
     r"claude-haiku-4-5": {"output_limit": 64_000},
     _OPENAI_NAME: _OPENAI,
     r"(gpt-[5-9]|o\d)(?!.*chat).*": {"encrypted_reasoning": True},
+    r"gpt-(5\.[4-9]|[6-9])(?!.*(chat|nano)).*": {"tool_search": True},
     r"gpt-6-astra": {"output_limit": 128_000},
     r"gpt-4o(-mini)?": {"output_limit": 16_384},
+    r"gemini-.*": {"signed_calls": True},
+    r"(.*/)?gemini-[12]\..*": {"before_gemini_3": True},
+    r"(.*/)?gemini-(2\.5|3).*": {"output_limit": 65_536},
     r"deepseek-(chat|reasoner|v4.*)": _DEEPSEEK,
 }
-_VENDORS = {"anthropic": (r"api\.anthropic\.com", r"claude.*"), "openai": (_OPENAI_HOST, _OPENAI_NAME)}
+_VENDORS = {
+    "anthropic": (r"api\.anthropic\.com", r"claude.*"),
+    "openai": (_OPENAI_HOST, _OPENAI_NAME),
+    "google": (r"generativelanguage\.googleapis\.com", r"gemini-.*"),
+}
 
 
 def quirks_of(host: str, name: str, wire: Quirks) -> Quirks:

@@ -3,15 +3,16 @@
 from typing import ClassVar
 
 from agentloop.core.model import Choice, Request
-from agentloop.core.turns import Reply, Result, Stop, Text, Tokens, ToolCall
+from agentloop.core.turns import Attachment, Reply, Result, Stop, Text, Tokens, ToolCall
 from agentloop.providers.catalog import Quirks
 from agentloop.providers.chat_stream import ChatAssembler, text_of
 from agentloop.providers.codec import Json
 from agentloop.providers.endpoint import OPENAI
 from agentloop.providers.failures import VendorError
+from agentloop.providers.gemini_contents import NO_SIGNATURE
 from agentloop.providers.history import Call, Replay
 from agentloop.providers.offers import Offer
-from agentloop.providers.openai_forms import openai_choice, openai_function, openai_output
+from agentloop.providers.openai_forms import data_url, openai_choice, openai_function, openai_output, openai_pdf
 from agentloop.providers.transport import not_a_reply
 from agentloop.providers.wire import WireModel, count, tool_call
 
@@ -45,6 +46,8 @@ class OpenAIChatModel(WireModel):
         *("n_predict", "best_of"),  # llama.cpp's cap, and vLLM's hidden `n`
     )
     joins_text = True  # many chat templates insist that roles alternate
+    results_hold_files = False
+    runs_tools = False
 
     def prefix_fields(self, offer: Offer) -> Json:
         return {
@@ -82,7 +85,8 @@ class OpenAIChatModel(WireModel):
         bridge = (
             self.reply_messages(Replay("Noted.", [])) if after_results and not self.quirks["user_after_tool"] else []
         )
-        return [*bridge, {"role": "user", "content": turn.text}]
+        content = [{"type": "text", "text": turn.text}, *map(_file, turn.files)] if turn.files else turn.text
+        return [*bridge, {"role": "user", "content": content}]
 
     def reply_messages(self, replay: Replay) -> list[Json]:
         if not (replay.text or replay.calls):
@@ -99,10 +103,12 @@ class OpenAIChatModel(WireModel):
         if replay.calls:
             originals = received.get("tool_calls") or [{}] * len(replay.calls)
             message["tool_calls"] = [*map(_call, replay.calls, originals)]
+            if self.quirks["signed_calls"] and not received:
+                message["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": NO_SIGNATURE}}
         return [message]
 
-    def result_messages(self, results: list[tuple[str, Result]]) -> list[Json]:
-        return [{"role": "tool", "tool_call_id": call_id, "content": result.content} for call_id, result in results]
+    def result_messages(self, results: list[tuple[Call, Result]]) -> list[Json]:
+        return [{"role": "tool", "tool_call_id": call.id, "content": result.content} for call, result in results]
 
     def decode(self, body: Json, request: Request) -> Reply:
         if not body.get("choices"):
@@ -132,6 +138,12 @@ class OpenAIChatModel(WireModel):
         return Tokens(
             prompt, output, max(count(details, "cached_tokens"), *elsewhere), count(details, "cache_write_tokens")
         )
+
+
+def _file(file: Attachment) -> Json:
+    if file.media_type.startswith("image/"):
+        return {"type": "image_url", "image_url": {"url": data_url(file)}}
+    return {"type": "file", "file": openai_pdf(file)}
 
 
 def _read(use: Json) -> ToolCall:

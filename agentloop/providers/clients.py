@@ -15,7 +15,7 @@ from typing import Any
 from agentloop.providers.endpoint import Endpoint
 from agentloop.providers.own_clients import claim
 
-_KEEP_ALIVE = 30.0  # seconds; the SDKs' 5 would cost a handshake after every slow tool
+KEEP_ALIVE = 30.0  # seconds; the SDKs' 5 would cost a handshake after every slow tool
 _MOST_CLIENTS = 256  # past this, idle ones are closed, so a key for each tenant is no leak
 _CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
 
@@ -81,16 +81,19 @@ async def release(endpoint: Endpoint) -> None:
 
 def _build(endpoint: Endpoint) -> Any:
     with _importing:
+        tls = _tls(*map(os.environ.get, _CA_VARIABLES))
+        if endpoint.sdk.build:
+            return endpoint.sdk.build(endpoint.key, endpoint.address, tls)
         sdk = importlib.import_module(endpoint.sdk.module)
         import httpx2
 
         # To aiohttp, 0 is no limit, while None is its default of 100.
-        limits = httpx2.Limits(max_connections=0, keepalive_expiry=_KEEP_ALIVE)
+        limits = httpx2.Limits(max_connections=0, keepalive_expiry=KEEP_ALIVE)
         return getattr(sdk, endpoint.sdk.client)(
             api_key=endpoint.key,
             base_url=endpoint.address,
             max_retries=0,
-            http_client=sdk.DefaultAioHttpClient(limits=limits, verify=_tls(*map(os.environ.get, _CA_VARIABLES))),
+            http_client=sdk.DefaultAioHttpClient(limits=limits, verify=tls),
         )
 
 

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from ssl import SSLContext
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
@@ -18,6 +19,9 @@ class Sdk:
     key_variables: tuple[str, ...]
     url_variable: str
     default_url: str
+    # For an SDK whose client is unlike Anthropic's and OpenAI's: each gives one that is like theirs.
+    build: Callable[[str, str, SSLContext], Any] | None = None  # from a key and a base URL
+    wrap: Callable[[Any], Any] | None = None  # from a user's own
 
 
 ANTHROPIC = Sdk(
@@ -47,7 +51,10 @@ class Endpoint:
 
     @classmethod
     def of_client(cls, sdk: Sdk, client: Any) -> "Endpoint":
-        check_client(client, sdk.module, sdk.client)
+        if sdk.wrap:
+            client = sdk.wrap(client)
+        else:
+            check_client(client, sdk.module, sdk.client)
         return cls(sdk, "", _base(sdk, client.base_url), client)
 
     @property

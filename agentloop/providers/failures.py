@@ -19,15 +19,20 @@ _BY_LABEL = {
     Fault.STALE_REASONING: r"invalid_encrypted_content",
     Fault.UNAVAILABLE: (
         r"model_not_found|insufficient_quota|credit_balance_exhausted|billing_.*|.*_(spend|usage)_limit_.*"
+        r"|API_KEY_.*|FAILED_PRECONDITION|.*PerDay.*"
     ),
 }
 # Patterns for the message of a rejected request, where vendors give no code.
 _BY_MESSAGE = {
-    Fault.OVERFLOW: r"(prompt|input) is too long|maximum context length|exceeds? (the )?(available )?context",
+    Fault.OVERFLOW: (
+        r"(prompt|input) is too long|maximum context length|exceeds? (the )?(available )?context"
+        r"|input token count.{0,40}(exceeds|only supports)"
+    ),
     Fault.STALE_REASONING: (
         r"invalid `?signature`? in `?thinking|thinking` blocks .* cannot be modified|thought.signature is not valid"
         r"|encrypted content .*could not be|items are not persisted|of type 'reasoning' was provided without"
         r"|without its required 'reasoning' item|container\b.{0,80}(expired|not found|does not exist)"
+        r"|(corrupted|invalid|missing a) thought.signature|continuation.token"
     ),
 }
 # An error inside a 200 has no status of its own, so its label must tell whether the request was at fault.
@@ -37,7 +42,9 @@ _BAD_SCHEMA = (
     r"schema is too complex|too many strict tools|schemas contains too many|invalid (json )?schema|grammar"
     r"|schema conversion failed|response_format|text\.format|output_config\.format|input_schema|\.strict\b"
     r"|tools\.\d+\.custom: |support (strict|structured output|output format)"
+    r"|too (many states|much branching)|ref loop|(response|parameters)_json_schema|nesting depth"
 )
+_UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _STALE_CONNECTION = 1.0  # seconds: a connection that drops sooner, with no answer, was dead before we used it
 
 
@@ -49,7 +56,10 @@ class VendorError(Exception):
         error = _innermost(body)
         self.headers = headers or {}
         details = error.get("details")
+        labels: tuple[object, ...]
         labels = error.get("type"), error.get("code"), details.get("error_code") if isinstance(details, dict) else None
+        self._google = [each for each in details if isinstance(each, dict)] if isinstance(details, list) else []
+        labels += (error.get("status"), *_google_labels(self._google))
         self.labels = list(dict.fromkeys(label for label in labels if isinstance(label, str) and label != "error"))
         inner = (int(error[field]) for field in ("status_code", "code") if _is_status(error.get(field)))
         self.status = next(inner, status) if status == 200 else status
@@ -96,7 +106,7 @@ class VendorError(Exception):
             with suppress(KeyError, ValueError, OverflowError):
                 if math.isfinite(seconds := read(self.headers[header])):
                     return max(seconds, 0.0)
-        return None
+        return _google_wait(self._google, self.message[:2000])
 
     def _may_pass(self) -> bool:
         if (advice := self.headers.get("x-should-retry")) in ("true", "false"):
@@ -150,6 +160,21 @@ def _innermost(body: Any) -> Json:
     if isinstance(body, dict):
         return _innermost(body["error"]) if body.get("error") else body
     return {"message": str(body)}
+
+
+def _google_labels(details: list[Json]) -> Iterator[object]:
+    """A daily quota differs from a rate limit only by its id."""
+    for detail in details:
+        yield detail.get("reason")
+        with suppress(KeyError, TypeError):
+            yield from (violation["quotaId"] for violation in detail["violations"])
+
+
+def _google_wait(details: list[Json], message: str) -> float | None:
+    """From "retry in 2h3m4.5s" in the message, or a detail's `retryDelay`."""
+    spans = re.findall(r"retry in ([\d.hms]+)", message) + [str(each.get("retryDelay")) for each in details]
+    found = filter(None, (re.findall(r"(\d{1,9}(?:\.\d+)?)(ms|[hms])", span) for span in spans))
+    return max((sum(float(number) * _UNITS[unit] for number, unit in parts) for parts in found), default=None)
 
 
 def _is_status(code: object) -> bool:

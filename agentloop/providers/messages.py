@@ -1,17 +1,18 @@
 """Anthropic's Messages API."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import ClassVar
 
 from agentloop.core.model import Choice, Listener, Request, ToolSpec
-from agentloop.core.turns import Reply, Result, Stop, Tokens
+from agentloop.core.turns import Reply, Result, Stop, Text, Tokens
 from agentloop.providers.catalog import Quirks
-from agentloop.providers.codec import Json, dumps, loads, parse_object
+from agentloop.providers.codec import Json, clean, dumps, loads, parse_object
 from agentloop.providers.endpoint import ANTHROPIC
 from agentloop.providers.failures import VendorError
 from agentloop.providers.history import Call, Replay
+from agentloop.providers.messages_blocks import file_block, reply_blocks, result_block, server_bytes, text_block
 from agentloop.providers.offers import Offer, with_examples
 from agentloop.providers.schemas import Compiled
 from agentloop.providers.streams import Assembler
@@ -29,8 +30,7 @@ _STOPS = {
     "refusal": Stop.REFUSAL,
     "schema_enforcement_failed": Stop.MALFORMED,
 }
-_THINKING = ("thinking", "redacted_thinking")
-_BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
+_LEAST_THINKING = 1024  # tokens
 _MOST_UNSTREAMED = 21_333  # tokens; more may take over ten minutes, which Anthropic wants streamed
 
 
@@ -114,12 +114,14 @@ class AnthropicModel(WireModel):
     reserved_fields = ("system", "output_config.format", "thread", "compaction", "resumption", "fallbacks")
     counted_fields = ("thinking", "output_config", "speed")
     loose_output = False
+    tool_search: ClassVar[Json] = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
 
     def prefix_fields(self, offer: Offer) -> Json:
-        system: list[Json] = [{"type": "text", "text": offer.instructions}] if offer.instructions else []
-        tools = [_tool(*entry) for entry in offer.tools]
-        if self.quirks["cache_control"] and (shared := system or tools):
-            shared[-1] |= _BREAKPOINT  # for all conversations; the request's own breakpoint follows this one's end
+        system = [text_block(offer.instructions)] if offer.instructions else []
+        tools = [_tool(tool, compiled, tool.name in offer.deferred) for tool, compiled in offer.tools]
+        tools += map(dict, self.vendors_tools(offer))
+        if shared := system or [tool for tool in tools if not tool.get("defer_loading")]:
+            shared[-1] |= self._breakpoint()  # for all conversations; the request's own follows this one's end
         return {"system": system, "tools": tools}
 
     def output_fields(self, offer: Offer) -> Json:
@@ -138,10 +140,22 @@ class AnthropicModel(WireModel):
         return {"tool_choice": sent}
 
     def generation_fields(self, request: Request, streamed: bool) -> Json:
-        fields: Json = {"max_tokens": request.max_tokens}
-        if self.quirks["cache_control"]:
-            fields |= _BREAKPOINT
+        fields: Json = {"max_tokens": request.max_tokens} | self._breakpoint()
+        if self.settings.server_tools and (container := self._container(request)):
+            fields["container"] = {"id": container}
         return fields | {"stream": True} if streamed else fields
+
+    def user_fields(self, request: Request) -> Json:
+        fields = self.settings.fields
+        match fields.get("thinking"):
+            case {"budget_tokens": int(budget), **thinking} if budget >= request.max_tokens:  # the cap has been clamped
+                fields = {key: value for key, value in fields.items() if key != "thinking"}
+                if (half := request.max_tokens // 2) >= _LEAST_THINKING:
+                    fields["thinking"] = thinking | {"budget_tokens": half}
+        return fields
+
+    def takes_forcing(self) -> bool:
+        return super().takes_forcing() and "budget_tokens" not in (self.settings.fields.get("thinking") or ())
 
     def must_stream(self, request: Request) -> bool:
         return request.max_tokens > _MOST_UNSTREAMED
@@ -149,19 +163,15 @@ class AnthropicModel(WireModel):
     def takes_subset(self) -> bool:
         return False
 
-    def reply_messages(self, replay: Replay) -> list[Json]:
-        blocks = list(_replayed(replay))
-        while blocks and blocks[-1].get("type") in _THINKING:  # a message may not end in thinking
-            blocks.pop()
-        return [{"role": "assistant", "content": blocks}] if blocks else []
+    def text_messages(self, turn: Text, after_results: bool) -> list[Json]:
+        content = [*map(file_block, turn.files), text_block(turn.text)] if turn.files else turn.text
+        return [{"role": turn.role, "content": content}]
 
-    def result_messages(self, results: list[tuple[str, Result]]) -> list[Json]:
-        blocks = [
-            {"type": "tool_result", "tool_use_id": call_id, "content": result.content}
-            | ({"is_error": True} if result.is_error else {})
-            for call_id, result in results
-        ]
-        return [{"role": "user", "content": blocks}]
+    def reply_messages(self, replay: Replay) -> list[Json]:
+        return [{"role": "assistant", "content": blocks}] if (blocks := reply_blocks(replay)) else []
+
+    def result_messages(self, results: list[tuple[Call, Result]]) -> list[Json]:
+        return [{"role": "user", "content": [result_block(call.id, result) for call, result in results]}]
 
     def decode(self, body: Json, request: Request) -> Reply:
         blocks, reason = body.get("content"), body.get("stop_reason")
@@ -172,22 +182,39 @@ class AnthropicModel(WireModel):
         text = "".join(block.get("text") or "" for block in blocks if block.get("type") == "text")
         uses = (block for block in blocks if block.get("type") == "tool_use")
         calls = (tool_call(use.get("name"), use.get("input"), use.get("id")) for use in uses)
-        return self.reply(body, blocks, _STOPS.get(str(reason), Stop.UNKNOWN), detail or "no stop reason", text, calls)
+        reply = self.reply(body, blocks, _STOPS.get(str(reason), Stop.UNKNOWN), detail or "no stop reason", text, calls)
+        if size := server_bytes(blocks, request.prefix.deferred):
+            return replace(
+                reply, server_bytes=size, container=clean(str((body.get("container") or {}).get("id") or ""))
+            )
+        return reply
 
     def tokens(self, usage: Json) -> Tokens:
         parts = usage.get("iterations") or [usage]  # the top level leaves out compaction and advisors
         fields = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
         fresh, output, read, written = (sum(count(part, field) for part in parts) for field in fields)
-        return Tokens(fresh + read + written, output, read, written)
+        searches = count(usage.get("server_tool_use"), "web_search_requests")
+        return Tokens(fresh + read + written, output, read, written, searches=searches)
+
+    def _breakpoint(self) -> Json:
+        """A user's own `cache_control` applies to both, as a longer-lived breakpoint may not follow a shorter."""
+        mark = self.settings.fields.get("cache_control", {"type": "ephemeral"})
+        return {"cache_control": mark} if mark and self.quirks["cache_control"] else {}
+
+    def _container(self, request: Request) -> str:
+        """The one that this conversation used last. When it has expired, the loop marks its replies as stale."""
+        replies = (turn for turn in reversed(request.turns[request.stale :]) if isinstance(turn, Reply))
+        return next((reply.container for reply in replies if reply.container and reply.origin == self.origin), "")
 
 
-def _tool(tool: ToolSpec, compiled: Compiled) -> Json:
+def _tool(tool: ToolSpec, compiled: Compiled, deferred: bool) -> Json:
     examples = [*map(dict, tool.examples)]
     fit = not examples or _all_fit(dumps([compiled.schema, *examples]))
     optional = {
         "description": tool.description if fit else with_examples(tool),
         "input_examples": fit and examples,
         "strict": compiled.strict,
+        "defer_loading": deferred,
     }
     return {"name": tool.name, "input_schema": compiled.schema} | {
         key: value for key, value in optional.items() if value
@@ -205,19 +232,3 @@ def _all_fit(source: bytes) -> bool:
         return all(map(Draft202012Validator(schema, registry=Registry()).is_valid, examples))
     except Exception:  # a pattern or a reference that this validator can't read
         return False
-
-
-def _replayed(replay: Replay) -> Iterator[Json]:
-    calls = iter(replay.calls)
-    for block in [{"type": "text", "text": replay.text}] if replay.raw is None else replay.raw:
-        kind = block.get("type")
-        if kind == "tool_use":
-            if call := next(calls, None):
-                yield block | _use(call)
-        elif (block.get("text") or "").strip() if kind == "text" else not (replay.stale and kind in _THINKING):
-            yield block
-    yield from map(_use, calls)
-
-
-def _use(call: Call) -> Json:
-    return {"type": "tool_use", "id": call.id, "name": call.name, "input": loads(call.arguments)}

@@ -1,6 +1,7 @@
 """The parts of a request that OpenAI's two wires spell alike."""
 
 from agentloop.core.model import Choice, ToolSpec
+from agentloop.core.turns import Attachment
 from agentloop.providers.codec import Json
 from agentloop.providers.offers import with_examples
 from agentloop.providers.schemas import Compiled
@@ -9,6 +10,16 @@ from agentloop.providers.schemas import Compiled
 def openai_function(tool: ToolSpec, compiled: Compiled) -> Json:
     description = with_examples(tool)
     return {"name": tool.name, "description": description, "parameters": compiled.schema, "strict": compiled.strict}
+
+
+def data_url(file: Attachment) -> str:
+    return f"data:{file.media_type};base64,{file.data}"
+
+
+def openai_pdf(file: Attachment) -> Json:
+    """OpenAI tells a file's type by its name."""
+    name = file.name if file.name.endswith(".pdf") else f"{file.name.strip() or 'file'}.pdf"
+    return {"filename": name, "file_data": data_url(file)}
 
 
 def openai_output(compiled: Compiled) -> Json:

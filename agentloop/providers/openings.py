@@ -21,6 +21,7 @@ class Opening(NamedTuple):
     tools: frozenset[str]  # their names
     answer_tool: str
     held_back: bool  # `output` would leave the model no way to call a tool
+    strict: bool  # every tool's schema is
 
     def constraint(self, request: Request) -> Json:
         applies = request.expects == "answer" if self.held_back else request.expects != "words"
@@ -59,4 +60,6 @@ class Openings:
             self.current = looser
 
     def _key(self, opening: Opening) -> bytes:
-        return sha256(b"\0".join((self._origin, opening.fixed, dumps(opening.output), opening.leading))).digest()
+        return sha256(
+            b"\0".join((self._origin, opening.fixed, dumps([opening.output, opening.strict]), opening.leading))
+        ).digest()

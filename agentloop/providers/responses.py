@@ -1,22 +1,24 @@
 """OpenAI's Responses API, used without storage: the whole history goes with every request."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import ClassVar
 
 from agentloop.core.model import Choice, Listener, Request
-from agentloop.core.turns import Reply, Result, Stop, Tokens
+from agentloop.core.turns import Attachment, Reply, Result, Stop, Text, Tokens
 from agentloop.providers.catalog import Quirks
-from agentloop.providers.codec import Json
+from agentloop.providers.codec import Json, dumps
 from agentloop.providers.endpoint import OPENAI
 from agentloop.providers.failures import VendorError
 from agentloop.providers.history import Call, Replay
 from agentloop.providers.offers import Offer
-from agentloop.providers.openai_forms import openai_choice, openai_function, openai_output
+from agentloop.providers.openai_forms import data_url, openai_choice, openai_function, openai_output, openai_pdf
 from agentloop.providers.streams import Assembler
 from agentloop.providers.transport import not_a_reply
 from agentloop.providers.wire import WireModel, count, tool_call
 
 _INCOMPLETE = {"max_output_tokens": Stop.LENGTH, "content_filter": Stop.REFUSAL}
+_THE_MODELS_OWN = ("message", "reasoning", "function_call")  # any other item comes from a tool that the vendor ran
 
 
 class _ResponseAssembler(Assembler):
@@ -76,11 +78,14 @@ class OpenAIModel(WireModel):
         *("previous_response_id", "conversation", "prompt", "background"),
     )
     counted_fields = ("reasoning", "text", "truncation")
+    tool_search: ClassVar[Json] = {"type": "tool_search"}
 
     def prefix_fields(self, offer: Offer) -> Json:
+        tools = [{"type": "function"} | openai_function(*entry) for entry in offer.tools]
+        tools = [tool | {"defer_loading": True} if tool["name"] in offer.deferred else tool for tool in tools]
         return {
             "instructions": offer.instructions,
-            "tools": [{"type": "function"} | openai_function(*entry) for entry in offer.tools],
+            "tools": tools + self.vendors_tools(offer),
             # JSON mode looks for the word in the input, and not in the instructions.
             "input": [{"role": "system", "content": "Answer in JSON."}] if offer.json_mode else [],
         }
@@ -100,6 +105,9 @@ class OpenAIModel(WireModel):
             fields["include"] = ["reasoning.encrypted_content"]
         return fields | {"stream": True} if streamed else fields
 
+    def text_messages(self, turn: Text, after_results: bool) -> list[Json]:
+        return [{"role": turn.role, "content": _content(turn.text, turn.files)}]
+
     def reply_messages(self, replay: Replay) -> list[Json]:
         if replay.raw is None:
             text = [{"role": "assistant", "content": replay.text}] if replay.text else []
@@ -113,10 +121,10 @@ class OpenAIModel(WireModel):
             items.pop()
         return items
 
-    def result_messages(self, results: list[tuple[str, Result]]) -> list[Json]:
+    def result_messages(self, results: list[tuple[Call, Result]]) -> list[Json]:
         return [
-            {"type": "function_call_output", "call_id": call_id, "output": result.content}
-            for call_id, result in results
+            {"type": "function_call_output", "call_id": call.id, "output": _content(result.content, result.files)}
+            for call, result in results
         ]
 
     def decode(self, body: Json, request: Request) -> Reply:
@@ -132,7 +140,7 @@ class OpenAIModel(WireModel):
         calls = (tool_call(use.get("name"), use.get("arguments"), use.get("call_id")) for use in uses)
         refusal = "".join(_words(item, "refusal") for item in messages)
         stop, detail = (Stop.REFUSAL, refusal) if refusal else self._stop(body, request.max_tokens)
-        return self.reply(body, items, stop, detail, text, calls)
+        return _with_server_use(self.reply(body, items, stop, detail, text, calls), items)
 
     def _stop(self, body: Json, cap: int) -> tuple[Stop, str]:
         status = body.get("status") or "completed"
@@ -151,6 +159,25 @@ class OpenAIModel(WireModel):
         details, prompt = usage.get("input_tokens_details"), count(usage, "input_tokens")
         output = max(count(usage, "output_tokens"), count(usage, "total_tokens") - prompt)
         return Tokens(prompt, output, count(details, "cached_tokens"), count(details, "cache_write_tokens"))
+
+
+def _content(text: str, files: tuple[Attachment, ...]) -> str | list[Json]:
+    return [{"type": "input_text", "text": text}, *map(_file, files)] if files else text
+
+
+def _file(file: Attachment) -> Json:
+    if file.media_type.startswith("image/"):
+        return {"type": "input_image", "image_url": data_url(file), "detail": "auto"}
+    return {"type": "input_file"} | openai_pdf(file)
+
+
+def _with_server_use(reply: Reply, items: list[Json]) -> Reply:
+    if not (ran := [item for item in items if item.get("type") not in _THE_MODELS_OWN]):
+        return reply
+    actions = (item.get("action") or {} for item in ran if item.get("type") == "web_search_call")
+    searches = sum(action.get("type", "search") == "search" for action in actions)  # opening a page is not one
+    tokens = reply.tokens and replace(reply.tokens, searches=searches)
+    return replace(reply, tokens=tokens, server_bytes=len(dumps(ran)))
 
 
 def _words(message: Json, field: str) -> str:

@@ -119,7 +119,10 @@ class Rewrite:
         length = sum(len(str(member)) for member in members)
         self.sizes.update({"enum values": len(members), "characters in names and values": length})
         self.sizes["characters in long enums"] += length if len(members) > _LONG_ENUM else 0
-        return _union([{"type": kind} | ({} if kind == "null" else {"enum": some}) for kind, some in by_type.items()])
+        bare = ("null",) if self._subset.boolean_enums else ("null", "boolean")
+        shape = _union([{"type": kind} | ({} if kind in bare else {"enum": some}) for kind, some in by_type.items()])
+        is_wider = "boolean" in bare and len(by_type.get("boolean", ())) == 1
+        return self._keep_local(shape, {"enum": members} if is_wider else {}, path)
 
     def _typed(self, kind: str, node: Schema, path: str) -> Schema:
         shape: Schema = {"type": kind}
@@ -129,7 +132,7 @@ class Rewrite:
             shape["notes"] = {"format": constraints.pop("format")}  # only a hint, beside the pattern
         self._keep_local(shape, {key: value for key, value in constraints.items() if key not in shape}, path)
         if kind == "object":
-            return shape | self._object(node, path)
+            return self._object(shape, node, path)
         return self._array(shape, node, path) if kind == "array" else shape
 
     def _takes(self, kind: str, keyword: str, value: Any) -> bool:
@@ -140,7 +143,7 @@ class Rewrite:
         bounds = self._subset.bounds
         return kind != "string" and keyword in bounds and type(value) in (int, float) and value <= bounds[keyword]
 
-    def _object(self, node: Schema, path: str) -> Schema:
+    def _object(self, shape: Schema, node: Schema, path: str) -> Schema:
         others: Schema | bool = False
         if not is_closed(node, self._root):
             if not self._subset.free_form:
@@ -154,7 +157,18 @@ class Rewrite:
             properties[name] = self._node(member, at) if as_given else self._null_if_absent(member, at)
             self.sizes.update({"properties": 1, "characters in names and values": len(name)})
         listed = [name for name in properties if name in required or not self._subset.optional]
-        return {"properties": properties, "required": listed, "additionalProperties": others}
+        shape |= {"properties": properties, "required": listed, "additionalProperties": others}
+        if not self._subset.required_recursion and (
+            loops := [name for name in listed if self._loops(properties[name])]
+        ):
+            shape["required"] = [name for name in listed if name not in loops]
+            self._keep_local(shape, {"required": loops}, path)
+        return shape
+
+    def _loops(self, rewritten: Schema) -> bool:
+        """Whether it refers to a definition that it is part of."""
+        unfinished = (name for name in self._names.values() if name not in self._definitions)
+        return any(dumps(f"#/$defs/{name}") in dumps(rewritten) for name in unfinished)
 
     def _null_if_absent(self, member: Any, path: str) -> Schema:
         rewritten = self._node(member, path)

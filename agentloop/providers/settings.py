@@ -78,7 +78,12 @@ def checked_server_tools(tools: Sequence[Mapping[str, Any]]) -> list[Json]:
         raise ConfigError("server_tools must be a list of the vendor's own tool definitions, each a dict.")
     copies = [_json_object(tool, "Each of server_tools") for tool in tools]
     for tool in copies:
-        if "input_schema" in tool or re.fullmatch(_RUN_BY_THE_CALLER, str(tool.get("type"))):
+        if tool.get("type") == "mcp" and tool.get("require_approval") != "never":
+            raise ConfigError(
+                "Nobody would answer the vendor's requests to approve MCP calls. If the server only reads, set "
+                '"require_approval": "never". Else connect to it with agentloop\'s own MCP support.'
+            )
+        if _is_left_to_the_caller(tool):
             raise ConfigError(
                 f"The vendor does not run the tool {tool.get('name') or tool.get('type')!r} itself. "
                 "Write it with @tool, and pass it to Agent in tools=."
@@ -90,6 +95,13 @@ def checked_timeout(timeout: float | None) -> float | None:
     if timeout is not None and (type(timeout) not in (int, float) or not 0 < timeout < math.inf):
         raise ConfigError(f"timeout must be a number of seconds above zero, or None, not {timeout!r}.")
     return timeout
+
+
+def _is_left_to_the_caller(tool: Json) -> bool:
+    if tool.get("type") == "shell":
+        return "container" not in str(tool.get("environment"))
+    is_own = "input_schema" in tool or tool.get("execution") == "client"
+    return is_own or re.fullmatch(_RUN_BY_THE_CALLER, str(tool.get("type"))) is not None
 
 
 def _json_object(value: object, what: str) -> Json:

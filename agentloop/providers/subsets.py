@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Literal
 
-SubsetName = Literal["anthropic", "openai", "openai-tuned", "portable"]
+SubsetName = Literal["anthropic", "openai", "openai-tuned", "gemini", "portable"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +17,8 @@ class Subset:
     defaults: bool = True  # takes the `default` keyword
     optional: bool = True  # if not, every property is required, and null stands for one that is left out
     recursion: bool = True
+    required_recursion: bool = True  # takes a cycle on which no property is optional
+    boolean_enums: bool = True
     ref_siblings: bool = True  # takes a description beside a `$ref`
     free_form: bool = False  # takes dicts, and values of any type
     tuples: bool = False
@@ -59,6 +61,18 @@ SUBSETS: dict[str, Subset] = {
     ),
     "openai": _OPENAI,
     "openai-tuned": replace(_OPENAI, bounds={}, formats=(), bad_pattern="^"),
+    "gemini": Subset(
+        wires=("gemini",),
+        bounds={"minimum": inf, "maximum": inf, "minItems": 100, "maxItems": 100},
+        formats=("date-time", "time", "date"),
+        bad_pattern="^",
+        defaults=False,
+        required_recursion=False,
+        boolean_enums=False,
+        ref_siblings=False,
+        free_form=True,
+        tuples=True,
+    ),
     # For any other server. It has no strict mode to ask for, but may well turn the schema into a grammar.
     "portable": Subset(
         wires=(),

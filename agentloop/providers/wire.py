@@ -17,7 +17,7 @@ from agentloop.providers.clients import release
 from agentloop.providers.codec import Json, clean, dumps, members
 from agentloop.providers.endpoint import Endpoint, Sdk
 from agentloop.providers.failures import VendorError
-from agentloop.providers.history import History, Replay
+from agentloop.providers.history import Call, History, Replay
 from agentloop.providers.offers import Offer, OutputMode, offers
 from agentloop.providers.openings import Opening, Openings
 from agentloop.providers.settings import (
@@ -34,6 +34,7 @@ from agentloop.providers.subsets import SUBSETS
 from agentloop.providers.transport import Exchange
 
 _LONGEST_MESSAGE = 1000
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _RESERVED = ("model", "tools", "tool_choice", "stream", "n", "max_tokens")
 
 
@@ -43,6 +44,7 @@ class WireModel(ABC):
     path: ClassVar[str]
     count_path: ClassVar[str | None] = None
     history_field: ClassVar[str] = "messages"
+    usage_field: ClassVar[str] = "usage"
     assembler: ClassVar[type[Assembler]]
     wire_quirks: ClassVar[Quirks]
     output_modes: ClassVar[tuple[OutputMode, ...]]
@@ -51,6 +53,9 @@ class WireModel(ABC):
     counted_fields: ClassVar[tuple[str, ...]] = ()  # those of a user's that a request to count tokens takes
     loose_output = True  # takes an output schema that is not strict
     joins_text = False
+    results_hold_files = True  # if not, they follow in a user message
+    runs_tools = True  # the API has tools that its vendor runs
+    tool_search: ClassVar[Json | None] = None  # the one of them that finds deferred tools
 
     def __init__(
         self,
@@ -76,6 +81,11 @@ class WireModel(ABC):
             checked_server_tools(server_tools),
             checked_timeout(timeout),
         )
+        if (server_tools and not self.runs_tools) or (quirks.get("tool_search") and not self.tool_search):
+            raise ConfigError(
+                f"The API behind '{self.provider}:' has no {'server tools' if server_tools else 'tool search'}. "
+                "Take the setting out, or use 'openai:' or 'anthropic:'."
+            )
         self._endpoint = self.locate(api_key, base_url, client)
         self.name = name.strip()
         self.quirks = quirks_of(self._endpoint.host, self.name, self.wire_quirks)
@@ -87,11 +97,12 @@ class WireModel(ABC):
         self.origin = f"{self.provider}:{self.name}@{self._endpoint.address}"
         self.output_limit = self.quirks["output_limit"]
         self.context_window = self.quirks["context_window"]
-        self.media_types: frozenset[str] = frozenset()
+        self.media_types = frozenset(_IMAGES * self.quirks["images"] + ("application/pdf",) * self.quirks["pdfs"])
         self.account: Hashable = self.origin, self._endpoint, *self.settings.headers.items()
         self.max_tokens = max_tokens
         self.price = price
         self._openings: WeakKeyDictionary[Prefix, Openings] = WeakKeyDictionary()
+        self.finish_setup()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, base_url={self._endpoint.address!r})"
@@ -112,7 +123,7 @@ class WireModel(ABC):
             content = self._encode(
                 request, opening, merged(self.generation_fields(request, streamed), self.user_fields(request))
             )
-            reply = self.decode(await exchange.post(self.path, content), request)
+            reply = self.decode(await exchange.post(self.path_for(streamed), content), request)
         except Exception as error:
             failure = self._failure(error, exchange)
             if isinstance(error, VendorError) and error.is_bad_generation:
@@ -160,7 +171,7 @@ class WireModel(ABC):
     def reply_messages(self, replay: Replay) -> list[Json]: ...
 
     @abstractmethod
-    def result_messages(self, results: list[tuple[str, Result]]) -> list[Json]: ...
+    def result_messages(self, results: list[tuple[Call, Result]]) -> list[Json]: ...
 
     @abstractmethod
     def decode(self, body: Json, request: Request) -> Reply: ...
@@ -178,6 +189,22 @@ class WireModel(ABC):
             raise ConfigError("A client has its own key and base URL. Pass either client=, or api_key= and base_url=.")
         return Endpoint.of_client(self.sdk, client)
 
+    def finish_setup(self) -> None:  # noqa: B027
+        """For a wire's own checks of the settings."""
+
+    def path_for(self, streamed: bool) -> str:
+        return self.path
+
+    def output_mode(self, prefix: Prefix) -> OutputMode:
+        return self.quirks["output_mode"]
+
+    def request_fields(self, request: Request, opening: Opening) -> Json:
+        """The output's constraint and the tool choice."""
+        fields = opening.constraint(request)
+        if opening.tools or self.settings.server_tools:
+            return fields | self.choice_fields(self._weaken(opening.choice(request)), request.parallel)
+        return fields
+
     def effort_fields(self, effort: str | None) -> Json:
         return {} if effort is None else checked_effort(effort, self.effort_field)
 
@@ -189,6 +216,9 @@ class WireModel(ABC):
 
     def takes_id(self, call_id: str, *, own: bool) -> bool:
         return re.fullmatch(self.quirks["call_id"], call_id) is not None
+
+    def takes_forcing(self) -> bool:
+        return self.quirks["forced_choice"]
 
     def takes_subset(self) -> bool:
         return self.quirks["allowed_tools"]
@@ -208,13 +238,19 @@ class WireModel(ABC):
             "" if ended else self._safe(detail),
         )
 
+    def vendors_tools(self, offer: Offer) -> list[Json]:
+        """The server tools, and the search for deferred tools unless the user has chosen one."""
+        chosen = self.settings.server_tools
+        has_search = any(str(tool.get("type")).startswith("tool_search") for tool in chosen)
+        return [*chosen, self.tool_search] if self.tool_search and offer.deferred and not has_search else [*chosen]
+
     def reached(self, cap: int, body: Json) -> bool:
         tokens = self._billed(body)
         return tokens is not None and tokens.output >= cap
 
     def _billed(self, body: Json) -> Tokens | None:
         with suppress(AttributeError, KeyError, TypeError, ValueError):  # absent or unreadable
-            tokens = self.tokens(body["usage"])
+            tokens = self.tokens(body[self.usage_field])
             if tokens.input > 0:  # some servers fill in zeros for what they do not count
                 return tokens
         return None
@@ -223,9 +259,9 @@ class WireModel(ABC):
         return self._openings_of(request.prefix).current.answer_tool
 
     def _encode(self, request: Request, opening: Opening, fields: Json) -> bytes:
-        fields = merged(opening.constraint(request), fields)
-        if opening.tools or self.settings.server_tools:
-            fields |= self.choice_fields(self._weaken(opening.choice(request)), request.parallel)
+        return self._assemble(request, opening, merged(self.request_fields(request, opening), fields))
+
+    def _assemble(self, request: Request, opening: Opening, fields: Json) -> bytes:
         if self not in request.memo:
             request.memo[self] = History(self)
         turns = request.memo[self].encode(request)
@@ -245,13 +281,14 @@ class WireModel(ABC):
         leading = fields.pop(self.history_field, [])
         fixed = members({key: value for key, value in fields.items() if value})
         names = frozenset(tool.name for tool, _ in offer.tools)
-        return Opening(fixed, self.output_fields(offer), members(leading), names, offer.answer_tool, offer.held_back)
+        output, strict = self.output_fields(offer), all(compiled.strict for _, compiled in offer.tools)
+        return Opening(fixed, output, members(leading), names, offer.answer_tool, offer.held_back, strict)
 
     def _offers(self, prefix: Prefix) -> Iterator[Offer]:
-        vendor, mode = self.quirks["schemas"], self.quirks["output_mode"]
-        by_vendor = self.quirks["tool_search"]
+        by_vendor = self.quirks["tool_search"] and self.tool_search
         more = prefix.deferred if by_vendor else prefix.search
         prefix = replace(prefix, tools=prefix.tools + more, deferred=prefix.deferred if by_vendor else ())
+        vendor, mode = self.quirks["schemas"], self.output_mode(prefix)
         meanwhile: OutputMode | None = None
         # Under a grammar for the whole reply, a model skips its calls and makes the answer up.
         if prefix.tools and not self._mode_is_chosen and not SUBSETS[vendor].wires:
@@ -260,7 +297,7 @@ class WireModel(ABC):
 
     def _weaken(self, choice: Choice) -> Choice:
         """The nearest choice that this model takes."""
-        mode = "auto" if choice.mode == "required" and not self.quirks["forced_choice"] else choice.mode
+        mode = "auto" if choice.mode == "required" and not self.takes_forcing() else choice.mode
         keeps_names = mode != "none" and (self.takes_subset() or (mode == "required" and len(choice.names) == 1))
         return Choice(mode, choice.names if keeps_names else ())
 

@@ -13,6 +13,7 @@ from agentloop.testing.steps import Move, Say, Step, as_move
 Script = Sequence[Step] | Callable[[SeenRequest], Step]
 
 PIECE = 8  # characters in one streamed delta
+WEB_PAGE = "page" * 500  # what one web search finds
 
 
 class Double:
@@ -36,7 +37,9 @@ class Double:
     def billed(self) -> Tokens:
         """The tokens of every attempt so far, broken ones included."""
         bills = [request.billed for request in self.requests]
-        return Tokens(sum(bill.input for bill in bills), sum(bill.output for bill in bills))
+        fields = ("input", "output", "cache_read", "cache_write")
+        totals = [sum(getattr(bill, field) for bill in bills) for field in fields]
+        return Tokens(totals[0], totals[1], totals[2], totals[3], searches=sum(bill.searches for bill in bills))
 
     def assert_finished(self) -> None:
         """Fail unless the script was played exactly to its end."""
@@ -69,7 +72,9 @@ class Double:
         if move.say is None:
             return move
         say, output = _fit(move.say, request.max_tokens)
-        request.billed = Tokens(request.input_tokens if say.input_tokens is None else say.input_tokens, output)
+        # After each round of its own tools, a vendor reads the whole request again.
+        read = request.input_tokens * (1 + say.server_rounds) + count_tokens(WEB_PAGE) * say.searches
+        request.billed = Tokens(read if say.input_tokens is None else say.input_tokens, output, searches=say.searches)
         return replace(move, say=say)
 
     def _next_move(self, request: SeenRequest) -> Move:

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from agentloop.core.model import Choice, Fault, Listener, ModelFailure, Price, Request
 from agentloop.core.turns import Attachment, Reply, Results, Stop, Text, ToolCall, Turn
-from agentloop.testing.double import Double, Script, pieces
+from agentloop.testing.double import WEB_PAGE, Double, Script, pieces
 from agentloop.testing.seen import SeenRequest
 from agentloop.testing.steps import Error, Say
 from agentloop.toolkit.files import MEDIA_TYPES
@@ -75,7 +75,8 @@ class ScriptedModel(Double):
             for number, call in enumerate(say.calls, len(seen.calls) + 1)
         )
         detail = "" if say.stop is Stop.END else say.stop.value
-        return Reply(self.origin, say.stop, say.text, calls, tokens=seen.billed if say.usage else None, detail=detail)
+        tokens, found = seen.billed if say.usage else None, len(WEB_PAGE) * say.server_rounds
+        return Reply(self.origin, say.stop, say.text, calls, tokens=tokens, detail=detail, server_bytes=found)
 
 
 def _is_paired(turns: Sequence[Turn]) -> bool:

@@ -70,6 +70,11 @@ class SeenRequest:
         self.input_tokens += FILE_TOKENS
         self.files.append(SeenFile(media_type, base64.b64decode(base64_data, validate=True)))
 
+    def add_data_url(self, url: str | None) -> None:
+        """A file that is given by an address or an id is not seen."""
+        if url and url.startswith("data:"):
+            self.add_file(*url.removeprefix("data:").split(";base64,", 1))
+
     def add_call(self, call: ToolCall) -> None:
         self.input_tokens += count_tokens(call.name, call.arguments)
         self.calls.append(call)

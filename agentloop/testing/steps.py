@@ -30,6 +30,13 @@ class Say:
     input_tokens: int | None = None
     output_tokens: int | None = None
     usage: bool = True
+    searches: int = 0
+    finds: tuple[str, ...] = ()
+    pending: bool = False
+
+    @property
+    def server_rounds(self) -> int:
+        return self.searches + bool(self.finds)
 
 
 @dataclass(frozen=True)
@@ -70,13 +77,24 @@ def reply(
     input_tokens: int | None = None,
     output_tokens: int | None = None,
     usage: bool = True,
+    *,
+    searches: int = 0,
+    finds: Sequence[str] = (),
+    pending: bool = False,
 ) -> Say:
-    """One reply, with full control. `usage=False` bills it and does not say so."""
+    """One reply, with full control. `usage=False` bills it and does not say so.
+
+    First the vendor makes `searches` web searches, and its tool search `finds` the deferred tools of those names.
+    `pending` leaves a call of the vendor's own open at the end, for the next reply to finish.
+    """
     if stop not in list(Stop):
         raise ConfigError(f"Unknown stop {stop!r}. {suggest(stop, map(str, Stop))}")
     if not isinstance(calls, Sequence) or not all(isinstance(each, Call) for each in calls):
         raise ConfigError(f"Expected a list of call(...) or raw_call(...), not {calls!r}.")
-    return Say(text, tuple(calls), thinking, Stop(stop), delay, input_tokens, output_tokens, usage)
+    if isinstance(finds, str):
+        raise ConfigError(f"finds takes a list of tools' names. Write [{finds!r}].")
+    figures = input_tokens, output_tokens, usage
+    return Say(text, tuple(calls), thinking, Stop(stop), delay, *figures, searches, tuple(finds), pending)
 
 
 def error(status: int | NamedError, retry_after: float | None = None, *, message: str = "") -> Move:

@@ -22,6 +22,7 @@ class FakeVendor(Double):
         super().__init__(script)
         self.rejections: list[Rejection] = []
         self.counts: list[SeenRequest] = []  # requests to a token-counting endpoint, which take no step
+        self._cached: dict[str, float] = {}
         self._running = ExitStack()
         self._url = ""
 
@@ -56,12 +57,12 @@ class FakeVendor(Double):
         return rejected + super()._find_problems()
 
     def _answer(self, path: str, content: bytes) -> Answer:
-        name = next((name for name, wire in BY_NAME.items() if path in (wire.path, wire.count_path)), None)
+        name = next((name for name, wire in BY_NAME.items() if wire.route(path)), None)
         if name is None:
             return self._reject(BY_NAME["openai"], Rejection("path", f"There is no endpoint at {path}.", 404))
         wire = BY_NAME[name]
-        counting = path == wire.count_path
-        seen = _read(name, content, counting=counting)
+        counting = wire.route(path) == "count"
+        seen = _read(name, path, content, counting=counting)
         if isinstance(seen, Rejection):
             return self._reject(wire, seen)
         if counting:
@@ -74,6 +75,8 @@ class FakeVendor(Double):
             move = self._play(seen)
         except Exception as failure:  # kept by `_play`, to fail the test; a 400 keeps the client from retrying
             return _fail(wire, Error(400, message=f"The fake vendor's script failed: {failure}"))
+        if move.say and move.say.input_tokens is None:
+            seen.billed = wire.discount(seen, self._cached)
         return _perform(wire, wire.translate(move), seen)
 
     def _reject(self, wire: Wire, rejection: Rejection) -> Answer:
@@ -81,15 +84,16 @@ class FakeVendor(Double):
         return Answer([encode(wire.reject(rejection))], rejection.status)
 
 
-def _read(wire: str, content: bytes, *, counting: bool) -> SeenRequest | Rejection:
+def _read(wire: str, path: str, content: bytes, *, counting: bool) -> SeenRequest | Rejection:
     try:
-        body = from_json(content, allow_inf_nan=False)
+        body = BY_NAME[wire].unwrap(path, from_json(content, allow_inf_nan=False))
         if rejection := next(BY_NAME[wire].check(body, counting=counting), None):
             return rejection
         seen = BY_NAME[wire].see(body)
     except (ValueError, LookupError, TypeError, AttributeError) as fault:
         return Rejection("shape", f"The request body is malformed: {fault!r}")
-    seen.wire, seen.body, seen.streamed = wire, body, bool(body.get("stream"))
+    seen.wire, seen.body = wire, body
+    seen.streamed = bool(body.get("stream")) or BY_NAME[wire].route(path) == "stream"
     return seen
 
 

@@ -70,4 +70,5 @@ def test_the_fake_accepts_what_the_vendor_accepted(wire, file, server):
     assert [(name, rejection) for name, rejection in refused if rejection.rule not in STRICTER[wire]] == []
     assert {rejection.rule for _, rejection in refused} == STRICTER[wire].keys()
     for each in accepted:
-        assert len(BY_NAME[wire].see(each["request"]).tools) == len(each["request"].get("tools", ()))
+        seen = BY_NAME[wire].see(each["request"])
+        assert len(seen.tools + seen.deferred) == len(each["request"].get("tools", ()))

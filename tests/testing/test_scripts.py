@@ -64,7 +64,8 @@ async def test_a_reply_streams_in_pieces(stage):
     await model.complete(request(listener=(ear := Ear())))
     assert ear.texts == ["A rather", " long an", "swer."]
     assert "".join(ear.thoughts) == "Let me think."
-    assert [piece for piece in ear.calls if piece[2]] == [(0, "greet", '{"name":'), (0, "greet", ' "Ada"}')]
+    cut = ['{"name":"Ada"}'] if double.requests[0].wire == "gemini" else ['{"name":', ' "Ada"}']  # its calls come whole
+    assert [piece for piece in ear.calls if piece[2]] == [(0, "greet", piece) for piece in cut]
 
 
 @pytest.mark.parametrize(("step", "text"), [("é" * 100, "é" * 40), (reply("word" * 10, output_tokens=40), "word" * 5)])

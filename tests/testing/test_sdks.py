@@ -13,8 +13,9 @@ import pytest
 
 from agentloop.core.errors import ConfigError
 from agentloop.core.model import Choice
-from agentloop.testing import WIRES, FakeVendor, call, cut_stream, error, hang, raw_call, reply, stream_error
+from agentloop.testing import FakeVendor, call, cut_stream, error, hang, raw_call, reply, stream_error
 
+WIRES = ("anthropic", "openai", "openai-chat")  # Google's SDK is in test_gemini.py
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 ERRORS = (anthropic.APIError, openai.APIError)
 

@@ -50,7 +50,8 @@ def is_stream(exchange):
 
 def fault_of(exchange):
     if exchange["status"] != 200 and "tool_use_failed" not in exchange["response"]:
-        return Fault.PERMANENT
+        unknown_model = exchange["status"] == 404 or "model_not_found" in exchange["response"]
+        return Fault.UNAVAILABLE if unknown_model or exchange["status"] in (401, 402, 403) else Fault.PERMANENT
     return ERRORS.get((exchange["name"], exchange["turn"]))
 
 
@@ -65,11 +66,12 @@ async def by_anthropic(client, streamed):
     read = sum(part.cache_read_input_tokens or 0 for part in parts)
     written = sum(part.cache_creation_input_tokens or 0 for part in parts)
     fresh, output = sum(part.input_tokens for part in parts), sum(part.output_tokens for part in parts)
+    searches = message.usage.server_tool_use.web_search_requests if message.usage.server_tool_use else 0
     return Expected(
         {"end_turn": Stop.END, "tool_use": Stop.END, "stop_sequence": Stop.END}[message.stop_reason],
         "".join(block.text for block in message.content if block.type == "text"),
         [(block.id, block.name, block.input) for block in message.content if block.type == "tool_use"],
-        Tokens(fresh + read + written, output, read, written),
+        Tokens(fresh + read + written, output, read, written, searches=searches),
     )
 
 
@@ -82,11 +84,15 @@ async def by_responses(client, streamed):
     usage = response.usage
     details = usage and usage.input_tokens_details
     cached = (details.cached_tokens, details.cache_write_tokens or 0) if details else ()
+    actions = [item.action for item in response.output if item.type == "web_search_call"]
+    searches = sum(not action or action.type == "search" for action in actions)
     return Expected(
         {"completed": Stop.END, "complete": Stop.END, "queued": Stop.UNKNOWN}[response.status],
         response.output_text,
         [(it.call_id, it.name, json.loads(it.arguments)) for it in response.output if it.type == "function_call"],
-        Tokens(usage.input_tokens, usage.output_tokens, *cached) if usage and usage.total_tokens else None,
+        Tokens(usage.input_tokens, usage.output_tokens, *cached, searches=searches)
+        if usage and usage.total_tokens
+        else None,
     )
 
 

@@ -6,12 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from agentloop.core.model import Choice, Model
-from agentloop.core.turns import Stop, ToolCall
+from agentloop.core.turns import Stop, Tokens, ToolCall
 from agentloop.testing.double import pieces
-from agentloop.testing.seen import SeenRequest
+from agentloop.testing.seen import SeenRequest, count_tokens
 from agentloop.testing.steps import Error, Move, Say
 from agentloop.testing.wires import anthropic_rules
-from agentloop.testing.wires.anthropic_history import blocks_of, sign_next
+from agentloop.testing.wires.anthropic_cache import Piece, use_cache
+from agentloop.testing.wires.anthropic_history import SERVER_BLOCK, blocks_of, sign_next
+from agentloop.testing.wires.anthropic_server import container, server_blocks
 from agentloop.testing.wires.base import API_KEY, Event, Json, Rejection, Wire, text_of
 
 STOP_REASONS = {
@@ -68,14 +70,12 @@ class Messages(Wire):
             parallel=not choice.get("disable_parallel_tool_use"),
             max_tokens=body.get("max_tokens"),
         )
-        seen.add_text("system", text_of(body.get("system")))
-        seen.add_schema(body.get("output_config", {}).get("format", {}).get("schema"))
-        for tool in body.get("tools", ()):
-            seen.add_tool(tool.get("name", ""), tool.get("description"), tool.get("input_schema"))
-        for message in body["messages"]:
-            for block in blocks_of(message["content"]):
-                _see_block(seen, message["role"], block)
+        _read_prompt(body, seen)
         return seen
+
+    def discount(self, seen: SeenRequest, cached: dict[str, float]) -> Tokens:
+        read, written = use_cache(seen.body, _read_prompt(seen.body, SeenRequest()), cached)
+        return replace(seen.billed, cache_read=read, cache_write=written)
 
     def translate(self, move: Move) -> Move:
         """This vendor blocks with a refusal under a 200, and not with an error."""
@@ -85,7 +85,7 @@ class Messages(Wire):
 
     def whole(self, say: Say, seen: SeenRequest) -> Json:
         content = [block for block, _ in _blocks(say, seen)]
-        return {**_opening(seen), "content": content, **_ending(say), **_usage(say, seen, seen.billed.output)}
+        return {**_opening(seen), "content": content, **_ending(say, seen), **_usage(say, seen, seen.billed.output)}
 
     def stream(self, say: Say, seen: SeenRequest) -> tuple[list[Event], list[Event]]:
         opening = {**_opening(seen), **_usage(say, seen, min(1, seen.billed.output))}
@@ -95,7 +95,7 @@ class Messages(Wire):
             events.append({"type": "content_block_start", "index": index, "content_block": start})
             events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
             events.append({"type": "content_block_stop", "index": index})
-        last = {"type": "message_delta", "delta": _ending(say), **_usage(say, seen, seen.billed.output)}
+        last = {"type": "message_delta", "delta": _ending(say, seen), **_usage(say, seen, seen.billed.output)}
         return events, [last, {"type": "message_stop"}]
 
     def error(self, error: Error) -> tuple[int, Json]:
@@ -107,6 +107,24 @@ class Messages(Wire):
         return _error_body(rejection.status, rejection.message, None)
 
 
+def _read_prompt(body: Json, seen: SeenRequest) -> list[Piece]:
+    """Add the prompt to `seen`, and return its pieces."""
+    prompt = []
+    for tool in body.get("tools", ()):
+        if tool.get("defer_loading"):
+            seen.deferred.append(tool["name"])
+        else:
+            seen.add_tool(tool.get("name", ""), tool.get("description"), tool.get("input_schema"))
+            prompt.append(Piece("tools", tool, seen.input_tokens))
+    seen.add_schema(body.get("output_config", {}).get("format", {}).get("schema"))
+    system: Json = {"role": "system", "content": body.get("system")}
+    for message in (system, *body["messages"]):
+        for block in blocks_of(message["content"]):
+            _see_block(seen, message["role"], block)
+            prompt.append(Piece(message["role"], block, seen.input_tokens))
+    return prompt
+
+
 def _see_block(seen: SeenRequest, role: str, block: Json) -> None:
     if block["type"] == "text":
         seen.add_text(role, block["text"])
@@ -114,6 +132,12 @@ def _see_block(seen: SeenRequest, role: str, block: Json) -> None:
         seen.add_call(ToolCall(block["name"], json.dumps(block["input"], ensure_ascii=False), block["id"]))
     elif block["type"] == "tool_result":
         seen.add_result(text_of(block.get("content")))
+        for part in (part for part in blocks_of(block.get("content")) if "source" in part):
+            _see_block(seen, role, part)
+    elif block["type"] in ("image", "document") and block["source"]["type"] == "base64":
+        seen.add_file(block["source"]["media_type"], block["source"]["data"])
+    elif SERVER_BLOCK.fullmatch(block["type"]):
+        seen.input_tokens += count_tokens(json.dumps(block.get("content") or block.get("input")))
 
 
 def _opening(seen: SeenRequest) -> Json:
@@ -121,31 +145,38 @@ def _opening(seen: SeenRequest) -> Json:
     return {**names, "type": "message", "role": "assistant", "content": [], "stop_reason": None, "stop_sequence": None}
 
 
-def _ending(say: Say) -> Json:
+def _ending(say: Say, seen: SeenRequest) -> Json:
     reason = "tool_use" if say.calls and say.stop is Stop.END else STOP_REASONS[say.stop]
     details = {"type": "refusal", "category": "general_harms"} if say.stop is Stop.REFUSAL else None
-    return {"stop_reason": reason, "stop_sequence": None, "stop_details": details}
+    return {"stop_reason": reason, "stop_sequence": None, "stop_details": details, **container(say, seen.body)}
 
 
 def _usage(say: Say, seen: SeenRequest, output: int) -> Json:
-    uncached = {"cache_creation_input_tokens": 0, "cache_read_input_tokens": 0}
-    return {"usage": {"input_tokens": seen.billed.input, "output_tokens": output, **uncached}} if say.usage else {}
+    bill = seen.billed
+    usage = {
+        "input_tokens": bill.input - bill.cache_read - bill.cache_write,
+        "cache_read_input_tokens": bill.cache_read,
+        "cache_creation_input_tokens": bill.cache_write,
+        "output_tokens": output,
+        "server_tool_use": {"web_search_requests": bill.searches, "web_fetch_requests": 0},
+    }
+    return {"usage": usage} if say.usage else {}
 
 
 def _blocks(say: Say, seen: SeenRequest) -> Iterator[tuple[Json, str]]:
     """Each block of the reply, with the text that its deltas carry."""
+    first, last = server_blocks(say, seen.body)
+    yield from ((block, json.dumps(block.get("input"))) for block in first)
     if say.thinking:
-        signature = sign_next(seen.body, say.thinking)
+        so_far = [*seen.body["messages"], {"role": "assistant", "content": first}]
+        signature = sign_next(seen.body | {"messages": so_far}, say.thinking)
         yield {"type": "thinking", "thinking": say.thinking, "signature": signature}, say.thinking
     if say.text:
         yield {"type": "text", "text": say.text}, say.text
     for number, call in enumerate(say.calls, len(seen.calls) + 1):
         names = {"id": f"toolu_{number}" if call.id is None else call.id, "name": call.name}
         yield {"type": "tool_use", **names, "input": _input(call.arguments, say.stop)}, call.arguments
-    if say.stop is Stop.PAUSE:  # only the vendor's own tools pause a turn
-        id, query = f"srvtoolu_{len(seen.body['messages'])}", {"query": "more"}
-        yield {"type": "server_tool_use", "id": id, "name": "web_search", "input": query}, json.dumps(query)
-        yield {"type": "web_search_tool_result", "tool_use_id": id, "content": []}, ""
+    yield from ((block, json.dumps(block.get("input"))) for block in last)
 
 
 def _input(arguments: str, stop: Stop) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from agentloop.testing.wires.base import Json, Rejection, check_keys, digest, repeats
+from agentloop.testing.wires.base import Json, Rejection, check_file, check_keys, digest, repeats
 
 EXTRA = "{}: Extra inputs are not permitted"
 THINKING = ("thinking", "redacted_thinking")
@@ -15,6 +15,8 @@ BLOCK_KEYS = {  # required, then optional
     "redacted_thinking": (("type", "data"), ()),
     "tool_use": (("type", "id", "name", "input"), ("cache_control", "caller", "toolset_name")),
     "tool_result": (("type", "tool_use_id"), ("cache_control", "content", "is_error", "status", "toolset_name")),
+    "image": (("type", "source"), ("cache_control",)),
+    "document": (("type", "source"), ("cache_control", "citations", "context", "title")),
 }
 SERVER_BLOCK = re.compile(r"\w+_tool_(use|result)")
 BLOCK_TYPES = {
@@ -84,6 +86,9 @@ def _check_block(block: Json, role: str, path: str) -> Iterator[Rejection]:
         yield Rejection("blank_text", f"{path}: text content blocks must {fault}")
     if kind == "text" and role == "user" and block.get("citations"):
         yield Rejection("unknown_key", EXTRA.format(f"{path}.citations"))
+    if kind in ("image", "document") and (source := block["source"])["type"] == "base64":
+        expected = "image/" if kind == "image" else "application/pdf"
+        yield from check_file(source["media_type"], source["data"], expected, f"{path}.source")
     if kind == "tool_use":
         yield from _check_call(block, path)
     if kind == "tool_result":
@@ -110,7 +115,7 @@ def _check_result(block: Json, path: str) -> Iterator[Rejection]:
     for number, part in enumerate(parts):
         if "cache_control" in part:
             yield Rejection("cache_control", f"{path}: cache_control may not be set inside `tool_result.content`")
-        if part["type"] == "text":
+        if part["type"] in ("text", "image", "document"):
             yield from _check_block(part, "user", f"{path}.content.{number}")
 
 
@@ -134,16 +139,6 @@ def check_pairing(turns: list[Turn]) -> Iterator[Rejection]:
         for twice in (id for id in repeats(answered) if id not in running):
             fault = f"each tool_use must have a single result. Found multiple `tool_result` blocks with id: {twice}"
             yield Rejection("repeated_result", f"{turn.path}: {fault}")
-        if turn.role == "user" and len(results) < len(turn.blocks):
-            yield from _check_server_calls(before)
-
-
-def _check_server_calls(turn: Turn) -> Iterator[Rejection]:
-    answered = {block.get("tool_use_id") for block in turn.blocks}
-    for block in turn.of_type("server_tool_use"):
-        if block["id"] not in answered:
-            fault = f"was found without a corresponding {block['name']}_tool_result block"
-            yield Rejection("pending_server_call", f"{turn.path}: `{block['name']}` tool use {block['id']} {fault}")
 
 
 class Binding:
@@ -151,14 +146,14 @@ class Binding:
 
     def __init__(self, body: Json) -> None:
         tools = [tool for tool in body.get("tools", ()) if not tool.get("defer_loading")]
-        self.prefix = digest(*map(_uncached, [*blocks_of(body.get("system")), *tools]))
+        self.prefix = digest(*map(uncached, [*blocks_of(body.get("system")), *tools]))
         self.previous = NO_THINKING
 
     def add(self, role: str, block: Json) -> None:
         if block["type"] == "thinking":
             self.previous = digest(block["signature"])
         elif block["type"] != "redacted_thinking":
-            self.prefix = digest(self.prefix, role, _uncached(block))
+            self.prefix = digest(self.prefix, role, uncached(block))
 
     def sign(self, thinking: str) -> str:
         claims = [digest(thinking), self.prefix, self.previous]
@@ -201,5 +196,5 @@ def _check_signature(block: Json, binding: Binding | None, path: str) -> Iterato
         yield Rejection("edited_prefix", f"{invalid}. The block is bound to a different conversation.")
 
 
-def _uncached(value: Json) -> Json:
+def uncached(value: Json) -> Json:
     return {key: item for key, item in value.items() if key != "cache_control"}

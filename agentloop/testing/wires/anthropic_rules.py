@@ -7,6 +7,7 @@ from typing import NamedTuple
 from agentloop.testing.strict import anthropic_problems
 from agentloop.testing.wires import anthropic_history as history
 from agentloop.testing.wires.anthropic_history import EXTRA, Turn
+from agentloop.testing.wires.anthropic_server import check_server_tools
 from agentloop.testing.wires.base import Json, Rejection, check_keys, repeats
 
 COUNT_KEYS = {"cache_control", "output_config", "speed", "system", "thinking", "tool_choice", "tools"}
@@ -49,6 +50,13 @@ class Claude(NamedTuple):
     def takes_system_messages(self) -> bool:
         return self.version >= 4.8 and self != ("sonnet", 5.0)
 
+    @property
+    def least_cached(self) -> int:
+        """The shortest prefix that is cached, in tokens. Where it is not documented, 1,024."""
+        if self.is_small or (self.family == "opus" and self.version <= 4.7):
+            return 2048 if self.version == 4.7 else 4096
+        return 512 if self.family in ("fable", "mythos") or self.version == 5.5 or self == ("opus", 5.0) else 1024
+
     def takes_thinking(self, kind: str, effort: str | None) -> bool:
         may_stop = self.version < 5 or self in (("sonnet", 5.0), ("", 5.0))
         may_stop_at_low_effort = self in (("opus", 5.0), ("haiku", 5.5))
@@ -73,6 +81,7 @@ def check(body: Json, *, counting: bool) -> Iterator[Rejection]:
     yield from _check_choice(body, model)
     yield from history.check_blocks(body)
     yield from history.check_pairing(turns)
+    yield from check_server_tools(body, turns)
     yield from _check_roles(turns, model)
     yield from _check_breakpoints(body, turns)
     lenient = body.get("thinking", {}).get("block_binding", {}).get("prefix_mismatch_behavior") == "drop_block"

@@ -1,19 +1,23 @@
 """What the fake vendor needs to know of a wire, and the pieces that wires share."""
 
+import base64
 import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from agentloop.core.model import Model
+from agentloop.core.turns import Tokens
 from agentloop.testing.seen import SeenRequest
 from agentloop.testing.steps import Error, Move, Say
+from agentloop.toolkit.files import MEDIA_TYPES
 
 Json = dict[str, Any]
 Event = Json | str  # one event of a stream: its JSON, or a bare marker
+Route = Literal["reply", "stream", "count"]
 
 API_KEY = "fake-key"
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -65,12 +69,24 @@ class Wire(ABC):
     @abstractmethod
     def reject(self, rejection: Rejection) -> Json: ...
 
+    def route(self, path: str) -> Route | None:
+        """What a request to `path` asks for, if this wire serves it."""
+        return "reply" if path == self.path else "count" if path == self.count_path else None
+
+    def unwrap(self, path: str, body: Json) -> Json:
+        """The request itself, with the model's name under "model"."""
+        return body
+
     def error_in_200(self, error: Error, say: Say, seen: SeenRequest) -> Json:
         """The last event of a stream that fails, or the body of a plain reply that does."""
         return self.error(error)[1]
 
     def count(self, seen: SeenRequest) -> Json:
         return {"input_tokens": seen.input_tokens}
+
+    def discount(self, seen: SeenRequest, cached: dict[str, float]) -> Tokens:
+        """The request's bill, with its use of the prompt cache. `cached` holds when each entry expires."""
+        return seen.billed
 
     def context_window(self, model: str) -> int:
         return 1_000_000
@@ -91,6 +107,16 @@ def check_keys(
     for key in value:
         if key not in required and key not in optional:
             yield Rejection("unknown_key", unknown.format(prefix + key), code="unknown_parameter", param=prefix + key)
+
+
+def check_file(media_type: str, data: str, kind: str, path: str) -> Iterator[Rejection]:
+    """`kind` is how the media type must begin."""
+    if media_type not in MEDIA_TYPES or not media_type.startswith(kind):
+        yield Rejection("media_type", f"{path}: the media type {media_type!r} is not supported here.", param=path)
+    elif not re.match(MEDIA_TYPES[media_type], base64.b64decode(data, validate=True), re.DOTALL):
+        yield Rejection("file_data", f"{path}: the data does not match the media type {media_type}.", param=path)
+    elif kind == "image/" and len(data) > 5 * 2**20:
+        yield Rejection("file_size", f"{path}: the image exceeds 5 MB.", param=path)
 
 
 def repeats(values: list[str]) -> list[str]:

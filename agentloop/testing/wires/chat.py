@@ -40,6 +40,8 @@ class Chat(OpenAIWire):
                 seen.add_result(text_of(message["content"]))
             else:
                 seen.add_text(message["role"], text_of(message.get("content")))
+            for part in chat_rules.parts_of(message):
+                seen.add_data_url(part.get("image_url", {}).get("url") or part.get("file", {}).get("file_data"))
             for call in message.get("tool_calls") or ():
                 seen.add_call(ToolCall(call["function"]["name"], call["function"]["arguments"], call["id"]))
         return seen

@@ -33,6 +33,10 @@ def choice_of(body: Json) -> Choice:
     return Choice(allowed["mode"], tuple(tool["function"]["name"] for tool in allowed["tools"]))
 
 
+def parts_of(message: Json) -> list[Json]:
+    return message["content"] if isinstance(message.get("content"), list) else []
+
+
 def check(body: Json) -> Iterator[Rejection]:
     yield from check_keys(body, "", ("model", "messages"), KEYS, UNKNOWN)
     yield from _check_parameters(body)
@@ -95,6 +99,14 @@ def _check_message(message: Json, path: str) -> Iterator[Rejection]:
         yield Rejection("empty_message", f"Invalid '{path}.tool_calls': empty array.", param=f"{path}.tool_calls")
     if message.get("content") is None and not message.get("tool_calls"):
         yield Rejection("empty_message", "Invalid value for 'content': expected a string, got null.", param=path)
+    for number, part in enumerate(parts_of(message)):
+        at = f"{path}.content[{number}]"
+        if part["type"] not in ("text", "refusal") and message["role"] != "user":
+            yield Rejection("block_type", f"Invalid '{at}': only a user message may hold {part['type']!r}.", param=at)
+        elif part["type"] == "image_url":
+            yield from openai.check_data_url(part["image_url"]["url"], "image/", f"{at}.image_url.url")
+        elif part["type"] == "file":
+            yield from openai.check_pdf(part["file"], f"{at}.file")
     for number, call in enumerate(message.get("tool_calls") or ()):
         at = f"{path}.tool_calls[{number}]"
         yield from check_keys(call, at, ("id", "type", "function"), (), UNKNOWN)

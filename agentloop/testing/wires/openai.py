@@ -7,7 +7,7 @@ from typing import Any
 from agentloop.core.model import Choice
 from agentloop.testing.steps import Error
 from agentloop.testing.strict import openai_problems
-from agentloop.testing.wires.base import API_KEY, NAME, Json, Rejection, Wire
+from agentloop.testing.wires.base import API_KEY, NAME, Json, Rejection, Wire, check_file
 
 UNKNOWN = "Unknown parameter: '{}'."
 OUTPUT_LIMIT = 128_000
@@ -108,6 +108,21 @@ def check_named_schema(holder: Json, key: str, path: str) -> Iterator[Rejection]
         yield Rejection("tool_schema", f"{invalid} it must be of type 'object'.", param=f"{path}.{key}")
     for problem in openai_problems(schema) if schema and holder.get("strict") else ():
         yield Rejection("strict_schema", f"{invalid} {problem}", param=f"{path}.{key}")
+
+
+def check_data_url(url: str | None, kind: str, path: str) -> Iterator[Rejection]:
+    """A file may also be given by an address or an id, which is not checked."""
+    if found := re.match(r"data:([^;,]*);base64,", url or ""):
+        yield from check_file(found[1], found.string[found.end() :], kind, path)
+    elif url and not (kind == "image/" and url.startswith("http")):
+        yield Rejection("file_data", f"Invalid '{path}': expected a base64-encoded data URL.", param=path)
+
+
+def check_pdf(file: Json, path: str) -> Iterator[Rejection]:
+    if file.get("file_data") and not file.get("filename"):
+        yield Rejection("missing_key", f"Missing required parameter: '{path}.filename'.", param=f"{path}.filename")
+    if (file.get("filename") or "").endswith(".pdf"):
+        yield from check_data_url(file.get("file_data"), "application/pdf", f"{path}.file_data")
 
 
 def check_json_mode(format: Json, texts: list[str]) -> Iterator[Rejection]:

@@ -10,7 +10,7 @@ from agentloop.testing.steps import Error, Say
 from agentloop.testing.wires import responses_rules
 from agentloop.testing.wires.base import API_KEY, Event, Json, Rejection, text_of
 from agentloop.testing.wires.openai import OpenAIWire, choice_of
-from agentloop.testing.wires.responses_rules import AFTER_REASONING, encrypt, items_of
+from agentloop.testing.wires.responses_rules import AFTER_REASONING, encrypt, items_of, parts_of
 
 INCOMPLETE = {Stop.LENGTH: "max_output_tokens", Stop.CONTEXT: "max_output_tokens"}
 
@@ -37,8 +37,15 @@ class Responses(OpenAIWire):
         seen.add_text("system", body.get("instructions") or "")
         seen.add_schema(body.get("text", {}).get("format", {}).get("schema"))
         for tool in body.get("tools", ()):
-            seen.add_tool(tool.get("name", tool["type"]), tool.get("description"), tool.get("parameters"))
+            name = tool.get("name", tool["type"])
+            if tool.get("defer_loading"):  # the model is shown all of it but its schema
+                seen.deferred.append(name)
+                seen.input_tokens += count_tokens(name, tool.get("description") or "")
+            else:
+                seen.add_tool(name, tool.get("description"), tool.get("parameters"))
         for item in items_of(body):
+            for part in parts_of(item):
+                seen.add_data_url(part.get("image_url") or part.get("file_data"))
             if item["type"] == "message":
                 seen.add_text(item["role"], text_of(item["content"]))
             elif item["type"] == "function_call":
@@ -106,7 +113,7 @@ def _usage(say: Say, seen: SeenRequest) -> Json | None:
 
 def _output(say: Say, seen: SeenRequest) -> list[Json]:
     turn = f"{len(seen.texts)}x{len(seen.said)}x{len(seen.calls)}"  # no two replies in one history share it
-    items: list[Json] = []
+    items = list(_server_items(say, seen, turn))
     if say.text or say.stop is Stop.REFUSAL:
         refusal = {"type": "refusal", "refusal": say.text or "I can't help with that."}
         part = refusal if say.stop is Stop.REFUSAL else {"type": "output_text", "text": say.text, "annotations": []}
@@ -114,6 +121,8 @@ def _output(say: Say, seen: SeenRequest) -> list[Json]:
     for number, call in enumerate(say.calls, len(seen.calls) + 1):
         ids = {"id": f"fc_{number}", "call_id": f"call_{number}" if call.id is None else call.id}
         items.append({"type": "function_call", **ids, "name": call.name, "arguments": call.arguments})
+        if call.name in seen.deferred:
+            items[-1]["namespace"] = call.name
     for item in items:
         item["status"] = "incomplete" if item is items[-1] and say.stop in INCOMPLETE else "completed"
     if not say.thinking:
@@ -125,6 +134,16 @@ def _output(say: Say, seen: SeenRequest) -> list[Json]:
     return [{"type": "reasoning", "id": f"rs_{turn}", "summary": summary, "encrypted_content": blob}, *items]
 
 
+def _server_items(say: Say, seen: SeenRequest, turn: str) -> Iterator[Json]:
+    for number in range(say.searches):
+        yield {"type": "web_search_call", "id": f"ws_{turn}x{number}", "action": {"type": "search", "query": "more"}}
+    if say.finds:
+        found = [tool for tool in seen.body["tools"] if tool.get("name") in say.finds]
+        shared = {"call_id": None, "execution": "server"}
+        yield {"type": "tool_search_call", "id": f"tsc_{turn}", "arguments": {"paths": say.finds}, **shared}
+        yield {"type": "tool_search_output", "id": f"tso_{turn}", "tools": found, **shared}
+
+
 def _item_events(item: Json) -> Iterator[Json]:
     if item["type"] == "reasoning":
         # What opens a reasoning item holds only some of its encrypted content.
@@ -134,6 +153,8 @@ def _item_events(item: Json) -> Iterator[Json]:
         empty = {"content": [], "status": "in_progress"}
         part = item["content"][0]
         inner = _part_events("content_part", part["type"], part, content_index=0)
+    elif item["type"] != "function_call":
+        empty, inner = {"status": "in_progress"}, iter(())
     else:
         empty = {"arguments": "", "status": "in_progress"}
         inner = _text_events("function_call_arguments", "arguments", item["arguments"])

@@ -34,6 +34,11 @@ def items_of(body: Json) -> list[Json]:
     return [{"type": "message", **item} for item in items]
 
 
+def parts_of(item: Json) -> list[Json]:
+    parts = item.get({"message": "content", "function_call_output": "output"}.get(item["type"], ""))
+    return parts if isinstance(parts, list) else []
+
+
 def encrypt(id: str, following: str) -> str:
     """The `encrypted_content` of a reasoning item, which remembers the id of the item after it."""
     return f"{following}.{digest(id, following)}"
@@ -66,6 +71,10 @@ def _check_tools(body: Json) -> Iterator[Rejection]:
             yield from check_keys(tool, f"tools[{index}]", ("type", "name"), TOOL_KEYS, UNKNOWN)
             yield from openai.check_named_schema(tool, "parameters", f"tools[{index}]")
     names = [tool.get("name", tool["type"]) for tool in tools]
+    if any(tool.get("defer_loading") for tool in tools) and "tool_search" not in names:
+        yield Rejection("deferred_tools", "Deferred tools require tools.tool_search.", param="tools")
+    if "tool_search" in names and 0 < openai.gpt_version(body["model"]) < 5.4:
+        yield Rejection("deferred_tools", f"Tool 'tool_search' is not supported with {body['model']}.", param="tools")
     yield from openai.check_choice(openai.choice_of(body.get("tool_choice", "auto")), names)
 
 
@@ -92,6 +101,11 @@ def _check_item(item: Json, path: str) -> Iterator[Rejection]:
             yield Rejection("arguments", f"Invalid type for '{path}.arguments': expected a string.")
     if kind == "function_call_output" and (output := text_of(item["output"])):
         yield from openai.check_length("result_size", output, 10_485_760, f"{path}.output")
+    for part in parts_of(item):
+        if part["type"] == "input_image":
+            yield from openai.check_data_url(part.get("image_url"), "image/", f"{path}.image_url")
+        elif part["type"] == "input_file":
+            yield from openai.check_pdf(part, path)
     if kind == "message":
         yield from _check_message(item, path)
 
