@@ -32,7 +32,7 @@ from agentloop.core.journal import Reason, Status
 from agentloop.core.machine import State
 from agentloop.core.model import Price
 from agentloop.core.outcomes import Approval, Briefing, Call, Done, Failed, HandedOff, NeedsApproval, Outcome, Working
-from agentloop.providers import AnthropicModel, OpenAIChatModel, OpenAIModel
+from agentloop.providers import AnthropicModel, GeminiModel, OpenAIChatModel, OpenAIModel
 from agentloop.toolkit.context import Absent, Context, HandOff, Happened, Hook, NeedsInfo, ToolError
 from agentloop.toolkit.files import File
 from agentloop.toolkit.policy import Policy, ToolRules
@@ -60,6 +60,7 @@ __all__ = [
     "Event",
     "Failed",
     "File",
+    "GeminiModel",
     "HandOff",
     "HandedOff",
     "Happened",

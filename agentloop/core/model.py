@@ -107,7 +107,7 @@ class Price:
 
 class Model(Protocol):
     name: str  # as the vendor knows it
-    vendor: str  # whose price list applies: "anthropic", "openai", or "" for any other server
+    vendor: str  # whose price list applies: "anthropic", "openai", "google", or "" for any other server
     origin: str  # wire, endpoint and model: equal origins can read each other's opaque blocks
     output_limit: int | None  # the most output that the model allows, where known
     context_window: int | None

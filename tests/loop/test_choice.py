@@ -50,4 +50,5 @@ async def test_with_parallel_calls_off_even_reads_take_turns(wire):
         agent = Agent(vendor.model(wire), tools=[visit], parallel_calls=False, store="memory://")
         assert isinstance(await agent.run("Go"), Done)
 
-    assert not vendor.requests[0].parallel and log == ["enter a", "leave a", "enter b", "leave b"]
+    assert vendor.requests[0].parallel == (wire == "gemini")  # which has no such setting
+    assert log == ["enter a", "leave a", "enter b", "leave b"]

@@ -36,10 +36,14 @@ def asked(request):
     """The vendor's format, and whether the schema is also given in words."""
     body = request.body
     form = body.get("response_format") or (body.get("text") or body.get("output_config") or {}).get("format") or {}
+    if "responseJsonSchema" in body.get("generationConfig", ()):
+        form = {"type": "json_schema"}
     return form.get("type"), "must fit this schema" in request.instructions
 
 
 def strictness(request):
+    if request.wire == "gemini":  # one mode covers all tools
+        return ["VALIDATED" in str(request.body.get("toolConfig"))] * len(request.tools)
     return [bool(each.get("function", each).get("strict")) for each in request.body["tools"]]
 
 

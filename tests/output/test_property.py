@@ -12,11 +12,13 @@ from agentloop.providers.schemas import compile_schemas
 from agentloop.providers.subsets import SUBSETS
 from agentloop.testing import ScriptedModel, raw_call
 from agentloop.testing.strict import anthropic_problems, openai_problems
+from agentloop.testing.wires.gemini_schemas import gemini_problems
 from tests.output.kinds import kind
 
 TYPES = int(os.environ.get("AGENTLOOP_TYPES") or (1500 if os.environ.get("CI") else 100))
 BATCHES = 5
 RULES = {"anthropic": anthropic_problems, "openai": openai_problems, "openai-tuned": openai_problems}
+RULES["gemini"] = gemini_problems
 GOOD_REASONS = ("free keys", "is recursive", "null or be left out", "more than")
 
 
@@ -41,7 +43,7 @@ def expressed(sample, agent, vendor):
             assert RULES[vendor](compiled.schema) == []
         elif vendor in RULES:
             assert any(reason in compiled.why_not for reason in GOOD_REASONS), compiled.why_not
-        written = wrap(sample.full if compiled.strict and vendor != "anthropic" else sample.sparse)
+        written = wrap(sample.full if compiled.strict and vendor.startswith("openai") else sample.sparse)
         Draft202012Validator(compiled.schema).validate(written)
         yield json.dumps(written)
 

@@ -167,7 +167,8 @@ async def test_what_vendors_refuse_even_in_a_loose_schema_is_mended(wire):
         await Agent(vendor.model(wire), tools=[find], store="memory://").run("Hi")
 
     sent = vendor.requests[0].body["tools"][0]
-    assert (sent.get("input_schema") or sent.get("function", sent)["parameters"]) == {
+    sent = sent["functionDeclarations"][0] if wire == "gemini" else sent.get("function", sent)
+    assert (sent.get("input_schema") or sent.get("parametersJsonSchema") or sent["parameters"]) == {
         "type": "object",
         "properties": {"ids": {"type": "array", "items": {}}},
         "description": '(anyOf: [{"required":["ids"]}])',

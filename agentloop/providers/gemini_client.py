@@ -1,0 +1,157 @@
+"""google-genai's client, with the `post` that the other SDKs have.
+
+Its public methods convert the whole history for each request, and add loops of their own for retries, continuation and
+function calls. So bytes go in beneath them, where the SDK still supplies the URL, credentials and connections.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from ssl import SSLContext
+from typing import Any
+from urllib.parse import urlsplit
+
+from agentloop.core.errors import ConfigError
+from agentloop.providers.clients import KEEP_ALIVE
+from agentloop.providers.codec import Json, dumps, loads
+from agentloop.providers.failures import VendorError
+from agentloop.providers.settings import merged
+
+_SILENCE = 600.0  # seconds, as in the other SDKs
+
+
+@dataclass(frozen=True, repr=False)
+class GoogleClient:
+    sdk: Any  # a `google.genai.Client`, or its `.aio`
+
+    @classmethod
+    def of(cls, client: Any) -> "GoogleClient":
+        from google.genai.client import AsyncClient, Client
+
+        if not isinstance(client, Client | AsyncClient):
+            raise ConfigError(
+                f"Gemini can't be reached through this {type(client).__name__}. Pass google.genai.Client(...)."
+            )
+        return cls(client)
+
+    @property
+    def base_url(self) -> str:
+        return str(self.sdk._api_client._http_options.base_url)
+
+    @property
+    def is_vertex(self) -> bool:
+        return bool(self.sdk._api_client.vertexai)
+
+    @property
+    def api_key(self) -> Any:
+        return self.sdk._api_client.api_key
+
+    @property
+    def access_token(self) -> Any:
+        return getattr(self.sdk._api_client._credentials, "token", None)
+
+    def is_closed(self) -> bool:
+        return False  # the SDK opens a new session in place of a closed one
+
+    async def post(self, url: str, *, options: Json, content: bytes, **_: object) -> "_Response":
+        """`url` is "/MODEL:METHOD", with or without the base URL before it."""
+        from google.genai.errors import APIError
+
+        request, silence = self._request(url, content), options.get("timeout", _SILENCE)
+        headers = (*request.headers.items(), *options["headers"].items())
+        request.headers = {name.lower(): value for name, value in headers}
+        try:
+            async with _patience(silence):
+                answer = await self.sdk._api_client._async_request_once(request, stream=True, implicit_retry=False)
+        except APIError as error:
+            raise VendorError(error.details, error.code, error.response.headers) from None
+        return _Response(answer.response_stream, silence)
+
+    def _request(self, url: str, content: bytes) -> Any:
+        from google.genai._transformers import t_model
+
+        api, target = self.sdk._api_client, urlsplit(url)
+        path = target.path.removeprefix(urlsplit(self.base_url).path.rstrip("/") if target.scheme else "")
+        name, _, method = path[1:].rpartition(":")
+        is_alias = name.endswith("-latest") and api.is_default_api_version and not api.vertexai
+        options = {"api_version": "v1beta"} if is_alias else None  # the default version has no aliases
+        request = api._build_request("post", f"{t_model(api, name)}:{method}", {}, options)
+        if query := "&".join(filter(None, ("alt=sse" if method.startswith("stream") else "", target.query))):
+            request.url += f"?{query}"
+        # So far the data is only the `extra_body` of a user's client.
+        request.data = dumps(merged(request.data, loads(content))) if request.data else content
+        return request
+
+
+class PooledClient(GoogleClient):
+    """The one that is built for a key. It has its own session, as the SDK's costs more and raises a warning."""
+
+    @classmethod
+    def build(cls, api_key: str, base_url: str, tls: SSLContext) -> "PooledClient":
+        from google.genai import Client, types
+
+        options = types.HttpOptions(
+            base_url=base_url,
+            client_args={"verify": tls},
+            # aiohttp would take the key along to wherever a redirect points.
+            async_client_args={"verify": tls, "ssl": tls, "allow_redirects": False},
+        )
+        return cls(Client(vertexai=False, api_key=api_key, http_options=options))
+
+    async def post(self, url: str, **arguments: Any) -> "_Response":
+        from urllib.request import getproxies
+
+        import aiohttp
+
+        options = self.sdk._api_client._http_options
+        if options.aiohttp_client is None:  # only now is there a running loop
+            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE)
+            # Trusting the environment costs each request a trip to a thread.
+            has_proxy = not getproxies().keys().isdisjoint(("http", "https"))
+            options.aiohttp_client = aiohttp.ClientSession(connector=connector, trust_env=has_proxy)
+        return await super().post(url, **arguments)
+
+    async def close(self) -> None:
+        if session := self.sdk._api_client._http_options.aiohttp_client:
+            await session.close()
+        await self.sdk.aio.aclose()
+
+
+class _Response:
+    """The SDK gives aiohttp's response, or httpx's if a user's client is built on that."""
+
+    def __init__(self, response: Any, silence: float) -> None:
+        self.headers = response.headers
+        self._response, self._silence = response, silence
+        self._is_httpx = hasattr(response, "aiter_bytes")
+
+    async def aiter_bytes(self) -> AsyncIterator[bytes]:
+        chunks = self._response.aiter_bytes() if self._is_httpx else self._response.content.iter_any()
+        while True:
+            async with _patience(self._silence):
+                chunk = await anext(chunks, None)
+            if chunk is None:
+                return
+            yield chunk
+
+    async def aread(self) -> bytes:
+        return b"".join([chunk async for chunk in self.aiter_bytes()])
+
+    async def aclose(self) -> None:
+        if self._is_httpx:
+            await self._response.aclose()
+        else:
+            self._response.release()
+
+
+@asynccontextmanager
+async def _patience(seconds: float) -> AsyncIterator[None]:
+    """The SDK's own timeout is for a whole reply, however lively."""
+    import httpx2
+
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise httpx2.ReadTimeout("The server was silent.") from None

@@ -1,0 +1,67 @@
+"""Gemini's chunks, joined into the response that a plain request would have got."""
+
+from collections.abc import AsyncIterator
+from itertools import groupby
+
+from agentloop.core.model import Listener
+from agentloop.providers.codec import Json, dumps, parse_object
+from agentloop.providers.failures import VendorError
+from agentloop.providers.gemini_contents import own_name, parts_of
+from agentloop.providers.streams import Assembler
+
+_LONGEST_ERROR = 16_384  # bytes
+
+
+class GeminiAssembler(Assembler):
+    """There is no closing event. A reply is whole if its stream ends after a finish reason."""
+
+    def __init__(self, listener: Listener | None) -> None:
+        super().__init__(listener)
+        self._candidate: Json = {}
+        self._parts: list[Json] = []
+        self._calls = 0
+        self._tail = b""
+
+    async def read(self, chunks: AsyncIterator[bytes]) -> None:
+        async def keeping_the_tail() -> AsyncIterator[bytes]:
+            async for chunk in chunks:
+                self._tail = (self._tail + chunk)[-_LONGEST_ERROR:]
+                yield chunk
+
+        await super().read(keeping_the_tail())
+
+    def feed(self, event: Json) -> None:
+        if event.get("error"):
+            raise VendorError(event)
+        self.spoke = True  # even with no text: that of the reply which this one continues has been heard
+        self.body |= event  # usage is cumulative
+        for candidate in (event.get("candidates") or ())[:1]:
+            self._candidate |= {key: value for key, value in candidate.items() if value}
+            for part in parts_of(candidate):
+                self._add(part)
+
+    def _add(self, part: Json) -> None:
+        self._parts.append(part)
+        if call := part.get("functionCall"):
+            self.tell_arguments(self._calls, own_name(call.get("name")), dumps(call.get("args") or {}).decode())
+            self._calls += 1
+        else:
+            (self.tell_thinking if part.get("thought") else self.tell_text)(part.get("text", ""))
+
+    def finish(self) -> bool:
+        # Google breaks a stream off with an error in bare JSON, which is no event.
+        last = self._tail.replace(b"\r", b"").rstrip().rpartition(b"\n\n")[2]
+        if (bare := parse_object(last.decode(errors="replace"))) and bare.get("error"):
+            raise VendorError(bare)
+        if self._candidate:
+            self.body["candidates"] = [self._candidate | {"content": {"role": "model", "parts": _joined(self._parts)}}]
+        return bool(self._candidate.get("finishReason") or (self.body.get("promptFeedback") or {}).get("blockReason"))
+
+
+def _joined(parts: list[Json]) -> list[Json]:
+    """Only bare pieces of text are joined. A signature must stay on the very part that it came with."""
+    joined: list[Json] = []
+    for (is_bare, _), group in groupby(parts, lambda part: (part.keys() <= {"text", "thought"}, part.get("thought"))):
+        run = list(group)
+        joined += [run[0] | {"text": "".join(part.get("text", "") for part in run)}] if is_bare else run
+    return joined
