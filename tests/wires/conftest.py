@@ -1,4 +1,5 @@
 import pytest
+from tenacity import wait_none
 
 from tests.wires.stub import WIRES, Stub
 
@@ -12,3 +13,8 @@ async def stub():
 @pytest.fixture(params=WIRES)
 def wire(request):
     return request.param
+
+
+@pytest.fixture
+def no_backoff(monkeypatch):
+    monkeypatch.setattr("agentloop.providers.retry.BACKOFF", wait_none())

@@ -19,13 +19,16 @@ HELLO = Text("user", "Hello")
 
 
 class Stub:
+    def __init__(self, tls=None):
+        self._tls = tls
+
     async def __aenter__(self):
         self.bodies, self.requests, self.peers = [], [], set()
         self.respond = None
         self._runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True), shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048, ssl_context=self._tls).start()
+        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self._runner.addresses[0][1]}"
         return self
 
     async def __aexit__(self, *_):
