@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeAlias
 
 from agentloop.core.budget import Limits, Usage
 from agentloop.core.conversation import Conversation
-from agentloop.core.journal import Entry, Finished, Moved, Started
+from agentloop.core.journal import Asked, Entry, Finished, Moved, Started
 from agentloop.core.machine import State
 from agentloop.core.outcomes import Call, Outcome, OutputT
 
@@ -68,13 +68,28 @@ class Discard:
 
 
 @dataclass(slots=True)
+class WrapUp:
+    """The text that follows is a summary for staff, and not an answer for the user."""
+
+    type: Literal["wrap_up"] = "wrap_up"
+
+
+@dataclass(slots=True)
 class OutcomeEvent(Generic[OutputT]):
     outcome: Outcome[OutputT]
     type: Literal["outcome"] = "outcome"
 
 
 Progress: TypeAlias = (
-    StateEvent | TextDelta | ThinkingDelta | PartialOutput | PartialArguments | CallEvent | ResultEvent | Discard
+    StateEvent
+    | TextDelta
+    | ThinkingDelta
+    | PartialOutput
+    | PartialArguments
+    | CallEvent
+    | ResultEvent
+    | Discard
+    | WrapUp
 )
 Event: TypeAlias = Progress | OutcomeEvent[OutputT]
 
@@ -83,6 +98,8 @@ def events_of(conversation: Conversation, entry: Entry) -> list[Progress]:
     """What a stream tells of an entry that has just been applied."""
     if isinstance(entry, Finished):
         return [ResultEvent(Call.of(conversation.calls[entry.call]))]
+    if isinstance(entry, Asked) and entry.wrap_up:
+        return [WrapUp()]
     if not isinstance(entry, Moved | Started):
         return []
     run = conversation.run
