@@ -1,5 +1,6 @@
 """The verbs that users call."""
 
+import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from secrets import token_hex
@@ -74,6 +75,7 @@ class Agent(Generic[DepsT, OutputT]):
         models: Sequence[Any] = model if isinstance(model, list | tuple) else [model]
         deferred, methods = listed(deferred_tools), index_hooks(hooks)
         methods["on_answer"][:0] = [check_output] if check_output else []
+        self.store_was_chosen = store is not None or bool(os.environ.get("AGENTLOOP_STORE"))
         self.setup = Setup(
             name=identifier("name", name),
             routes=[Route.to(resolve_model(each)) for each in models],
