@@ -6,6 +6,7 @@ from agentloop.core.model import Choice, Request
 from agentloop.core.turns import Attachment, Reply, Result, Stop, Text, Tokens, ToolCall
 from agentloop.providers.catalog import Quirks
 from agentloop.providers.chat_stream import ChatAssembler, text_of
+from agentloop.providers.clouds import azure_prefix
 from agentloop.providers.codec import Json
 from agentloop.providers.endpoint import OPENAI
 from agentloop.providers.failures import VendorError
@@ -74,6 +75,9 @@ class OpenAIChatModel(WireModel):
         if streamed and self.quirks["stream_options"]:
             fields["stream_options"] = {"include_usage": True}
         return fields
+
+    def path_for(self, streamed: bool) -> str:
+        return azure_prefix(self._endpoint.client, self.name) + self.path
 
     def takes_id(self, call_id: str, *, own: bool) -> bool:
         # Gateways issue ids longer than OpenAI's, and tie reasoning to them.

@@ -1,4 +1,4 @@
-"""The user's own SDK client: how a request reaches it, and what the clouds' clients need. It is never closed here."""
+"""The user's own SDK client: whether it is of the right kind, and can serve this event loop."""
 
 import asyncio
 import inspect
@@ -6,7 +6,6 @@ from typing import Any
 from weakref import ReferenceType, WeakKeyDictionary, ref
 
 from agentloop.core.errors import ConfigError
-from agentloop.providers.codec import Json, loads
 
 _loops: WeakKeyDictionary[Any, ReferenceType[asyncio.AbstractEventLoop]] = WeakKeyDictionary()
 
@@ -32,28 +31,3 @@ def claim(client: Any) -> Any:
     if client.is_closed():
         raise ConfigError("The client given as client= has been closed. Keep it open for as long as the model is used.")
     return client
-
-
-def payload(client: Any, path: str, content: bytes) -> Json:
-    """The keyword that gives `client.post` its body. A client that routes by the model's name must get a dict."""
-    kinds = {kind.__name__ for kind in type(client).__mro__}
-    if "AsyncAnthropicBedrock" in kinds:
-        return {"body": _with_block_breakpoints(loads(content))}
-    if "AsyncAnthropicVertex" in kinds or ("AsyncAzureOpenAI" in kinds and path == "/chat/completions"):
-        return {"body": loads(content)}
-    return {"content": content}
-
-
-def _with_block_breakpoints(body: Json) -> Json:
-    """Bedrock refuses `cache_control` on a request, and takes it on blocks.
-
-    The last request's end is marked too, since a step with many calls puts it beyond the cache's lookback.
-    """
-    if mark := body.pop("cache_control", None):
-        messages = body["messages"]
-        before_replies = [index - 1 for index, message in enumerate(messages) if message["role"] == "assistant"]
-        for message in (messages[index] for index in (*before_replies[-1:], -1)):
-            if isinstance(message["content"], str):
-                message["content"] = [{"type": "text", "text": message["content"]}]
-            message["content"][-1]["cache_control"] = mark
-    return body

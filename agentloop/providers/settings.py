@@ -5,9 +5,10 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from agentloop.core.errors import ConfigError
+from agentloop.core.model import Price
 from agentloop.providers.codec import Json
 
 # Types of tool that a vendor defines but leaves to the caller. Nobody would answer their calls.
@@ -23,6 +24,16 @@ class Settings:
     headers: dict[str, str]
     server_tools: list[Json]
     timeout: float | None
+
+    @classmethod
+    def checked(
+        cls,
+        fields: Json,
+        headers: Mapping[str, str] | None,
+        server_tools: Sequence[Mapping[str, Any]],
+        timeout: float | None,
+    ) -> Self:
+        return cls(fields, _headers(headers), _server_tools(server_tools), _timeout(timeout))
 
 
 def merged(base: Json, extra: Json) -> Json:
@@ -45,6 +56,15 @@ def nested(path: str, value: object) -> Json:
     return {key: nested(rest, value) if rest else value}
 
 
+def check_basics(provider: str, name: object, max_tokens: object, price: object) -> None:
+    if not isinstance(name, str) or not name.strip():
+        raise ConfigError(f"The model has no name. Give the vendor's name for it, as in '{provider}:NAME'.")
+    if max_tokens is not None and (type(max_tokens) is not int or max_tokens < 1):
+        raise ConfigError(f"max_tokens must be a whole number above zero, or None, not {max_tokens!r}.")
+    if price is not None and not isinstance(price, Price):
+        raise ConfigError("price must be a Price, such as Price(input=2.0, output=10.0), or None.")
+
+
 def checked_effort(effort: object, path: str) -> Json:
     if not isinstance(effort, str) or not effort.isalpha():
         raise ConfigError(f"effort is the vendor's word for a level, such as 'low' or 'high', not {effort!r}.")
@@ -62,7 +82,7 @@ def checked_fields(fields: Mapping[str, Any] | None, reserved: Iterable[str]) ->
     return copy
 
 
-def checked_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
+def _headers(headers: Mapping[str, str] | None) -> dict[str, str]:
     if not isinstance(headers, Mapping | None):
         raise ConfigError(f"headers must be a dict of names and values, not a {type(headers).__name__}.")
     for name, value in (headers or {}).items():
@@ -73,7 +93,7 @@ def checked_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
     return {name: value.strip() for name, value in (headers or {}).items()}
 
 
-def checked_server_tools(tools: Sequence[Mapping[str, Any]]) -> list[Json]:
+def _server_tools(tools: Sequence[Mapping[str, Any]]) -> list[Json]:
     if not isinstance(tools, list | tuple):
         raise ConfigError("server_tools must be a list of the vendor's own tool definitions, each a dict.")
     copies = [_json_object(tool, "Each of server_tools") for tool in tools]
@@ -91,7 +111,7 @@ def checked_server_tools(tools: Sequence[Mapping[str, Any]]) -> list[Json]:
     return copies
 
 
-def checked_timeout(timeout: float | None) -> float | None:
+def _timeout(timeout: float | None) -> float | None:
     if timeout is not None and (type(timeout) not in (int, float) or not 0 < timeout < math.inf):
         raise ConfigError(f"timeout must be a number of seconds above zero, or None, not {timeout!r}.")
     return timeout

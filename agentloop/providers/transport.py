@@ -6,10 +6,10 @@ from typing import Any
 from agentloop.core.model import Fault
 from agentloop.providers import aws_events
 from agentloop.providers.clients import borrow
+from agentloop.providers.clouds import routed
 from agentloop.providers.codec import Json, loads
 from agentloop.providers.endpoint import Endpoint
 from agentloop.providers.failures import VendorError, describe, diagnose, timed_out
-from agentloop.providers.own_clients import payload
 from agentloop.providers.settings import Settings
 from agentloop.providers.streams import Assembler
 
@@ -57,9 +57,9 @@ class Exchange:
         options: Json = {"headers": headers | self._settings.headers, "max_retries": 0}
         if self._settings.timeout:
             options["timeout"] = self._settings.timeout
+        path, body = routed(client, path, content, self._settings.headers)
         # A whole URL spares the SDK some work, but a user's client may have its own way to make one.
         url = self._endpoint.url(path) if self._endpoint.client is None else path
-        body = payload(client, path, content)
         self._sent_at = time.monotonic()
         try:
             return await client.post(url, cast_to=httpx2.Response, options=options, stream=True, **body)

@@ -20,15 +20,7 @@ from agentloop.providers.failures import VendorError
 from agentloop.providers.history import Call, History, Replay
 from agentloop.providers.offers import Offer, OutputMode, offers
 from agentloop.providers.openings import Opening, Openings
-from agentloop.providers.settings import (
-    Settings,
-    checked_effort,
-    checked_fields,
-    checked_headers,
-    checked_server_tools,
-    checked_timeout,
-    merged,
-)
+from agentloop.providers.settings import Settings, check_basics, checked_effort, checked_fields, merged
 from agentloop.providers.streams import Assembler
 from agentloop.providers.subsets import SUBSETS
 from agentloop.providers.transport import Exchange
@@ -73,19 +65,10 @@ class WireModel(ABC):
         timeout: float | None = None,
         **quirks: Unpack[Quirks],
     ) -> None:
-        self._check(name, max_tokens, price, quirks)
+        check_basics(self.provider, name, max_tokens, price)
+        self._check(quirks, server_tools)
         own_fields = checked_fields(fields, (*_RESERVED, self.history_field, *self.reserved_fields))
-        self.settings = Settings(
-            merged(own_fields, self.effort_fields(effort)),
-            checked_headers(headers),
-            checked_server_tools(server_tools),
-            checked_timeout(timeout),
-        )
-        if (server_tools and not self.runs_tools) or (quirks.get("tool_search") and not self.tool_search):
-            raise ConfigError(
-                f"The API behind '{self.provider}:' has no {'server tools' if server_tools else 'tool search'}. "
-                "Take the setting out, or use 'openai:' or 'anthropic:'."
-            )
+        self.settings = Settings.checked(merged(own_fields, self.effort_fields(effort)), headers, server_tools, timeout)
         self._endpoint = self.locate(api_key, base_url, client)
         self.name = name.strip()
         self.quirks = quirks_of(self._endpoint.host, self.name, self.wire_quirks)
@@ -314,13 +297,10 @@ class WireModel(ABC):
     def _safe(self, message: str) -> str:
         return clean(self._endpoint.scrub(message, self.settings.headers)[:_LONGEST_MESSAGE])
 
-    def _check(self, name: object, max_tokens: object, price: object, quirks: Mapping[str, Any]) -> None:
-        if not isinstance(name, str) or not name.strip():
-            raise ConfigError(f"The model has no name. Give the vendor's name for it, as in '{self.provider}:NAME'.")
-        if max_tokens is not None and (type(max_tokens) is not int or max_tokens < 1):
-            raise ConfigError(f"max_tokens must be a whole number above zero, or None, not {max_tokens!r}.")
-        if price is not None and not isinstance(price, Price):
-            raise ConfigError("price must be a Price, such as Price(input=2.0, output=10.0), or None.")
+    def _check(self, quirks: Mapping[str, Any], server_tools: object) -> None:
+        if (server_tools and not self.runs_tools) or (quirks.get("tool_search") and not self.tool_search):
+            lacking = "server tools" if server_tools and not self.runs_tools else "tool search"
+            raise ConfigError(f"'{self.provider}:' has no {lacking}. Take that out, or use 'openai:' or 'anthropic:'.")
         for setting, value in quirks.items():
             check_quirk(setting, value)
         if quirks.get("output_mode", "schema") not in self.output_modes:

@@ -12,7 +12,7 @@ import openai
 import pytest
 
 from agentloop import ConfigError
-from agentloop.core.model import Fault
+from agentloop.core.model import Fault, Prefix
 from agentloop.core.turns import Reply, Result, Results, Stop, ToolCall
 from agentloop.providers import AnthropicModel, OpenAIChatModel, OpenAIModel
 from agentloop.providers.aws_events import CONTENT_TYPE, as_server_sent
@@ -102,6 +102,21 @@ async def test_bedrock_gets_its_breakpoints_on_blocks_and_its_betas_in_the_body(
         rejection.message.partition(":")[0] for rejection in BY_NAME["anthropic"].check(stub.sent | {"model": "m"})
     }
     assert broken == {"anthropic_version", "anthropic_beta"}  # which only the clouds take
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "name"), [("bedrock", "arn:aws:bedrock:us-east-1:1:inference-profile/x"), ("vertex", "claude-x@20270101")]
+)
+async def test_a_cloud_gets_the_path_and_body_that_its_own_client_would_send(stub, kind, name, streamed):
+    stub.answers(plain("anthropic"))
+    async with CLIENTS[kind](stub.url).with_options(default_headers={"anthropic-beta": "a, b"}) as client:
+        model = AnthropicModel(name, client=client, cache_control=False)
+        await model.complete(ask(prefix=Prefix(), listener=Heard() if streamed else None))
+        body = {"model": name, "max_tokens": 1000, "messages": stub.history} | ({"stream": True} if streamed else {})
+        await client.post("/v1/messages", cast_to=bytes, body=body)
+    ours, theirs = stub.requests
+    assert (ours.raw_path, json.loads(stub.bodies[0])) == (theirs.raw_path, stub.sent)
 
 
 async def test_bedrock_counts_tokens(stub, bedrock):
