@@ -81,8 +81,7 @@ class GeminiModel(WireModel):
     def finish_setup(self) -> None:
         if not re.fullmatch(r"[\w@.-]+(/[\w@.-]+)*", self.name, re.ASCII) or ".." in self.name:  # it goes into the URL
             raise ConfigError(f"{self.name!r} is not the name of a Gemini model, such as 'gemini-4-hydrogen'.")
-        thinking = self.settings.fields.get("generationConfig", {}).get("thinkingConfig") or {}
-        if self.quirks["before_gemini_3"] and "thinkingLevel" in thinking:
+        if self.quirks["before_gemini_3"] and b'"thinkingLevel":' in dumps(self.settings.fields):
             raise ConfigError(f"{self.name} takes no effort. Set generationConfig.thinkingConfig in fields= instead.")
         if any(_CALLERS_TOOLS & tool.keys() for tool in self.settings.server_tools):
             raise ConfigError("Google does not run that tool itself. Write it with @tool, and pass it to Agent.")

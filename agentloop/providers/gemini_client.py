@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from json import JSONDecodeError
 from ssl import SSLContext
 from typing import Any
 from urllib.parse import urlsplit
@@ -66,6 +67,8 @@ class GoogleClient:
                 answer = await self.sdk._api_client._async_request_once(request, stream=True, implicit_retry=False)
         except APIError as error:
             raise VendorError(error.details, error.code, error.response.headers) from None
+        except JSONDecodeError as error:  # the SDK trips over an error page that claims to be JSON
+            raise VendorError(error.doc) from None
         return _Response(answer.response_stream, silence)
 
     def _request(self, url: str, content: bytes) -> Any:

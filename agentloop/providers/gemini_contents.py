@@ -66,7 +66,9 @@ def _replayed(replay: Replay) -> Iterator[Json]:
     calls = iter(replay.calls)
     for part in parts_of(replay.raw):
         if "functionCall" in part:
-            yield part | {"functionCall": _call(next(calls))}
+            call = _call(next(calls))
+            is_voided = "thoughtSignature" in part and call["name"] != part["functionCall"].get("name")  # by mending
+            yield part | {"functionCall": call} | ({"thoughtSignature": NO_SIGNATURE} if is_voided else {})
         elif any(value for key, value in part.items() if key != "thought"):
             yield {"text": ""} | part if part.keys() <= {"thought", "thoughtSignature"} else part
 

@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import Any
 
 from pydantic.alias_generators import to_camel
@@ -148,6 +148,8 @@ def _check_content(model: str, content: Json, path: str) -> Iterator[Rejection]:
         yield Rejection("role", "Please use a valid role: user, model.")
     if not content["parts"]:
         yield Rejection("empty_message", f"{path}.parts: contents.parts must not be empty.")
+    if content["role"] == "user" and "" in _all(content["parts"], "text"):  # the model's own streams end with one
+        yield Rejection("blank_text", "Unable to submit request because it must have a text parameter.")
     if 0 < len(_all(content["parts"], "functionResponse")) < len(content["parts"]):
         yield Rejection("mixed_results", "Function responses must be the only parts of their content.")
     for part in content["parts"]:
@@ -159,8 +161,6 @@ def _check_part(model: str, part: Json, path: str) -> Iterator[Rejection]:
     signature = part.get("thoughtSignature")
     if len(DATA_KEYS & part.keys()) != 1:
         yield Rejection("shape", f"{path}.data: required oneof field 'data' must have one initialized field")
-    if part.get("text") == "" and not signature:
-        yield Rejection("blank_text", "Unable to submit request because it must have a text parameter.")
     if signature is not None and signature not in PLACEHOLDERS and signature != sign(model, part):
         yield Rejection("signature", "Corrupted thought signature.")
     if call := part.get("functionCall"):
@@ -189,16 +189,12 @@ def _check_order(model: str, contents: list[Json]) -> Iterator[Rejection]:
             yield Rejection("call_order", f"Please ensure that function call turn {fault}")
         for id in repeats([call["id"] for call in asked if call.get("id")]):
             yield Rejection("repeated_id", f"Parallel function calls share the id {id!r}.")
-    for before, content in pairwise(contents):
-        is_call = _all(content["parts"], "functionCall")
-        if is_call and before["role"] == "model" and not _all(before["parts"], "functionCall"):
-            yield Rejection("call_order", "Please ensure that function call turn comes immediately after a user turn.")
     if contents and contents[-1]["role"] == "model" and version(model) >= 3.6:
         yield Rejection("prefill", "Requests ending with a model turn are not supported.")
 
 
 def _turns(contents: list[Json]) -> Iterator[tuple[str, list[Json]]]:
-    """Google has taken one turn's calls spread over adjacent contents of the model."""
+    """Google takes one turn spread over adjacent contents of the model, as its SDK sends a streamed one."""
     for role, group in groupby(contents, lambda content: content["role"]):
         if role == "model":
             yield role, [part for content in group for part in content["parts"]]
@@ -219,13 +215,13 @@ def _check_pairing(calls: list[Json], results: list[Json]) -> Iterator[Rejection
 
 def _check_current_turn(contents: list[Json]) -> Iterator[Rejection]:
     """Since the user last spoke, the first call of each step needs a signature."""
-    for content in reversed(contents):
-        if content["role"] == "user" and not _all(content["parts"], "functionResponse"):
+    for role, parts in reversed([*_turns(contents)]):
+        if role == "user" and not _all(parts, "functionResponse"):
             return
-        first = next((part for part in content["parts"] if "functionCall" in part), None)
+        first = next((part for part in parts if "functionCall" in part), None)
         if first and not first.get("thoughtSignature"):
             yield Rejection("missing_signature", "Function call is missing a thought_signature in functionCall parts.")
 
 
-def _all(parts: list[Json], kind: str) -> list[Json]:
+def _all(parts: list[Json], kind: str) -> list[Any]:
     return [part[kind] for part in parts if kind in part]
