@@ -1,0 +1,43 @@
+import logging
+import os
+
+import structlog
+
+from agentloop import Agent, Budget, tool
+from benchmarks.workloads import INSTRUCTIONS, TOOLS
+
+PROVIDERS = {"messages": "anthropic", "responses": "openai", "chat": "openai-chat"}
+
+
+def build(setup):
+    structlog.configure(
+        processors=[
+            structlog.contextvars.merge_contextvars,
+            structlog.processors.add_log_level,
+            structlog.processors.format_exc_info,
+            structlog.processors.TimeStamper(fmt="iso", utc=True),
+            structlog.processors.JSONRenderer(),
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        logger_factory=structlog.WriteLoggerFactory(open(os.devnull, "w")),  # noqa: SIM115
+        cache_logger_on_first_use=True,
+    )
+    agent = Agent(
+        f"{PROVIDERS[setup.wire]}:{setup.model}",
+        instructions=INSTRUCTIONS,
+        tools=[tool(function, effect="read") for function in TOOLS],
+        # The whole history is billed at every step, so a hundred steps come to three million tokens.
+        budget=Budget(steps=setup.steps, tokens=4_000_000) if setup.steps > 25 else Budget(),
+        store=f"sqlite:///{setup.database}" if setup.database else "memory://",
+    )
+
+    async def run(prompt, conversation):
+        return (await agent.run(prompt, conversation=conversation)).output
+
+    async def stream(prompt, conversation):
+        async with agent.stream(prompt, conversation=conversation) as events:
+            async for event in events:
+                if event.type == "text_delta":
+                    yield event.text
+
+    return run, stream

@@ -1,0 +1,49 @@
+"""The benchmark runs; nothing here is timed. The peers take part only in CI, since they must be installed."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks import server
+from benchmarks.workloads import INSTRUCTIONS, RECORD, TOOLS, WORKLOADS
+
+CI = bool(os.environ.get("CI"))
+
+
+def command(module, *arguments):
+    line = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
+    return subprocess.check_output(line, cwd=Path(__file__).parents[1], text=True)
+
+
+def test_the_contestants_run_and_their_results_become_a_table_and_a_chart(tmp_path):
+    results, chart = tmp_path / "results.json", tmp_path / "chart.svg"
+    choice = "-w long flushed sqlite import" if CI else "-w long --wires chat -c agentloop bare"
+
+    command("run", "--tiny", "--rounds", "1", "--output", results, *choice.split())
+    tables = command("report", results, "--chart", chart)
+
+    ran = {result["contestant"] for result in json.loads(results.read_text())["results"]}
+    assert ran == {"agentloop", "bare", *(["agno", "langchain", "openai-agents", "pydantic-ai"] if CI else [])}
+    assert "| 100 tool steps a run | chat |" in tables
+    assert ran <= set(ElementTree.parse(chart).getroot().itertext())
+
+
+@pytest.mark.parametrize(
+    "lost", [RECORD[-20:], "call_a-0", INSTRUCTIONS, "lookup_ticket", WORKLOADS["short"].prompt("a")]
+)
+def test_the_server_refuses_a_request_that_leaves_something_out(lost):
+    tools = [function.__name__ for function in TOOLS]
+    whole = json.dumps([INSTRUCTIONS, WORKLOADS["short"].prompt("a"), "call_a-0", f"a-0: {RECORD}", tools])
+
+    def second_request(body):
+        server.steps_taken[b"a"] = 1
+        return server.reply("/chat/chat/completions", body.encode())
+
+    assert b"call_a-1" in second_request(whole)[0][0]
+    with pytest.raises(server.Refused):
+        second_request(whole.replace(lost, ""))
