@@ -12,7 +12,6 @@ PEERS = [name for name in CONTESTANTS if name not in ("agentloop", "bare")]  # t
 MEASURES = {
     "wall_ms": "Wall time, ms a model step",
     "peak_mb": "Peak memory of the process, MB",
-    "disk_kb": "Disk, kB a run",
     "server_ms": "The server's own CPU, ms a request",
 }
 INK, OURS, THEIRS = "#768390", "#2f81f7", "#9aa4af"  # each can be seen on white and on black
@@ -100,6 +99,8 @@ def markdown(report: dict) -> Iterator[str]:
     ends = ["contestant", "wire", "first steps", "last steps", "last / first", "target"]
     yield table("Client CPU at the ends of a long run, ms a step", ends, sorted(growth(report)))
     yield table("Start-up, ms", ["", *CONTESTANTS, *verdict], list(start_up(report)))
+    disk = [[wire, *cells(figures), *lead(figures, 1)] for (_, wire), figures in medians(report, "disk_kb").items()]
+    yield table("SQLite on disk, kB a run", ["wire", *CONTESTANTS, "smallest peer / ours", "target"], disk)
     for measure, title in MEASURES.items():
         found = medians(report, measure).items()
         yield table(title, head, [[workloads[key]["title"], wire, *cells(figures)] for (key, wire), figures in found])
