@@ -42,6 +42,8 @@ def request_for(worker: Worker, cap: int, *, wrap_up: bool = False) -> Request:
     setup, conversation = worker.setup, worker.conversation
     choice = Choice("none") if wrap_up else worker.run.choice
     turns, stale, memo = conversation.turns, conversation.stale, conversation.memo
+    if conversation.prefix != setup.prefix_digest:  # a count comes before the journal learns of a deploy
+        stale, memo = len(turns), {}
     request = Request(setup.prefix, turns, cap, choice, setup.parallel_calls, stale, memo=memo)
     request.expects = "words" if wrap_up else "answer" if _answered_in_words(worker) else "anything"
     return request

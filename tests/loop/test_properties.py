@@ -1,7 +1,9 @@
-"""Random replies, faults, cancels and budgets, through the real SDKs. The fake vendor refuses an invalid request."""
+"""Random replies, faults, cancels, budgets and changes of vendor. The fake vendor refuses an invalid request."""
 
 import asyncio
 import os
+from collections import Counter
+from itertools import pairwise
 
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
@@ -12,6 +14,7 @@ from agentloop import (
     Budget,
     Done,
     Failed,
+    File,
     HandedOff,
     HandOff,
     NeedsApproval,
@@ -24,6 +27,7 @@ from agentloop.testing import WIRES, FakeVendor, call, cut_stream, error, raw_ca
 from tests.loop.kit import look
 
 EXAMPLES = int(os.environ.get("AGENTLOOP_EXAMPLES", 600 if os.environ.get("CI") else 100))
+PNG = File(b"\x89PNG\r\n\x1a\n" + bytes(32))
 
 calls = st.one_of(
     st.builds(lambda item: call("look", item=item), st.sampled_from(["a", "b", "東京 " * 200])),
@@ -34,7 +38,7 @@ calls = st.one_of(
         st.sampled_from(["", "{", "[1]", '{"item": "a"}']),
         st.sampled_from(["", "same", "x" * 80]),
     ),
-    st.just(call("escalate")),
+    st.sampled_from([call("escalate"), call("escalate"), call("photo")]),
 )
 replies = st.builds(
     reply,
@@ -46,6 +50,14 @@ replies = st.builds(
 )
 faults = st.sampled_from(
     [error(503), error(401), error("signature"), error("blocked"), cut_stream("Hal"), stream_error("Hal")]
+)
+# A spent quota moves the run to the next model of its chain.
+steps = st.sampled_from([replies] * 4 + [faults, st.just(error("quota"))]).flatmap(lambda kind: kind)
+chains = st.lists(
+    st.tuples(st.sampled_from(WIRES), st.sampled_from([None, None, 1500, 3000])),  # each with its context window
+    min_size=1,
+    max_size=4,
+    unique_by=lambda link: link[0],
 )
 budgets = st.builds(
     Budget,
@@ -60,12 +72,13 @@ actions = st.tuples(
     st.sampled_from(["plain", "plain", "streamed", "left", "cancelled"]),
     st.integers(0, 12),  # the event at which a stream is left or cancelled
     st.sampled_from(["auto"] * 4 + ["none", "required", "look", ["look"]]),
+    st.none() | chains,  # the models from now on
 )
 
 
 class World:
-    def __init__(self, vendor, wire):
-        self.vendor, self.wire, self.store = vendor, wire, MemoryStore()
+    def __init__(self, vendor, chain):
+        self.vendor, self.chain, self.store = vendor, chain, MemoryStore()
         self.instructions, self.keys = "Help.", []
         self.start()
 
@@ -81,8 +94,12 @@ class World:
         async def escalate() -> None:
             raise HandOff("Asked for.")
 
-        tools = [look, pay, escalate]
-        self.agent = Agent(self.vendor.model(self.wire), instructions=self.instructions, tools=tools, store=self.store)
+        @tool(effect="read")
+        async def photo() -> File:
+            return PNG
+
+        models = [self.vendor.model(wire, context_window=window) for wire, window in self.chain]
+        self.agent = Agent(models, instructions=self.instructions, tools=[look, pay, escalate, photo], store=self.store)
 
     async def carry(self, verb, how, at, *args, **options):
         if how == "plain":
@@ -97,7 +114,10 @@ class World:
                     cancelling = asyncio.create_task(self.agent.cancel("c"))
         return await cancelling if cancelling else last.outcome
 
-    async def act(self, action, budget, how, at, choice):
+    async def act(self, action, budget, how, at, choice, chain):
+        if chain:
+            self.chain = chain
+            self.start()
         agent, status = self.agent, await self.agent.status("c")
         if action in ("deploy", "restart"):
             self.instructions += " More." if action == "deploy" else ""
@@ -128,9 +148,10 @@ class World:
         assert len(self.keys) == len(set(self.keys))
 
 
-async def play(wire, script, first, rest):
+async def play(chain, script, first, rest):
+    """Counts the kinds of entry, and the changes of wire with calls in the history."""
     with FakeVendor(lambda request: script.pop(0) if script else "The end.") as vendor:
-        world = World(vendor, wire)
+        world = World(vendor, chain)
         await world.check(await world.agent.run("Go", conversation="c", budget=first))
         for action in rest:
             try:
@@ -147,21 +168,37 @@ async def play(wire, script, first, rest):
     history = await world.agent.history("c")
     asked = [each for entry in history if entry.kind == "replied" for each in entry.reply.calls]
     answered = {entry.call for entry in history if entry.kind == "finished"}
-    assert len(vendor.requests[-1].calls) == len(vendor.requests[-1].results) == len(answered) <= len(asked)
+    last, kinds = vendor.requests[-1], Counter(entry.kind for entry in history)
+    assert len(last.calls) == len(last.results) <= len(answered) <= len(asked)
+    assert kinds["summarised"] or len(last.results) == len(answered)
+    return kinds + Counter((one.wire, other.wire) for one, other in pairwise(vendor.requests) if other.calls)
+
+
+async def test_a_count_after_a_deploy_holds_no_reasoning_that_the_deploy_voided():
+    with FakeVendor([reply("Hello.", thinking="Hmm."), "Again."]) as vendor:
+        world = World(vendor, [("anthropic", None)])
+        await world.agent.run("Go", conversation="c")
+        await world.act("deploy", *[None] * 5)
+        await world.agent.run("Go", conversation="c", budget=Budget(tokens=1500))
+
+    assert len(vendor.counts) == 1
 
 
 def test_whatever_happens_the_promises_hold():
+    reached = Counter()
     with asyncio.Runner() as runner:
 
         @seed(2027)
         @settings(max_examples=EXAMPLES, deadline=None, database=None, suppress_health_check=list(HealthCheck))
         @given(
-            st.sampled_from(WIRES),
-            st.lists(st.one_of(replies, replies, replies, faults), min_size=4, max_size=16),
+            chains,
+            st.lists(steps, min_size=4, max_size=16),
             budgets,
             st.lists(actions, min_size=2, max_size=8),
         )
-        def holds(wire, script, first, rest):
-            runner.run(play(wire, list(script), first, rest))
+        def holds(chain, script, first, rest):
+            reached.update(runner.run(play(chain, list(script), first, rest)))
 
         holds()
+
+    assert reached["summarised"] and all(any(reached[one, to] for one in WIRES if one != to) for to in WIRES)
