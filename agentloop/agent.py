@@ -72,6 +72,10 @@ class Agent(Generic[DepsT, OutputT]):
             raise ConfigError("policy= takes a Policy. For a file, pass Policy.load(path).")
         if not isinstance(instructions, str):
             raise ConfigError("instructions= takes fixed text. For text that changes, pass a function as context=.")
+        functions = {"load_deps": load_deps, "context": context, "check_output": check_output}
+        for setting, function in (functions | {"on_handoff": on_handoff, "on_approval": on_approval}).items():
+            if function is not None and not callable(function):
+                raise ConfigError(f"{setting}= takes a function, not a {type(function).__name__}.")
         models: Sequence[Any] = model if isinstance(model, list | tuple) else [model]
         deferred, methods = listed(deferred_tools), index_hooks(hooks)
         methods["on_answer"][:0] = [check_output] if check_output else []

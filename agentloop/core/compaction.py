@@ -41,6 +41,14 @@ def without_files(turn: Turn, why: str) -> Turn:
     return turn
 
 
+def withheld(turn: Turn, request: Sequence[Text]) -> Turn:
+    if isinstance(turn, Results):
+        return Results(tuple(_cleared(result, 0) for result in turn.results))
+    return (
+        Text("user", note("A message was refused here, and has been taken out.")) if is_among(turn, request) else turn
+    )
+
+
 def has_files(turn: Turn) -> bool:
     if isinstance(turn, Results):
         return any(result.files for result in turn.results)
@@ -104,7 +112,8 @@ def record_of_writes(calls: Sequence[CallRecord], characters: int) -> str:
 def _cleared(result: Result, keep: int) -> Result:
     # A write's result is the record that it happened.
     room = max(keep, SMALL_RESULT) if result.is_write else keep
-    if not result.files and (len(result.content) <= max(room, SMALL_RESULT) or (result.is_write and not keep)):
+    # Quoting can double what is kept, so a result that was cut before is short enough now.
+    if not result.files and (len(result.content) <= 2 * room + SMALL_RESULT or (result.is_write and not keep)):
         return result
     kept = {"data": capped(result.content, room)} if room else {}
     hint = "Its files have been taken out." if room >= len(result.content) else "Cleared to save room."

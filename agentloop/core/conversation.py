@@ -40,7 +40,8 @@ class Conversation:
     turns: list[Turn] = field(default_factory=list)
     held: list[Turn] = field(default_factory=list)  # nothing may come between calls and their results
     accepted: int = 0  # how many of the turns a vendor has answered
-    compacted: bool = False  # since the last reply
+    refused: int = 0  # how many there were when it last refused
+    compacted: bool = False  # since the last reply, in this run
     stale: int = 0
     prefix: str | None = None
     anchor: Anchor | None = None
@@ -72,6 +73,8 @@ class Conversation:
                 self.exists, self.owner = True, entry.owner
                 self.turns += [Text(turn.role, quoted(turn.text)) for turn in entry.history]
             case j.Started():
+                self._withhold_refused()
+                self.compacted = False
                 self.runs.append(Run(entry, entry.limits, entry.choice, entry.choice, since=entry.at))
             case j.Answered():
                 self.run.answered = entry
@@ -97,19 +100,21 @@ class Conversation:
                 approval = ApprovalRecord(entry)
                 self.approvals[entry.approval] = approval, self.run
                 self.calls[entry.call].approvals += (approval,)
+                self.calls[entry.call].pinned = entry.arguments
             case j.Decided():
                 approval, _ = self.approvals[entry.approval]
                 approval.decided = entry
                 if entry.arguments is not None:
                     call = self.calls[approval.asked.call]
-                    call.arguments, call.was_edited = entry.arguments, True
+                    call.arguments, call.pinned, call.was_edited = entry.arguments, "", True
             case j.Intended():
                 call = self.calls[entry.call]
                 if not call.intents:
                     self.run.writes.setdefault(entry.digest, []).append(call)
-                call.intents += (entry,)
+                call.intents, call.pinned = (*call.intents, entry), entry.arguments
             case j.Stopped():
                 self.run.stopped = entry
+                self.refused = len(self.turns) if entry.reason is j.Reason.REFUSAL else self.refused
             case j.Resumed():
                 self._resumed(entry)
             case j.Interrupted():
@@ -149,8 +154,15 @@ class Conversation:
         run.batch, self.held = [], []
 
     def _rewrite(self, turns: list[Turn]) -> None:
-        self.accepted = max(self.accepted - len(self.turns) + len(turns), 0)
+        self.accepted, self.refused = max(self.accepted - len(self.turns) + len(turns), 0), 0
         self.turns, self.stale, self.anchor, self.memo, self.compacted = turns, len(turns), None, {}, True
+
+    def _withhold_refused(self) -> None:
+        """What a vendor has refused would make it refuse each later message too."""
+        for index in range(self.accepted, self.refused):
+            self.turns[index] = compaction.withheld(self.turns[index], self.run.request)
+            self.memo, self.anchor = {}, None
+        self.refused = 0
 
     def _drop_files(self) -> None:
         for index in range(self.accepted, len(self.turns)):
@@ -175,7 +187,7 @@ class Conversation:
         run.asking, run.offered, run.recoveries = None, run.choice, 0
         run.usage = run.usage.plus(entry.tokens, entry.cost, steps=1)
         run.cuts = run.cuts + 1 if reply.stop in (Stop.LENGTH, Stop.CONTEXT) else 0
-        self.accepted, self.compacted = len(self.turns), False
+        self.accepted, self.compacted = self.accepted if reply.stop is Stop.REFUSAL else len(self.turns), False
         if not (entry.tokens.estimated or reply.server_bytes):
             self.anchor = Anchor(reply.origin, len(self.turns), entry.tokens.input)
         has_text = bool(reply.text.strip())
@@ -222,7 +234,8 @@ class Conversation:
         else:
             run.faults += entry.role == "repair"
             run.wrapped_up |= entry.role == "wrap_up"
-            self._show(note(entry.text))
+            shown = self._show(note(entry.text))
+            run.request += [shown] if entry.by else []
 
     def _show(self, text: str, files: tuple[Attachment, ...] = ()) -> Text:
         turn = Text("user", text, files)

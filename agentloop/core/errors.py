@@ -11,6 +11,7 @@ AgentLoopError
 │   └── NoOutput
 ├── ConversationNotFound
 ├── ConversationBusy
+├── CallbackTimeout
 └── StoreError
 """
 
@@ -60,6 +61,10 @@ class ConversationNotFound(AgentLoopError, LookupError):
 
 class ConversationBusy(AgentLoopError):
     """Another worker holds the conversation."""
+
+
+class CallbackTimeout(AgentLoopError, TimeoutError):
+    """`load_deps`, `context` or a message hook used up the time budget. Nothing was recorded."""
 
 
 class StoreError(AgentLoopError):

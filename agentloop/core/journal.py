@@ -220,6 +220,7 @@ class Intended(_Entry):
     digest: str
     idempotent: bool = False  # this and the next are as the tool declared at the time
     reconcilable: bool = False
+    arguments: str = ""  # in full, so that a repeat or a `reconcile` gets the same ones
     kind: Literal["intended"] = "intended"
 
 

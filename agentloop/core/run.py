@@ -41,6 +41,7 @@ class CallRecord:
     id: str
     name: str
     arguments: str  # the model's, or an approver's
+    pinned: str = ""  # the same in full, once they have been shown for approval or the write has started
     status: Status = Status.PENDING
     result: str = ""
     files: tuple[Attachment, ...] = ()

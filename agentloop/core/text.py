@@ -9,7 +9,7 @@ from pydantic_core import from_json, to_json
 from agentloop.core.journal import Status
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_NOTE_TAG = re.compile(r"<(?=\s*/?\s*runtime_note)", re.IGNORECASE)
+_NOTE_TAG = re.compile(r"<(?=\s*+/?\s*+runtime_note)", re.IGNORECASE)
 
 
 def clean(text: str) -> str:

@@ -3,8 +3,6 @@
 import time
 from secrets import token_hex
 
-from pydantic_core import to_json
-
 from agentloop.core.journal import ApprovalAsked, Approver, Decided, Status
 from agentloop.core.rules import took_effect
 from agentloop.core.run import ApprovalRecord, CallRecord
@@ -89,7 +87,7 @@ async def _missing(worker: Worker, planned: Planned) -> list[Approver] | BaseExc
 
 async def _request(worker: Worker, planned: Planned, approver: Approver) -> ApprovalAsked:
     tool = planned.tool
-    arguments = to_json(planned.arguments, bytes_mode="base64", fallback=str).decode()
+    arguments = planned.pinned
     summary = f"{tool.name} {arguments}"
     if tool.describe:
         described, error = await consult(worker, planned, "describe")

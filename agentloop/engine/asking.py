@@ -22,17 +22,18 @@ class Asking(NamedTuple):
 
 
 async def ask(worker: Worker, out_of: Reason | None) -> Asking:
-    routes = worker.setup.routes
+    routes, failures = worker.setup.routes, []
     for route in routes if len(routes) == 1 else in_order(routes, worker.failed_routes):
         worker.use(route)
         asking = await _ask_one(worker, out_of)
         # Another model is no way around a vendor's policy.
         if asking.failure is None or asking.failure.fault is Fault.BLOCKED:
-            break
+            return asking
+        failures.append(asking.failure)
         worker.failed_routes.append(route)
         if len(routes) > 1:
             mark_down(route, asking.failure)
-    return asking
+    return asking._replace(failure=ModelFailure(failures[-1].fault, " Then: ".join(map(str, failures))))
 
 
 async def _ask_one(worker: Worker, out_of: Reason | None) -> Asking:

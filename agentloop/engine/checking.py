@@ -1,5 +1,6 @@
 """The checks that a call must pass: syntax, schema, then policy, hooks and the tool's own check."""
 
+from contextlib import suppress
 from typing import Any
 
 from agentloop.core.errors import suggest
@@ -12,19 +13,26 @@ from agentloop.engine.generating import instruction_for
 from agentloop.engine.jobs import Ended
 from agentloop.engine.results import clean_failure, finish, refuse
 from agentloop.engine.worker import Planned, Worker
-from agentloop.toolkit.canonical import canonical
+from agentloop.toolkit.arguments import identity, pinned
 from agentloop.toolkit.context import ToolError
 from agentloop.toolkit.shapes import Invalid
 
 
-def parse(worker: Worker, call: CallRecord, arguments: str) -> Planned:
+def parse(worker: Worker, call: CallRecord, edited: str | None = None) -> Planned:
     """Raises `Invalid`, or whatever the user's validators do."""
     tools = worker.setup.tools
     if (tool := tools.get(call.name)) is None:
         raise Invalid(f"There is no tool named {call.name[:100]!r}. {suggest(call.name[:100], tools)}")
-    written = tool.signature.shape.read(arguments.strip() or "{}")
-    values = tool.signature.shape.convert(written)
-    return Planned(call, tool, values, digest(tool.name, canonical(values, written)) if tool.effect == "write" else "")
+    shape = tool.signature.shape
+    written = shape.read((edited or call.arguments).strip() or "{}")
+    values = shape.convert(written)
+    if tool.effect == "read":
+        return Planned(call, tool, values)
+    write = digest(tool.name, identity(tool.signature, values, written))
+    if call.pinned and edited is None:  # what was approved or started is what runs
+        with suppress(Invalid):  # a deploy has changed the tool, which voids both
+            return Planned(call, tool, shape.parse(call.pinned), write, call.pinned)
+    return Planned(call, tool, values, write, pinned(tool.signature, values, written))
 
 
 def plan(worker: Worker, call: CallRecord) -> Planned | None:
@@ -35,7 +43,7 @@ def plan(worker: Worker, call: CallRecord) -> Planned | None:
     try:
         if choice.mode == "none" or (choice.names and call.name not in choice.names):
             raise Invalid(f"This tool may not be called now. {instruction_for(choice)}")
-        return worker.planned.setdefault(call, parse(worker, call, call.arguments))
+        return worker.planned.setdefault(call, parse(worker, call))
     except Invalid as fault:
         refuse(worker, call, "arguments", str(fault), "Nothing was run. Correct the call.")
     except Exception as error:

@@ -3,13 +3,13 @@
 import math
 
 from agentloop.core import compaction
-from agentloop.core.budget import LEAST_OUTPUT, output_room
+from agentloop.core.budget import LEAST_OUTPUT, UNLIMITED, output_room, worst_cost
 from agentloop.core.journal import Cleared, Summarised
 from agentloop.core.model import Choice, Fault, ModelFailure, Prefix, Request
 from agentloop.core.sizing import PREAMBLE, Size, size_of_text, size_of_turns
 from agentloop.core.text import capped
 from agentloop.core.turns import Results, Stop, Text, Tokens, Turn
-from agentloop.engine.reserving import Allowance, input_size
+from agentloop.engine.reserving import FULL_SHARE, Allowance, count_input, input_size
 from agentloop.engine.sending import cost, send
 from agentloop.engine.worker import Worker
 
@@ -17,6 +17,7 @@ WINDOW_SHARE = 0.7  # the rest is for the reply, and for a step's results
 STEPS_TO_CARRY = 4
 SUMMARY_OUTPUT = 4000
 SUMMARY_INPUT = 100_000
+LEAST_KEPT = 1000  # tokens: "yes" means nothing without the question
 SMALLEST_GUESS = 8192
 
 SUMMARISER = Prefix(
@@ -38,9 +39,7 @@ async def make_room(worker: Worker) -> None:
     # Until the vendor has counted the shorter history there is only an estimate, and that errs high.
     if conversation.compacted and not worker.overflowed:
         return
-    by_window = worker.window * WINDOW_SHARE
-    # A fifth share is for the replies and results of those steps.
-    limit = min(by_window, math.inf if run.usage.steps else run.limits.tokens / (STEPS_TO_CARRY + 1))
+    limit = min(worker.window * WINDOW_SHARE, _affordable(worker))
     if (size := input_size(worker).estimate) <= limit:
         worker.overflowed = False
         return
@@ -48,16 +47,27 @@ async def make_room(worker: Worker) -> None:
     sizes = [_estimate([turn]) for turn in turns]
     scale = min(size / (fixed + sum(sizes)), 1)  # from estimates to the vendor's own count
     room = max(limit / scale - fixed, 0)
-    before = compaction.boundary(turns, sizes, room / 4, run.request)
+    before = compaction.boundary(turns, sizes, max(room / 4, LEAST_KEPT), run.request)
     old = [turn for turn in turns[:before] if not compaction.is_among(turn, run.request)]
     if _estimate(old) * scale > max(size / 5, 2 * LEAST_OUTPUT):
         if _estimate(compaction.cleared(turns, before, 0, run.request)) <= room / 2:
             worker.record(Cleared(before, 0))
         else:
             await _summarise(worker, before, max(int(room / 8), LEAST_OUTPUT))
-    if (fixed + _estimate(conversation.turns)) * scale > by_window:
-        _cut_latest_results(worker, max(by_window / scale - fixed, 0))
+    # The model has not seen the latest results yet, so they are cut only if they really don't fit.
+    full = FULL_SHARE * worker.window - LEAST_OUTPUT
+    if (fixed + _estimate(conversation.turns)) * scale > full and (await count_input(worker) or math.inf) > full:
+        _cut_latest_results(worker, max(full / scale - fixed, 0))
     worker.overflowed = False
+
+
+def _affordable(worker: Worker) -> float:
+    """At a run's start, the input that its budget could carry for some steps. One more share is for their replies."""
+    limits, pricing = worker.run.limits, worker.route.pricing
+    if worker.run.usage.steps:
+        return math.inf
+    each = worst_cost(1, 0, pricing(0)) if pricing and limits.cost != UNLIMITED else 0
+    return min(limits.tokens, limits.cost / each if each else math.inf) / (STEPS_TO_CARRY + 1)
 
 
 def _cut_latest_results(worker: Worker, room: float) -> None:

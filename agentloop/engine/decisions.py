@@ -11,6 +11,7 @@ from agentloop.core.errors import ApprovalClosed, InvalidInput, UnsettledWrite, 
 from agentloop.core.journal import Answered, Claimed, Decided, Finished, Reason, Said, Status
 from agentloop.core.machine import Move, State
 from agentloop.core.run import ApprovalRecord, Run
+from agentloop.core.text import json_or_text
 from agentloop.core.views import attention
 from agentloop.engine.access import Access, Snapshot
 from agentloop.engine.approvals import close, has_expired, is_outdated
@@ -67,6 +68,8 @@ def _check_approver(approval: ApprovalRecord, access: Access) -> None:
 def _with_edit(worker: Worker, approval: ApprovalRecord, decision: Decided, arguments: Mapping[str, Any]) -> Decided:
     try:
         text = to_json(arguments).decode()
+        if json_or_text(text) == json_or_text(approval.asked.arguments):
+            return decision
         edited = parse(worker, worker.conversation.calls[approval.asked.call], text)
     except (Invalid, ValueError) as fault:
         raise InvalidInput(f"These arguments don't fit the tool, so nothing was decided. {fault}") from None

@@ -17,11 +17,11 @@ from agentloop.engine.writes import rescue, run_write
 from agentloop.stores.base import LeaseLost, Signal
 
 
-async def advance(worker: Worker, *, while_: Callable[[], bool] = lambda: True) -> None:
+async def advance(worker: Worker, *, spent: float = 0.0, while_: Callable[[], bool] = lambda: True) -> None:
     run = worker.run
     if worker.setup.workers:  # one of them does this
         return
-    worker.start_clock()
+    worker.start_clock(spent)
     charge_lost_request(worker)
     with telemetry.invocation(worker):
         while run.is_working and not run.interrupted and not worker.paused and while_():

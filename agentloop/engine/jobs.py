@@ -2,10 +2,12 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import copy_context
+from itertools import islice
 from typing import Any, NamedTuple
 
+from agentloop.core.errors import CallbackTimeout
 from agentloop.threads import PerProcess, Threads
 
 GRACE_SECONDS = 10.0  # how long closing, or exiting, waits for writes in flight
@@ -76,7 +78,7 @@ async def call_within(seconds: float, function: Callable[..., Any], *args: Any) 
     job = Job(function, *args)
     try:
         if not await job.wait(seconds):
-            raise TimeoutError(f"{getattr(function, '__qualname__', 'A callback')} took more than {seconds:g} s.")
+            raise CallbackTimeout(f"{getattr(function, '__qualname__', 'A callback')} did not return in time.")
     finally:
         job.cancel()
     return job.ended.result().get()
@@ -84,7 +86,10 @@ async def call_within(seconds: float, function: Callable[..., Any], *args: Any) 
 
 def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ended:
     try:
-        return Ended(function(*args, **kwargs))
+        value = function(*args, **kwargs)
+        # A lazy result does its work as it is read, which must happen here and not on the event loop.
+        is_lazy = isinstance(value, Iterator) and not inspect.isawaitable(value)
+        return Ended(list(islice(value, 1_000_000)) if is_lazy else value)
     except BaseException as error:
         return Ended(error=error)
 

@@ -8,11 +8,13 @@ from agentloop.core.turns import Tokens
 from agentloop.engine.sending import in_flight
 from agentloop.engine.worker import Planned, Worker
 from agentloop.stores.base import Signal
+from agentloop.toolkit.policy import Policy
 
 
 @dataclass(slots=True)
 class Loan:
     limits: Limits
+    policy: Policy  # the lender's
     borrower: Worker | None = None  # the sub-agent's worker, once it has one
 
     def spent(self) -> tuple[Tokens, float | None]:
@@ -39,7 +41,8 @@ async def lend(worker: Worker, plans: list[Planned]) -> dict[Planned, Loan]:
         tokens = left.tokens // shares if left.tokens < own.tokens * shares else own.tokens
         seconds = min(own.seconds, WRITABLE_SHARE * min(left.seconds, planned.tool.timeout or left.seconds))
         loans[planned] = Loan(
-            Limits(own.steps, seconds, max(tokens, 0), min(own.cost, left.cost / shares), own.wrap_up)
+            Limits(own.steps, seconds, max(tokens, 0), min(own.cost, left.cost / shares), own.wrap_up),
+            worker.setup.policy,
         )
         worker.record(Lent(planned.call.id, loans[planned].limits.tokens, loans[planned].limits.cost))
     await worker.commit()

@@ -1,5 +1,6 @@
 """A user's message: what it does to the run before it, and the run that it starts."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from secrets import token_hex
@@ -51,7 +52,7 @@ def words(name: str, text: object) -> str:
 
 def earlier_turns(history: Sequence[Mapping[str, str]]) -> tuple[Text, ...]:
     turns = []
-    for index, message in enumerate(history):
+    for index, message in enumerate(history or ()):
         role = message.get("role") if isinstance(message, Mapping) else None
         if role != "user" and role != "assistant":
             raise InvalidInput(f'history[{index}] must be {{"role": "user" or "assistant", "content": text}}.')
@@ -68,12 +69,16 @@ async def receive(worker: Worker, message: Message) -> Any:
         return await _rejoin(worker, message, message.id)
     if conversation.exists and message.history:
         raise InvalidInput("history= can only begin a conversation, and this one has begun. Leave it out.")
+    began = time.monotonic()
     worker.deps = await find_deps(worker, message.deps, message.owner, message.limits.seconds)
-    said, wants_person = await _admit(worker, message)
+    said, wants_person = await _admit(worker, message, began + message.limits.seconds)
+    admission = time.monotonic() - began
     if not conversation.exists:
         worker.record(Opened(message.owner, message.history))
     elif not worker.run.is_over and not await _make_way(worker):
         worker.record(said)
+        if wants_person is not None and worker.run.state is not State.HANDED_OFF:
+            hand_off(worker, Reason.REQUESTED, wants_person)
         return worker.outcome()
     worker.record(
         Started(f"run_{token_hex(10)}", message.limits, message.roles, worker.deps is not None, message.choice)
@@ -83,7 +88,7 @@ async def receive(worker: Worker, message: Message) -> Any:
         worker.record(Said("note", instruction_for(message.choice)))
     if wants_person is not None:
         hand_off(worker, Reason.REQUESTED, wants_person)
-    await advance(worker)
+    await advance(worker, spent=admission)
     return worker.outcome()
 
 
@@ -99,18 +104,18 @@ async def _rejoin(worker: Worker, message: Message, message_id: str) -> Any:
     return worker.outcome(run)
 
 
-async def _admit(worker: Worker, message: Message) -> tuple[Said, str | None]:
+async def _admit(worker: Worker, message: Message, deadline: float) -> tuple[Said, str | None]:
     """The message as it will be stored, and why a hook wants a person for it. Errors here leave no record."""
-    setup, seconds = worker.setup, message.limits.seconds
+    setup = worker.setup
     ctx = Context(worker.deps, message.owner, worker.conversation.id, message.roles, message.limits)
     wants_person = None
     try:
         for hook in setup.hooks["on_message"]:
-            if await call_within(seconds, hook, ctx, message.text) is False:
+            if await call_within(deadline - time.monotonic(), hook, ctx, message.text) is False:
                 raise InvalidInput("A hook refused this message.")
     except HandOff as request:
         wants_person = str(request)
-    context = await call_within(seconds, setup.context, ctx) if setup.context else ""
+    context = await call_within(deadline - time.monotonic(), setup.context, ctx) if setup.context else ""
     return Said("user", message.text, None, clean(str(context or "")), message.id, message.files), wants_person
 
 

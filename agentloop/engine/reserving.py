@@ -22,6 +22,7 @@ WRAP_UP = (
     "The budget is nearly spent, and a person will take over. Call no tool. "
     "Sum up briefly what was asked, what has been done and what remains."
 )
+FULL_SHARE = 0.95  # of the window
 NOTES_ROOM = 150  # tokens for the notes that a wrap-up or a resume adds
 
 
@@ -87,16 +88,21 @@ def limit_needed(worker: Worker, reason: Reason, input_tokens: int, output_token
     return run.usage.total_tokens + sum(needed) if reason is Reason.TOKENS else 0
 
 
+async def count_input(worker: Worker, *, wrap_up: bool = False) -> int | None:
+    """By the vendor, who calls that an estimate too."""
+    counted = await worker.bounded(worker.route.model.count_tokens(request_for(worker, LEAST_OUTPUT, wrap_up=wrap_up)))
+    return counted and counted + counted // 100 + 8
+
+
 async def _fit(worker: Worker, *, wrap_up: bool) -> Allowance:
     wanted, size = usual_cap(worker), input_size(worker)
-    # Some servers refuse a request whose input and cap together pass the window.
-    wanted = int(min(wanted, max(0.95 * worker.window - size.estimate, LEAST_OUTPUT)))
     keep = worker.run.limits.wrap_up and not wrap_up
-    if min(_room(worker, size.bound, keep)) >= wanted:
-        return Allowance(size.estimate, wanted, None)
-    counted = await worker.bounded(worker.route.model.count_tokens(request_for(worker, wanted, wrap_up=wrap_up)))
-    # Vendors call their own count an estimate too.
-    input_tokens = size.estimate if counted is None else counted + counted // 100 + 8
+    # Some servers refuse a request whose input and cap together pass the window.
+    free = FULL_SHARE * worker.window - size.estimate
+    if min(_room(worker, size.bound, keep)) >= (cap := min(wanted, free)) and cap >= min(wanted, worker.window / 5):
+        return Allowance(size.estimate, int(cap), None)
+    input_tokens = await count_input(worker, wrap_up=wrap_up) or size.estimate
+    wanted = int(min(wanted, max(FULL_SHARE * worker.window - input_tokens, LEAST_OUTPUT)))
     by_tokens, by_cost = _room(worker, input_tokens, keep)
     cap = int(max(min(by_tokens, by_cost, wanted), 0))
     if cap == wanted:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from agentloop.core.errors import InvalidInput
@@ -54,7 +55,7 @@ def success(worker: Worker, call: CallRecord, value: Any, source: Source, hint: 
     declared = tool.signature.returns if tool else ANYTHING
     data, files = as_data(value, declared, policy.redactor, policy.result_limit(call.name))
     try:
-        attached = worker.setup.attach(files) if files else ()
+        attached = tuple(replace(file, name=policy.redactor(file.name)) for file in worker.setup.attach(files))
     except InvalidInput as fault:
         attached, hint = (), f"{hint} Its files could not be attached. {fault}"
     result = envelope(Status.OK, data=data, hint=_words(worker, call, hint + _edit_notice(call)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from agentloop.core.budget import UNLIMITED, cost_of
+from agentloop.core.budget import LEAST_OUTPUT, UNLIMITED, cost_of
 from agentloop.core.events import Discard
 from agentloop.core.journal import Asked, Broke, ReasoningDropped, Repaid
 from agentloop.core.model import Fault, ModelFailure, Request
@@ -14,6 +14,8 @@ from agentloop.engine import telemetry
 from agentloop.engine.listening import Relay
 from agentloop.engine.reserving import Allowance
 from agentloop.engine.worker import Halted, Worker
+
+OUTPUT_A_SECOND = 100  # tokens, for a request that was abandoned
 
 
 async def send(
@@ -26,7 +28,7 @@ async def send(
     request.listener = relay
     if request.turns is conversation.turns:  # only now is it known whether the prefix has changed
         request.stale, request.memo = conversation.stale, conversation.memo
-    sent = False
+    sent, began = False, worker.seconds
     try:
         worker.check_halt()
         sent = True
@@ -38,11 +40,14 @@ async def send(
     except (ModelFailure, Halted) as error:
         heard = "".join(relay.heard) if relay else ""
         if isinstance(error, ModelFailure):
-            _charge(worker, str(error), _estimate(allowance, heard, error.tokens) if error.began else Tokens())
+            # A reply that broke off unseen may have used its whole cap, and a retry must not spend that again.
+            seen = error.tokens or Tokens(output=0 if relay else allowance.cap)
+            _charge(worker, str(error), _estimate(allowance, heard, seen) if error.began else Tokens())
             if error.fault is Fault.STALE_REASONING:
                 worker.record(ReasoningDropped())
         else:
-            _charge(worker, "The request was interrupted.", _estimate(allowance, heard) if sent else Tokens())
+            seen = Tokens(output=min(int((worker.seconds - began) * OUTPUT_A_SECOND), allowance.cap))
+            _charge(worker, "The request was interrupted.", _estimate(allowance, heard, seen) if sent else Tokens())
         if heard:
             discard(worker)
         raise
@@ -55,7 +60,7 @@ async def send(
 def in_flight(worker: Worker) -> Iterator[tuple[str | None, Tokens, float | None]]:
     """What is reserved for the open request (None) and for each sub-agent at work (its call)."""
     if asked := worker.run.asking:
-        tokens = Tokens(asked.input, estimated=True)
+        tokens = Tokens(asked.input, min(asked.max_tokens, LEAST_OUTPUT), estimated=True)
         yield None, tokens, cost(worker, tokens)
     for lent in worker.run.loans.values():
         tokens = Tokens(0 if lent.tokens == UNLIMITED else int(lent.tokens), estimated=True)

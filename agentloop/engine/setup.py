@@ -193,6 +193,8 @@ def index_tools(tools: Iterable[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
 def index_hooks(hooks: Iterable[Hook]) -> dict[str, list[Callable[..., Any]]]:
     """The methods that each hook overrides. A misspelt one would guard nothing, so it is an error."""
     methods: dict[str, list[Callable[..., Any]]] = {name: [] for name in HOOKS}
+    if isinstance(hooks, Hook):
+        raise ConfigError("hooks= takes a list. Put the hook in one.")
     for hook in hooks:
         if not isinstance(hook, Hook):
             raise ConfigError(f"hooks= takes instances of subclasses of agentloop.Hook, not {hook!r}.")

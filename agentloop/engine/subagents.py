@@ -31,7 +31,7 @@ def as_tool(setup: Setup, name: str, description: str) -> Tool[..., Any]:
     check_options(name, "read", {})
 
     async def delegate(ctx: Context[Any], task: str, loan: Loan | None = None) -> Any:
-        loan = loan or Loan(setup.limits(None))
+        loan = loan or Loan(setup.limits(None), setup.policy)
         try:
             text = words("The task", task)
         except InvalidInput as fault:
@@ -45,6 +45,7 @@ def as_tool(setup: Setup, name: str, description: str) -> Tool[..., Any]:
         # Its run is the parent's call: it is not stored, and no person is told of it.
         alone = setup.local()
         alone.store, alone.on_handoff = MemoryStore(), None
+        alone.policy = setup.policy.within(loan.policy, ctx.roles)
         outcome = await serve(alone, Access(ctx.conversation or name, ctx.owner, may_begin=True), work)
         if isinstance(outcome, Done):
             return outcome.output

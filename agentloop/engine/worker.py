@@ -41,7 +41,8 @@ class Planned:
     call: CallRecord
     tool: Tool[..., Any]
     arguments: dict[str, Any]
-    digest: str  # of a write
+    digest: str = ""  # of a write
+    pinned: str = ""  # a write's arguments in full, as JSON
 
 
 @dataclass(slots=True)
@@ -132,8 +133,8 @@ class Worker:
 
     # The clock. It runs only while the driver does, so waiting for a person costs no time.
 
-    def start_clock(self) -> None:
-        self._clock_zero = time.monotonic() - self.run.seconds
+    def start_clock(self, spent: float) -> None:
+        self._clock_zero = time.monotonic() - self.run.seconds - spent
 
     def stop_clock(self) -> None:
         self._clock_zero = None

@@ -30,7 +30,7 @@ async def rescue(worker: Worker, call: CallRecord) -> None:
     """Try to learn what became of a write that gave no clean answer, and is no longer running."""
     intent = call.intents[0]
     try:
-        planned = parse(worker, call, call.arguments)
+        planned = parse(worker, call)
     except Exception:  # a deploy has changed the tool
         return None
     if planned.digest != intent.digest:
@@ -55,7 +55,9 @@ async def rescue(worker: Worker, call: CallRecord) -> None:
 async def _attempt(worker: Worker, planned: Planned, key: str) -> None:
     call, tool, timeout = planned.call, planned.tool, planned.tool.timeout
     is_repeat = bool(call.intents)
-    worker.record(Intended(call.id, key, planned.digest, bool(tool.idempotent), tool.reconcile is not None))
+    worker.record(
+        Intended(call.id, key, planned.digest, bool(tool.idempotent), tool.reconcile is not None, planned.pinned)
+    )
     await worker.commit()
     if time.monotonic() > worker.lease.safe_until:  # frozen since the commit, and the heartbeat has yet to notice
         worker.halt(Signal.LEASE_LOST)

@@ -1,8 +1,9 @@
 """What a tool, check or hook is given, and how it speaks back."""
 
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import Annotated, Any, Generic
 
+from pydantic_core import core_schema
 from typing_extensions import TypeVar
 
 from agentloop.core.budget import Limits
@@ -11,11 +12,19 @@ from agentloop.core.outcomes import Call
 Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
 
 
+class _ServerOnly:
+    """Leaves whatever holds it with no JSON Schema, so that it can never be something that a model writes."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
+        return core_schema.is_instance_schema(Context)
+
+
 @dataclass(frozen=True, slots=True)
 class Context(Generic[Deps_co]):
     """The server's side of a call. The model can neither see nor set any of it."""
 
-    deps: Deps_co = field(repr=False)
+    deps: Annotated[Deps_co, _ServerOnly] = field(repr=False)
     owner: str | None = None
     conversation: str = ""
     roles: tuple[str, ...] = ()
@@ -28,7 +37,7 @@ class ToolError(Exception):
 
     def __init__(self, message: str, *, hint: str = "", data: Any = None) -> None:
         super().__init__(message)
-        self.hint, self.data = hint, data
+        self.hint, self.data = hint or "", data
 
 
 class NeedsInfo(Exception):

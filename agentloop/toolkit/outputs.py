@@ -12,7 +12,7 @@ from pydantic_core import PydanticSerializationError, to_json, to_jsonable_pytho
 from agentloop.core.errors import ConfigError, InvalidInput
 from agentloop.core.model import Schema
 from agentloop.core.text import clean
-from agentloop.toolkit.shapes import Invalid, SchemaErrors, no_schema, read_json, shape_of_type
+from agentloop.toolkit.shapes import Invalid, SchemaErrors, filled, no_schema, read_json, shape_of_type
 
 # Only a fence that is the whole reply: one among other words may be an example, and not the answer.
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
@@ -102,9 +102,9 @@ class TypedOutput(TextOutput):
         parsed = self._shape.convert(data)
         value, data = (parsed.value, data["value"]) if self.wrapped else (parsed, data)
         dump = self._dump(value)
-        if (filled := _filled(data, dump)) != data:
+        if (whole := filled(data, dump)) != data:
             with suppress(ValidationError):
-                data = filled if self._validate(to_json(filled).decode()) == value else data
+                data = whole if self._validate(to_json(whole).decode()) == value else data
         stored = _Fresh(to_json(data).decode())
         stored.values = [(value, to_json(dump))]
         return value, stored
@@ -113,7 +113,7 @@ class TypedOutput(TextOutput):
         """An instance may have been changed since it was validated, so it must prove that it reads back."""
         validated = self._adapter.validate_python(value, by_name=True)
         by_name = self._adapter.dump_json(validated, by_alias=False, round_trip=True, warnings=False).decode()
-        for stored in (to_json(_filled(written, self._dump(validated))).decode(), by_name):
+        for stored in (to_json(filled(written, self._dump(validated))).decode(), by_name):
             with suppress(ValidationError):
                 if self._validate(stored) == validated:
                     return stored
@@ -129,15 +129,6 @@ class TypedOutput(TextOutput):
                 value, mode="json", by_alias=True, round_trip=True, exclude_defaults=True, warnings=False
             )
         return repr(value)
-
-
-def _filled(written: Any, dump: Any) -> Any:
-    """`written`, with the fields that only the dump has: an id or a time that a factory or a validator made."""
-    if isinstance(written, dict) and isinstance(dump, dict):
-        return dump | {key: _filled(member, dump.get(key)) for key, member in written.items()}
-    if isinstance(written, list) and isinstance(dump, list) and len(written) == len(dump):
-        return list(map(_filled, written, dump))
-    return written
 
 
 def output_of(kind: Any) -> TextOutput:

@@ -100,6 +100,16 @@ class Policy(_Rules):
     def redactor(self) -> Redactor:
         return Redactor(self.redact, self.redact_patterns)
 
+    def within(self, outer: "Policy", roles: Iterable[str]) -> "Policy":
+        """For a sub-agent: what its parent hides or refuses, it does too."""
+        refused = {name: ToolRules(roles=[]) for name in outer.tools if not outer.allows(name, roles)}
+        tighter = {
+            "tools": self.tools | refused,
+            "redact": self.redact + outer.redact,
+            "redact_patterns": self.redact_patterns + outer.redact_patterns,
+        }
+        return Policy.model_construct(None, **{name: getattr(self, name) for name in Policy.model_fields} | tighter)
+
     def allows(self, tool: str, roles: Iterable[str]) -> bool:
         rules = self.tools.get(tool)
         return rules is None or rules.roles is None or not set(rules.roles).isdisjoint(roles)

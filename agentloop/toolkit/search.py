@@ -44,6 +44,11 @@ class _Catalogue:
             self._index = self._index or self._build()
             rows = self._index.execute("SELECT rowid FROM tools(?) ORDER BY bm25(tools, 5, 2, 1)", (terms,)).fetchall()
         specs = [self._deferred[row].spec for (row,) in rows]
+        # Scripts without spaces have no words for the index to find.
+        unspaced = [word for word in query.split() if not word.isascii()][:10]
+        specs = specs or [
+            each.spec for each in self._deferred if any(word in each.spec.description for word in unspaced)
+        ]
         usable = [spec for spec in specs if self._policy.allows(spec.name, ctx.roles)]
         return [
             {"name": spec.name, "description": spec.description, "arguments": spec.schema} for spec in usable[:FOUND]

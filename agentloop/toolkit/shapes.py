@@ -71,11 +71,24 @@ def read_json(text: str) -> Any:
         raise Invalid(f"This is not valid JSON: {error}") from None
 
 
+def filled(written: Any, dump: Any) -> Any:
+    """`written`, with the fields that only the dump has: an id or a time that a factory or a validator made."""
+    if isinstance(written, dict) and isinstance(dump, dict):
+        return dump | {key: filled(member, dump.get(key)) for key, member in written.items()}
+    if isinstance(written, list) and isinstance(dump, list) and len(written) == len(dump):
+        return list(map(filled, written, dump))
+    return written
+
+
 class _LeanSchema(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "skipped-discriminator", "non-serializable-default"}  # noqa: RUF012
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False  # such a title only repeats the name, at the cost of tokens
+
+    def generator_schema(self, schema: Any) -> Schema:
+        """Its items would be checked only as the tool read them, and could be read only once."""
+        return self.handle_invalid_for_json_schema(schema, "an Iterable, so use a list")
 
     def decimal_schema(self, schema: Any) -> Schema:
         """A string, because a JSON number passes through a float."""

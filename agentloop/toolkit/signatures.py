@@ -4,9 +4,11 @@ import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, Field, TypeAdapter, create_model
+from pydantic.fields import FieldInfo
 
 from agentloop.core.errors import ConfigError, suggest
 from agentloop.core.model import Schema
@@ -48,6 +50,7 @@ class Signature:
         self._function, self._schema, self._what = function, schema, f"Tool {name!r}"
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigError(f"{self._what} is a generator. Return its result instead of yielding it.")
+        self.fields: dict[str, FieldInfo] = {}  # by parameter, once there is a `shape` made from annotations
         _, self._parameters, takes_all = _parameters(function, self._what)
         if schema is None:
             if takes_all:
@@ -84,9 +87,11 @@ class Signature:
             default = ... if parameter.default is parameter.empty else parameter.default
             fields[f"field_{index}"] = Annotated[base, Field(alias=parameter.name, **words), *extras], default
         try:
-            shape = shape_of_type(TypeAdapter(create_model("Arguments", __config__={"extra": "forbid"}, **fields)))
+            model = create_model("Arguments", __config__={"extra": "forbid"}, **fields)
+            shape = shape_of_type(TypeAdapter(model))
         except SchemaErrors as error:
             raise no_schema(self._what, hints, error) from None
+        self.fields = dict(zip(hints, model.model_fields.values(), strict=True))
         return Shape(shape.schema, lambda data: dict(zip(hints, vars(shape.convert(data)).values(), strict=True)))
 
     @cached_property
@@ -107,10 +112,8 @@ class Signature:
         return docstring_parser.parse(inspect.getdoc(_innermost(self._function)) or "")
 
     def _resolve(self, annotation: Any, name: str) -> Any:
-        holder = type("Holder", (), {"__annotations__": {"it": annotation}})
         try:
-            scope = getattr(_innermost(self._function), "__globals__", {})
-            return get_type_hints(holder, scope, scope, include_extras=True)["it"]
+            return _resolved(annotation, self._function)
         except NameError as error:
             raise ConfigError(
                 f"{self._what} can't resolve the annotation of {name!r}: {error}. Define the type at module level."
@@ -136,15 +139,31 @@ def _parameters(function: Callable[..., Any], what: str) -> tuple[str | None, li
             raise ConfigError(f"{what} is called with keywords, so {parameter.name!r} can't be positional.")
         if parameter.kind is parameter.VAR_KEYWORD:
             takes_all = True
-        elif _is_context(parameter):
+        elif _is_context(parameter, function):
             context = parameter.name
         elif parameter.name not in bound:
             named.append(parameter)
     return context, named, takes_all
 
 
-def _is_context(parameter: inspect.Parameter) -> bool:
-    annotation = parameter.annotation
-    if isinstance(annotation, str):
-        return parameter.name == "ctx" or annotation.split("[")[0] in ("Context", "agentloop.Context")
-    return parameter.name == "ctx" or (get_origin(annotation) or annotation) is Context
+def _is_context(parameter: inspect.Parameter, function: Callable[..., Any]) -> bool:
+    if parameter.name == "ctx":
+        return True
+    try:
+        return _means_context(_resolved(parameter.annotation, function))
+    except (NameError, TypeError):  # should it turn out to be one after all, it has no schema
+        return str(parameter.annotation).partition("[")[0].rpartition(".")[2] == "Context"
+
+
+def _means_context(hint: Any) -> bool:
+    if get_origin(hint) in (Annotated, Union, UnionType):
+        return any(map(_means_context, get_args(hint)))
+    return (get_origin(hint) or hint) is Context
+
+
+def _resolved(annotation: Any, function: Callable[..., Any]) -> Any:
+    if isinstance(annotation, type) and not get_args(annotation):
+        return annotation
+    holder = type("Holder", (), {"__annotations__": {"it": annotation}})
+    scope = getattr(_innermost(function), "__globals__", {})
+    return get_type_hints(holder, scope, scope, include_extras=True)["it"]

@@ -1,4 +1,5 @@
 import threading
+import time
 
 import pytest
 
@@ -7,6 +8,7 @@ from agentloop import (
     Agent,
     Budget,
     BudgetExhausted,
+    CallbackTimeout,
     ConfigError,
     Context,
     Done,
@@ -232,3 +234,18 @@ async def test_a_tool_sees_what_is_left():
 
     with scripted(reply(calls=[call("left")], input_tokens=90, output_tokens=10), "ok", tools=[left]) as (agent, _):
         assert (await agent.run("Go")).calls[0].result["data"] == [24, 499_900, True]
+
+
+@pytest.mark.parametrize("wire", WIRES)
+async def test_replies_that_break_off_unseen_cannot_spend_the_budget_twice(wire):
+    with FakeVendor(lambda request: cut_stream("word " * 5000)) as vendor:
+        outcome = await Agent(vendor.model(wire), store="memory://").run("Go", budget=Budget(tokens=5000))
+
+    assert outcome.reason == "tokens" and vendor.billed.input + vendor.billed.output <= 5000
+
+
+async def test_the_time_before_the_first_step_counts():
+    with scripted("ok", load_deps=lambda owner: time.sleep(0.05)) as (agent, _):
+        assert (await agent.run("Hi")).usage.seconds >= 0.05
+    with scripted(context=lambda ctx: stall()) as (agent, _), pytest.raises(CallbackTimeout):
+        await agent.run("Hi", budget=Budget(seconds=0.01))

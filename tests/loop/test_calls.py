@@ -9,7 +9,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field
 
-from agentloop import Context, Done, NeedsInfo, ToolError, tool
+from agentloop import ConfigError, Context, Done, NeedsInfo, ToolError, tool
 from agentloop.testing import call, raw_call
 from tests.loop.kit import ledger, look, scripted, stall, statuses
 
@@ -202,3 +202,31 @@ def test_tools_see_the_callers_context_variables():
     tenant.set("acme")
     with scripted(call("who"), "ok", tools=[tool(lambda: tenant.get(), effect="read", name="who")]) as (agent, _):
         assert agent.run_sync("Go").calls[0].result["data"] == "acme"
+
+
+Shop = Context[str]
+
+
+@pytest.mark.parametrize("hint", ["Shop", "Shop | None", Annotated[Shop, "doc"], "agentloop.Context[Undefined]"])
+async def test_a_context_is_the_servers_however_it_is_spelt(hint):
+    def whose(context):
+        return context.deps
+
+    whose.__annotations__ = {"context": hint}
+    subject = tool(whose, effect="read")
+
+    assert (await result_of(subject, call("whose"), deps="ada"))["data"] == "ada"
+    assert (await result_of(subject, call("whose", context={"deps": "bob"}), deps="ada"))["status"] == "error"
+
+
+def test_a_context_inside_an_argument_has_no_schema():
+    def whose(contexts: list[Shop]) -> None: ...
+
+    with pytest.raises(ConfigError, match="'contexts"), scripted(tools=[tool(whose, effect="read")]):
+        pass
+
+
+async def test_a_lazy_result_is_read_in_the_tools_thread():
+    lazy = tool(lambda: (threading.current_thread().name for _ in "a"), effect="read", name="lazy")
+
+    assert (await result_of(lazy, call("lazy")))["data"] == ["agentloop"]

@@ -115,3 +115,8 @@ def test_sync_verbs_work_without_an_event_loop():
 
     assert agent.status_sync("c") == outcome and outcome.state is State.DONE
     assert [entry.text for entry in agent.history_sync("c") if entry.kind == "said"] == ["Any tea?"]
+
+
+async def test_a_prompt_at_the_size_limit_is_taken_whatever_it_holds():
+    with scripted("ok") as (agent, _):
+        assert (await agent.run("<" + " " * 999_999)).output == "ok"

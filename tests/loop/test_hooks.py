@@ -72,3 +72,11 @@ async def test_an_answer_can_be_sent_back_held_as_a_draft_or_failed():
         outcome = await agent.run("Hi")
 
     assert outcome.reason == "invalid_output" and "hunter2" not in outcome.message
+
+
+async def test_a_message_goes_to_a_person_even_while_an_approval_is_open():
+    pay, paid = ledger(approval=True)
+    with scripted(call("pay", amount=5), tools=[pay], hooks=raising("on_message", HandOff("Legal."))) as (agent, _):
+        [approval] = (await agent.run("Pay", conversation="c")).approvals
+        assert (await agent.run("bad news", conversation="c")).briefing.why == "Legal."
+        assert (await agent.approve("c", approval.id, by="sam")).reason == "requested" and paid == []

@@ -46,6 +46,8 @@ def agent_with(**options):
         (lambda: agent_with(tools=[look], tool_choice="lok"), "Did you mean 'look'"),
         (lambda: agent_with(tool_choice="required"), "needs tools"),
         (lambda: agent_with(hooks=[Misspelt()]), "Did you mean 'on_call'"),
+        (lambda: agent_with(context="today"), "takes a function"),
+        (lambda: agent_with(hooks=Hook()), "takes a list"),
         (lambda: agent_with(policy="policy.toml"), "Policy.load"),
         (lambda: agent_with(budget={"steps": 1}), "agentloop.Budget"),
         (lambda: agent_with(store="runs.db"), "sqlite:///"),

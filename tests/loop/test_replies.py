@@ -121,3 +121,15 @@ async def test_a_policy_can_turn_a_failure_into_a_handoff():
         outcome = await agent.run("Hi", conversation="c")
         assert await agent.inbox() == [outcome] and outcome.reason == "model_error"
         assert (await agent.resume("c")).output == "Back."
+
+
+@pytest.mark.parametrize("refusal", [error("blocked"), reply("", stop="refusal")])
+async def test_what_was_refused_is_not_sent_with_later_messages(served, refusal):
+    def play(request):
+        return refusal if "poison" in str(request.texts) else reply("Fine.", thinking="Hmm.")
+
+    with served(*[play] * 4) as (agent, vendor):
+        outcomes = [await agent.run(text, conversation="c") for text in ("Hi", "poison", "Sorry", "Again")]
+
+    assert [outcome.state for outcome in outcomes] == ["done", "failed", "done", "done"]
+    assert vendor.requests[-1].texts[0] == "Hi"

@@ -1,5 +1,6 @@
 """Whatever a tool returns can be stored and sent, and what should stay inside does."""
 
+import functools
 import sqlite3
 from dataclasses import dataclass
 from datetime import date
@@ -9,7 +10,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field, SecretStr, field_serializer
 
-from agentloop import Policy, ToolError, tool
+from agentloop import File, Policy, ToolError, tool
 from agentloop.testing import call
 from tests.loop.kit import scripted
 
@@ -154,3 +155,31 @@ async def test_redaction_comes_before_the_cut():
     data = (await sent("x" * 10 + " 4111 1111 1111 1111 " + "y" * 50, redact=["card"], max_result_chars=25))[0]["data"]
 
     assert "[card]" in data and "4111" not in data
+
+
+async def test_a_dict_in_place_of_the_declared_model_hides_what_the_model_would():
+    result, journal = await sent({"name": "ada", "password": "hunter2", "extra": "hunter2"}, Account)
+    assert result["data"]["name"] == "ada" and "hunter2" not in journal
+    result, journal = await sent({"password": "hunter2"}, Account)
+    assert result["status"] == "error" and "hunter2" not in journal
+    assert (await sent([1], dict))[0]["data"] == [1]
+
+
+async def test_a_value_too_deep_to_read_back_costs_one_result():
+    assert (await sent(functools.reduce(lambda inner, _: [inner], range(195), 1)))[0]["status"] == "error"
+
+
+async def test_redaction_reaches_nested_numbers_and_the_names_of_files():
+    value = {"phone": {"home": "5551234567"}, "scan": File(b"GIF89a", "ada@example.com.gif")}
+    _, journal = await sent(value, redact=["email", "phone"])
+
+    assert "5551234567" not in journal and "example.com" not in journal
+
+
+@pytest.mark.parametrize(
+    "value", ["4111 1111 1111 1111, " * 20_000, [{"to": "a@example.com"}] * 20_000], ids=["text", "rows"]
+)
+async def test_a_huge_result_is_redacted_as_far_as_it_is_shown(value):
+    data = (await sent(value, redact=["email", "card"]))[0]["data"]
+
+    assert 10_000 < len(data) < 20_100 and data.endswith("more characters]") and "411" not in data and "@" not in data

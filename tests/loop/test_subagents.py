@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from pydantic import BaseModel
 
-from agentloop import Agent, Budget, ConfigError, Context, Price, StoreError, tool
+from agentloop import Agent, Budget, ConfigError, Context, Policy, Price, StoreError, ToolRules, tool
 from agentloop.stores import MemoryStore
 from agentloop.testing import ScriptedModel, call, hang, reply
 from tests.loop.kit import ledger, look, scripted, statuses
@@ -101,3 +101,13 @@ def test_a_sub_agent_may_only_read_and_needs_a_price_under_a_cost_limit():
         researcher([], [ledger()[0]])
     with pytest.raises(ConfigError, match="needs a price"):
         Agent(ScriptedModel(price=Price(1, 1)), tools=[researcher([])[0]], budget=Budget(cost=1), store="memory://")
+
+
+async def test_the_parents_policy_binds_its_sub_agent():
+    contact = tool(lambda: "ada@example.com", effect="read", name="contact")
+    research, child = researcher([[call("contact"), call("look", item="a")], "Found."], [contact, look])
+    policy = Policy(redact=["email"], tools={"look": ToolRules(roles=["staff"])})
+    with scripted(ASK, "ok", tools=[research, look], policy=policy) as (agent, _):
+        await agent.run("Go")
+
+    assert [result.get("data", "refused") for result in child.requests[1].results] == ["[email]", "refused"]

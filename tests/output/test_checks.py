@@ -99,7 +99,7 @@ async def test_two_repairs_are_the_most():
 
 @pytest.mark.parametrize(("stop", "reason"), [("refusal", "refusal"), ("context", "truncated")])
 async def test_valid_json_in_a_refused_or_cut_reply_is_no_answer(stop, reason):
-    assert (await agent_of(Claim, reply(GOOD, stop=stop)).run("Go")).reason == reason
+    assert (await agent_of(Claim, *[reply(GOOD, stop=stop)] * 2).run("Go")).reason == reason
 
 
 async def test_check_output_sees_only_valid_values_and_can_ask_for_a_repair():
