@@ -1,1 +1,13 @@
-"""The HTTP API."""
+"""An agent's HTTP API, as an ASGI app."""
+
+from importlib.util import find_spec
+
+from agentloop.core.errors import ConfigError
+
+if find_spec("starlette") is None:
+    raise ConfigError("The HTTP API needs agentloop's `web` extra. Install it.")
+
+from agentloop.service.app import Service, create_app
+from agentloop.service.principals import Principal
+
+__all__ = ["Principal", "Service", "create_app"]

@@ -1,0 +1,122 @@
+"""The ASGI app: every request is checked, authenticated and given a slot before any route sees it."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterator, Collection
+from typing import Any
+
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.routing import BaseRoute, Route, Router
+from starlette.types import Receive, Scope, Send
+
+from agentloop.agent import Agent
+from agentloop.core.errors import ConfigError
+from agentloop.service.exchanges import Exchange
+from agentloop.service.feeds import Json
+from agentloop.service.guards import Sender, limited, refuse_other_sites
+from agentloop.service.openapi import OPERATIONS
+from agentloop.service.operations import EXCHANGE, Endpoint
+from agentloop.service.principals import Authenticate, Slots, identify
+from agentloop.service.problems import problem_of
+from agentloop.service.shifts import Shift
+
+
+def create_app(
+    agent: Agent[Any, Any],
+    *,
+    authenticate: Authenticate,
+    origins: Collection[str] = (),
+    max_body: int = 256 * 1024,
+    capacity: int = 4096,
+) -> "Service":
+    """The agent's HTTP API, to serve or to mount.
+
+    `authenticate(request)`, sync or async, returns a `Principal` or None. `origins` names the other origins whose pages
+    may send requests, `max_body` is in bytes, and `capacity` bounds the requests and runs that a process has open.
+    """
+    if not callable(authenticate):
+        raise ConfigError("authenticate= takes a function of the request, which returns a Principal or None.")
+    if not agent.store_was_chosen:
+        raise ConfigError(
+            "A service needs a store that you chose, as the default one is a file in the working directory. "
+            'Give the agent store="postgresql://..." or store="sqlite:///...", or set AGENTLOOP_STORE.'
+        )
+    if isinstance(origins, str) or not all(re.fullmatch(r"https?://[^/*\s]+", origin) for origin in origins):
+        raise ConfigError('origins= takes a list of exact origins with no path, such as ["https://shop.example"].')
+    for name, value in (("max_body", max_body), ("capacity", capacity)):
+        if not isinstance(value, int) or value < 1:
+            raise ConfigError(f"{name}= takes a whole number above zero, not {value!r}.")
+    return Service(agent, authenticate, frozenset(origins), max_body, capacity)
+
+
+class Service:
+    """Made by `create_app`."""
+
+    def __init__(
+        self, agent: Agent[Any, Any], authenticate: Authenticate, origins: frozenset[str], max_body: int, capacity: int
+    ) -> None:
+        self._agent, self._authenticate, self._origins, self._max_body = agent, authenticate, origins, max_body
+        self._customers, self._operators = Slots(capacity), Slots(capacity)  # so that staff get in during a rush
+        self._shifts: dict[asyncio.AbstractEventLoop, Shift] = {}
+        paths = dict.fromkeys(operation.path for operation in OPERATIONS)
+        routes = [Route(path, Endpoint([each for each in OPERATIONS if each.path == path])) for path in paths]
+        self._router = Router(routes, redirect_slashes=False, lifespan=self.lifespan)
+
+    @property
+    def routes(self) -> list[BaseRoute]:
+        """One that is added here is behind the same authentication and guards."""
+        return self._router.routes
+
+    @contextlib.asynccontextmanager
+    async def lifespan(self, _: object = None) -> AsyncIterator[None]:
+        """Sweeps from the start; at the end, drains and closes the agent. For the app that this one is mounted in."""
+        shift = self._shift()
+        try:
+            yield
+        finally:
+            await shift.end()
+            self._shifts.pop(asyncio.get_running_loop(), None)
+            await self._agent.aclose()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._router(scope, receive, send)
+        if scope["type"] != "http":
+            return await self._router.not_found(scope, receive, send)
+        scope.setdefault("app", self)
+        sender = Sender(send)
+        try:
+            return await self._serve(scope, receive, sender)
+        except Exception as error:
+            if sender.has_begun:
+                raise
+            problem = problem_of(error, for_staff=EXCHANGE in scope and scope[EXCHANGE].as_staff)
+        return await Json(problem.body, problem.status, problem.headers)(scope, receive, sender)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        shift, headers = self._shift(), Headers(scope=scope)
+        shift.refuse_if_ending()
+        if scope["method"] not in ("GET", "HEAD", "OPTIONS"):
+            refuse_other_sites(headers, self._origins)
+        request = Request(scope, limited(receive, headers, self._max_body))
+        principal = await identify(self._authenticate, request)
+        slots = self._operators if principal.is_operator else self._customers
+        exchange = scope[EXCHANGE] = Exchange(self._agent, shift, principal, request, receive)
+        slots.take(principal.id)
+        try:
+            await self._router(scope, request.receive, send)
+        finally:
+            exchange.close()
+            if exchange.task and not exchange.task.done():  # a run keeps its slot after its client has left
+                exchange.task.add_done_callback(lambda _: slots.give_back(principal.id))
+            else:
+                slots.give_back(principal.id)
+
+    def _shift(self) -> Shift:
+        loop = asyncio.get_running_loop()
+        if loop not in self._shifts:
+            self._shifts = {each: shift for each, shift in self._shifts.items() if not each.is_closed()}
+            self._shifts[loop] = Shift(self._agent)
+        return self._shifts[loop]

@@ -1,0 +1,92 @@
+"""The OpenAPI document, made from the operations that are served."""
+
+import re
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from pydantic import TypeAdapter
+from starlette.types import ASGIApp
+
+from agentloop.engine.access import MAX_ID
+from agentloop.service import customers, operators, shapes
+from agentloop.service.exchanges import Exchange
+from agentloop.service.feeds import Json
+from agentloop.service.operations import Operation
+
+_ID = {"type": "string", "minLength": 1, "maxLength": MAX_ID}
+_ERRORS = {
+    401: "The caller was not authenticated.",
+    403: "The caller may not do this, or a page of another origin sent it.",
+    404: "There is no such conversation, approval or call, or it is someone else's.",
+    413: "The body is too large.",
+    422: "A value is not valid, or was refused.",
+    429: "The caller has too many requests open.",
+    503: "The service is full, restarting or unable to do this now.",
+}
+_ERRORS_OF_CHANGES = {
+    400: "The body is not JSON.",
+    408: "The body came too slowly.",
+    409: "This does not fit where the conversation stands.",
+    415: "The body is not application/json.",
+}
+
+
+async def describe(exchange: Exchange) -> ASGIApp:
+    """Read this document."""
+    servers = [{"url": exchange.request.scope.get("root_path") or "/"}]
+    info = {"title": exchange.agent.name, "version": version("agentloop")}
+    return Json({"openapi": "3.1.0", "info": info, "servers": servers, **_contents()})
+
+
+OPERATIONS = [*customers.OPERATIONS, *operators.OPERATIONS, Operation("GET", "/openapi.json", describe, dict[str, Any])]
+
+
+@cache
+def _contents() -> dict[str, Any]:
+    kinds = dict.fromkeys([shapes.Error, *(kind for each in OPERATIONS for kind in (each.body, each.returns) if kind)])
+    found, shared = TypeAdapter.json_schemas(
+        [(kind, "validation", TypeAdapter(kind)) for kind in kinds], ref_template="#/components/schemas/{model}"
+    )
+    contents = {kind: {"application/json": {"schema": schema}} for (kind, _), schema in found.items()}
+    paths: dict[str, dict[str, Any]] = {}
+    for each in OPERATIONS:
+        paths.setdefault(each.path.replace(":path", ""), {})[each.method.lower()] = _operation(each, contents)
+    errors = {
+        str(status): {"description": words, "content": contents[shapes.Error]}
+        for status, words in (_ERRORS | _ERRORS_OF_CHANGES).items()
+    }
+    return {"paths": paths, "components": {"schemas": shared["$defs"], "responses": errors}}
+
+
+def _operation(operation: Operation, contents: dict[Any, Any]) -> dict[str, Any]:
+    content = contents.get(operation.returns, {}) | ({"text/event-stream": {}} if operation.events else {})
+    success = {"200": {"description": operation.events or "Success.", "content": content}}
+    errors = _ERRORS if operation.method == "GET" else _ERRORS | _ERRORS_OF_CHANGES
+    described: dict[str, Any] = {
+        "operationId": operation.handler.__name__,
+        "summary": operation.handler.__doc__,
+        "tags": ["operators" if operation.for_staff else "customers"],
+        "parameters": _parameters(operation),
+        "responses": (success if content else {"204": {"description": "Success."}})
+        | {str(status): {"$ref": f"#/components/responses/{status}"} for status in sorted(errors)},
+    }
+    if body := operation.body:
+        is_required = any(field.is_required() for field in body.model_fields.values())
+        described["requestBody"] = {"required": is_required, "content": contents[body]}
+    return described
+
+
+def _parameters(operation: Operation) -> list[dict[str, Any]]:
+    query = operation.query.model_json_schema()["properties"] if operation.query else {}
+    return [
+        *(
+            {"name": name, "in": "path", "required": True, "schema": _ID}
+            for name in re.findall(r"{(\w+)", operation.path)
+        ),
+        *({"name": name, "in": "query", "schema": schema} for name, schema in query.items()),
+        *(
+            {"name": name, "in": "header", "description": words, "schema": {"type": "string"}}
+            for name, words in operation.headers.items()
+        ),
+    ]

@@ -1,0 +1,177 @@
+"""The staff's routes. A case is any conversation, as staff see it."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import ASGIApp
+
+from agentloop.core.budget import Budget
+from agentloop.core.errors import UnsettledWrite, WrongState
+from agentloop.core.machine import State
+from agentloop.core.outcomes import Call
+from agentloop.core.records import as_data
+from agentloop.core.views import view
+from agentloop.engine.access import Access, Snapshot, read_as
+from agentloop.service import bodies, shapes
+from agentloop.service.exchanges import Exchange
+from agentloop.service.feeds import Feed, Json
+from agentloop.service.operations import Operation, approval_named, refuse_without_deps
+from agentloop.service.problems import Problem
+from agentloop.service.transcripts import Transcript
+
+
+def _access(exchange: Exchange) -> Access:
+    return Access.staff(exchange.conversation, exchange.principal.id)
+
+
+async def _read(exchange: Exchange) -> Snapshot:
+    return await read_as(exchange.agent.setup, _access(exchange))
+
+
+async def _act(exchange: Exchange, verb: Callable[..., Awaitable[Any]], *arguments: Any, **options: Any) -> ASGIApp:
+    async def outcome() -> Any:
+        return as_data(await verb(exchange.conversation, *arguments, **options, by=exchange.principal.id))
+
+    return await exchange.result(outcome)
+
+
+def _case(transcript: Transcript, seen: Snapshot) -> dict[str, Any]:
+    setup, folded = transcript.setup, seen.conversation
+    run, is_tended = folded.run, setup.is_tended(folded, held=seen.held)
+    return {
+        **as_data(view(folded, run, setup.output.load, held=is_tended)),
+        "handoff": run.open_stop,
+        "unknown": [] if run.is_working and is_tended else as_data([Call.of(call) for call in run.unsettled]),
+        "messages": transcript.messages.copy(),
+        "timeline": transcript.timeline.copy(),
+    }
+
+
+def _refuse_if_unsettled(seen: Snapshot) -> None:
+    """The verb would only give the handoff back, which a client would take for success."""
+    run = seen.conversation.run
+    if run.state is State.HANDED_OFF and run.unsettled:
+        raise UnsettledWrite(f"It is not known whether {run.unsettled[0].name} took effect.")
+
+
+async def inbox(exchange: Exchange, page: bodies.Paging) -> ASGIApp:
+    """List handoffs, approvals and abandoned runs, oldest first."""
+    items = await exchange.agent.inbox(limit=page.limit, after=page.after or None)
+    return Json(shapes.Inbox(items=as_data(items), next=items[-1].cursor if len(items) == page.limit else None))
+
+
+async def read_case(exchange: Exchange) -> ASGIApp:
+    """Read all that is needed to take a conversation over."""
+    transcript = Transcript(exchange.agent.setup, _access(exchange))
+    return Json(_case(transcript, await transcript.read()))
+
+
+async def follow_case(exchange: Exchange) -> ASGIApp:
+    """Receive the case now, and whenever it changes."""
+    transcript = Transcript(exchange.agent.setup, _access(exchange))
+
+    async def watch(feed: Feed) -> None:
+        async with transcript.follow() as snapshots:
+            async for seen in snapshots:
+                feed.put_latest("case", _case(transcript, seen))
+
+    return exchange.follow(watch)
+
+
+async def history(exchange: Exchange) -> ASGIApp:
+    """Read the whole journal."""
+    return Json(shapes.History(entries=as_data((await _read(exchange)).entries)))
+
+
+async def _staff_approval(exchange: Exchange, *, approves: bool) -> str:
+    seen = await _read(exchange)
+    asked = approval_named(exchange, seen).asked
+    if asked.approver != "staff":
+        raise Problem(403, "forbidden", "This approval is the customer's to decide.")
+    if approves and seen.conversation.owner == exchange.principal.id:
+        raise Problem(403, "own_conversation", "This conversation is your own, so a colleague must approve.")
+    return asked.approval
+
+
+async def approve(exchange: Exchange, body: bodies.Approve) -> ASGIApp:
+    """Allow a write, and carry the run on."""
+    approval = await _staff_approval(exchange, approves=True)
+    return await _act(exchange, exchange.agent.approve, approval, arguments=body.arguments)
+
+
+async def deny(exchange: Exchange, body: bodies.Deny) -> ASGIApp:
+    """Refuse a write, and carry the run on."""
+    approval = await _staff_approval(exchange, approves=False)
+    return await _act(exchange, exchange.agent.deny, approval, reason=body.reason.strip())
+
+
+async def resume(exchange: Exchange, body: bodies.Resume) -> ASGIApp:
+    """Carry on after a handoff, a failure or a crash, with more budget if it is granted."""
+    seen = await _read(exchange)
+    if body.handoff != seen.conversation.run.open_stop:
+        raise WrongState("The case has moved on since you saw it, so nothing was changed.")
+    if body.grant and body.handoff is None:
+        raise WrongState("There is no handoff to grant budget for.")
+    _refuse_if_unsettled(seen)
+    refuse_without_deps(exchange, seen)
+    grant = Budget(**body.grant.model_dump()) if body.grant else None
+    return await _act(exchange, exchange.agent.resume, grant=grant, note=body.note.strip(), handoff=body.handoff)
+
+
+async def resolve(exchange: Exchange, body: bodies.Resolve) -> ASGIApp:
+    """End a handoff without the model."""
+    return await _act(exchange, exchange.agent.resolve, output=body.output, handoff=body.handoff)
+
+
+async def reply(exchange: Exchange, body: bodies.Say) -> ASGIApp:
+    """Answer the customer. A handoff stays open."""
+    return await _act(exchange, exchange.agent.reply, body.text)
+
+
+async def settle(exchange: Exchange, body: bodies.Settle) -> ASGIApp:
+    """Record what became of a write whose outcome is unknown. It runs nothing."""
+    if (call := exchange.request.path_params["call"]) not in (await _read(exchange)).conversation.calls:
+        raise Problem(404, "not_found", "This conversation has no such call.")
+    return await _act(exchange, exchange.agent.settle, call, happened=body.happened, result=body.result)
+
+
+async def claim(exchange: Exchange, body: bodies.Claim) -> ASGIApp:
+    """Show colleagues that you have the case, or no longer do. It locks nobody out."""
+    return await _act(exchange, exchange.agent.claim, release=body.release)
+
+
+async def cancel(exchange: Exchange, body: bodies.Cancel) -> ASGIApp:
+    """End the open run. A write in flight first finishes."""
+    seen = await _read(exchange)
+    if body.run != seen.conversation.run.id:
+        raise WrongState("That is not the latest run, so nothing was changed.")
+    _refuse_if_unsettled(seen)
+    return await _act(exchange, exchange.agent.cancel)
+
+
+async def delete(exchange: Exchange) -> ASGIApp:
+    """Erase the conversation for good."""
+    await _act(exchange, exchange.agent.delete)
+    return Response(status_code=204)
+
+
+_ONE = "/cases/{id:path}"  # code can begin a conversation whose id has a slash, and it too may need a person
+_staff = partial(Operation, for_staff=True)
+
+OPERATIONS = [
+    _staff("GET", "/inbox", inbox, shapes.Inbox, query=bodies.Paging),
+    _staff("GET", f"{_ONE}/events", follow_case, events="`case` (a Case) and `error` (an Error)."),
+    _staff("GET", f"{_ONE}/history", history, shapes.History),
+    _staff("POST", _ONE + "/approvals/{approval}/approve", approve, shapes.Outcome, bodies.Approve),
+    _staff("POST", _ONE + "/approvals/{approval}/deny", deny, shapes.Outcome, bodies.Deny),
+    _staff("POST", _ONE + "/calls/{call}/settle", settle, shapes.Outcome, bodies.Settle),
+    _staff("POST", f"{_ONE}/resume", resume, shapes.Outcome, bodies.Resume),
+    _staff("POST", f"{_ONE}/resolve", resolve, shapes.Outcome, bodies.Resolve),
+    _staff("POST", f"{_ONE}/reply", reply, shapes.Outcome, bodies.Say),
+    _staff("POST", f"{_ONE}/claim", claim, shapes.Outcome, bodies.Claim),
+    _staff("POST", f"{_ONE}/cancel", cancel, shapes.Outcome, bodies.Cancel),
+    _staff("GET", _ONE, read_case, shapes.Case),
+    _staff("DELETE", _ONE, delete),
+]

@@ -1,0 +1,154 @@
+"""A desk behind real uvicorn, on this test's own event loop, and its callers."""
+
+import asyncio
+import contextlib
+import json
+import socket
+
+import httpx2
+import uvicorn
+
+from agentloop import Agent, HandOff, tool
+from agentloop.service import Principal, create_app
+from agentloop.testing import ScriptedModel
+from tests.support.processes import until
+
+EVENTS = {"accept": "text/event-stream"}
+
+
+async def by_name(request):
+    """The caller is whoever the header says, and names that begin with "op" are operators."""
+    name = request.headers.get("x-user")
+    return name and Principal(name, ["operator"] if name.startswith("op") else ["customer"])
+
+
+class Shop:
+    def __init__(self):
+        self.effects, self.gate = [], asyncio.Event()
+
+        @tool(effect="read")
+        async def look_up(order: str) -> str:
+            """Find an order."""
+            return "SECRET margin"
+
+        @tool(effect="read")
+        async def wait() -> str:
+            """Take a while."""
+            self.effects.append("waiting")
+            await self.gate.wait()
+            return "ready"
+
+        @tool(effect="read")
+        async def escalate() -> str:
+            """Ask for a person."""
+            raise HandOff("SECRET suspicion")
+
+        @tool(effect="write", approval=True, describe=lambda cents: f"SECRET refund of {cents}")
+        async def refund(cents: int) -> str:
+            """Refund money."""
+            self.effects.append(cents)
+            return "refunded"
+
+        @tool(effect="write", approval="owner", describe=lambda day: f"A visit on {day}")
+        async def book(day: str) -> str:
+            """Book a visit."""
+            self.effects.append(day)
+            return "booked"
+
+        @tool(effect="write")
+        async def ship() -> str:
+            """Ship the order."""
+            raise TimeoutError
+
+        self.tools = [look_up, wait, escalate, refund, book, ship]
+
+
+class Caller:
+    def __init__(self, http, name):
+        self.http, self.headers = http, {"x-user": name}
+
+    async def get(self, path, **query):
+        return await self.http.get(path, headers=self.headers, params=query)
+
+    async def read(self, path, **query):
+        return (await self.get(path, **query)).raise_for_status().json()
+
+    async def post(self, path, headers=None, **body):
+        return await self.http.post(path, headers=self.headers | (headers or {}), json=body)
+
+    async def say(self, text="Hello", to="c", headers=None):
+        return await self.post(f"/conversations/{to}/messages", headers, text=text)
+
+    @contextlib.asynccontextmanager
+    async def listen(self, path, headers=None, **body):
+        headers, method = self.headers | EVENTS | (headers or {}), "POST" if body else "GET"
+        async with self.http.stream(method, path, headers=headers, json=body or None) as response:
+            async with contextlib.aclosing(_events(response.raise_for_status())) as events:
+                yield events
+
+
+async def _events(response):
+    pending = ""
+    async for text in response.aiter_text():
+        whole, _, pending = (pending + text).rpartition("\n\n")
+        for event in parse(whole):
+            yield event
+
+
+def parse(text):
+    """Server-sent events, as (name, data)."""
+    frames = (dict(line.split(": ", 1) for line in frame.split("\n")) for frame in text.split("\n\n") if frame[1:])
+    return [(frame["event"], json.loads(frame["data"])) for frame in frames]
+
+
+async def next_of(events, name, **fields):
+    async for found, data in events:
+        if found == name and fields.items() <= data.items():
+            return data
+    raise AssertionError(f"The stream ended with no {name} {fields}.")
+
+
+def problem(response):
+    return response.status_code, response.json()["error"]
+
+
+def listener():
+    return socket.create_server(("127.0.0.1", 0), backlog=2048)
+
+
+def url_of(sock):
+    return f"http://127.0.0.1:{sock.getsockname()[1]}"
+
+
+def client(url):
+    return httpx2.AsyncClient(base_url=url, trust_env=False, verify=False, timeout=60)  # loading CAs is slow
+
+
+def server_for(app):
+    return uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
+
+
+@contextlib.asynccontextmanager
+async def serving(app):
+    """Uvicorn's own protocol, without its main loop, whose ticks would cost each test 0.2 s."""
+    server, sock = server_for(app), listener()
+    server.config.load()
+    server.lifespan = server.config.lifespan_class(server.config)
+    await server.startup([sock])
+    try:
+        async with client(url_of(sock)) as http:
+            yield http
+    finally:
+        server.servers[0].close()
+        await server.lifespan.shutdown()
+        await until(lambda: not server.server_state.tasks)
+
+
+class Desk(Shop):
+    async def open(self, stack, script=(), *, service=None, **settings):
+        self.model = ScriptedModel(script)
+        self.agent = Agent(self.model, **{"tools": self.tools, "store": "memory://"} | settings)
+        self.app = create_app(self.agent, **{"authenticate": by_name} | (service or {}))
+        self.http = await stack.enter_async_context(serving(self.app))
+        self.ann, self.bob, self.op, self.op2 = (Caller(self.http, name) for name in ("ann", "bob", "op", "op2"))
+        return self
