@@ -28,6 +28,7 @@ from agentloop.core.events import (
     StateEvent,
     TextDelta,
     ThinkingDelta,
+    WrapUp,
 )
 from agentloop.core.journal import Reason, Status
 from agentloop.core.machine import State
@@ -95,6 +96,7 @@ __all__ = [
     "UnsettledWrite",
     "Usage",
     "Working",
+    "WrapUp",
     "WrongState",
     "tool",
 ]
