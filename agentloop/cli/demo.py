@@ -2,18 +2,18 @@
 
 import select
 import sys
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 from rich.rule import Rule
 from rich.text import Text
 
-from agentloop import Budget, Failed, HandedOff
+from agentloop import Agent, Budget, Failed, HandedOff
 from agentloop.cli.loader import load_file
 from agentloop.cli.models import demo_model
 from agentloop.cli.reading import echo, reader
@@ -35,6 +35,10 @@ class Scene(NamedTuple):
 class Desk(NamedTuple):
     file: str
     tour: Sequence[Scene]
+
+    @property
+    def tips(self) -> list[str]:
+        return [scene.messages[0] for scene in self.tour]
 
 
 DESKS = {
@@ -58,16 +62,28 @@ DESKS = {
 
 def run_demo(name: str, model: str | None, owner: str, *, tour: bool) -> None:
     desk = DESKS[name]
-    with TemporaryDirectory(prefix="agentloop-demo-") as folder:
-        build = load_file(TOOLS / desk.file).build
-        repl = Repl(build(demo_model(name, model), store="memory://", database=Path(folder, "desk.db")), owner, STAFF)
-        tips = [scene.messages[0] for scene in desk.tour]
+    with _throwaway(name, model) as agent:
+        repl = Repl(agent, owner, STAFF)
         if sys.stdin.isatty() and not tour:
-            converse(repl, reader(repl), *tips)
+            converse(repl, reader(repl), *desk.tips)
         elif not tour and (first := _first_line()):
-            converse(repl, reader(repl, chain([first], sys.stdin)), *tips)
+            converse(repl, reader(repl, chain([first], sys.stdin)), *desk.tips)
         else:
             _play(repl, desk.tour)
+
+
+def serve_demo(name: str, model: str | None, owner: str, port: int) -> None:
+    from agentloop.cli import web
+
+    with _throwaway(name, model) as agent:
+        web.serve(agent, web.Parts(STAFF, owner), port, tips=DESKS[name].tips)
+
+
+@contextmanager
+def _throwaway(name: str, model: str | None) -> Iterator[Agent[Any, Any]]:
+    with TemporaryDirectory(prefix="agentloop-demo-") as folder:
+        build = load_file(TOOLS / DESKS[name].file).build
+        yield build(demo_model(name, model), store="memory://", database=Path(folder, "desk.db"))
 
 
 def _first_line() -> str:

@@ -9,6 +9,8 @@ import click
 from agentloop import Agent
 from agentloop.core.records import as_data
 
+SAMPLE_OWNER = "demo"
+
 
 def parse_json(text: str) -> Any:
     try:
@@ -30,6 +32,8 @@ def parse_output(agent: Agent[Any, Any], text: str | None) -> Any:
 agent = click.argument("target", metavar="AGENT")
 conversation = click.argument("conversation")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+roles = click.option("--role", "roles", multiple=True, help="A role of that user. Repeat it for more.")
+port = click.option("--port", type=click.IntRange(0, 65535), default=0, help="The console's.  [default: a free one]")
 by = click.option(
     "--by",
     envvar="AGENTLOOP_BY",

@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from agentloop.agent import Agent
 from agentloop.core.errors import ConfigError
+from agentloop.service import console
 from agentloop.service.exchanges import Exchange
 from agentloop.service.feeds import Json
 from agentloop.service.guards import Sender, limited, refuse_other_sites
@@ -62,7 +63,7 @@ class Service:
         self._shifts: dict[asyncio.AbstractEventLoop, Shift] = {}
         paths = dict.fromkeys(operation.path for operation in OPERATIONS)
         routes = [Route(path, Endpoint([each for each in OPERATIONS if each.path == path])) for path in paths]
-        self._router = Router(routes, redirect_slashes=False, lifespan=self.lifespan)
+        self._router = Router([*routes, *console.routes()], redirect_slashes=False, lifespan=self.lifespan)
 
     @property
     def routes(self) -> list[BaseRoute]:

@@ -44,6 +44,7 @@ def _case(transcript: Transcript, seen: Snapshot) -> dict[str, Any]:
         **as_data(view(folded, run, setup.output.load, held=is_tended)),
         "handoff": run.open_stop,
         "unknown": [] if run.is_working and is_tended else as_data([Call.of(call) for call in run.unsettled]),
+        "earlier_calls": as_data([Call.of(call) for earlier in folded.runs[:-1] for call in earlier.calls]),
         "messages": transcript.messages.copy(),
         "timeline": transcript.timeline.copy(),
     }

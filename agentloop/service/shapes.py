@@ -150,6 +150,7 @@ class Case(Outcome):
 
     handoff: str | None
     unknown: list[Call]
+    earlier_calls: list[Call]
     messages: list[Message]
     timeline: list[Moment]
 

@@ -1,9 +1,10 @@
 """A module for each group of commands. `--help` lists them in this order."""
 
-from agentloop.cli.commands import chatting, deciding, looking, measuring, upkeep, working
+from agentloop.cli.commands import chatting, deciding, looking, measuring, serving, upkeep, working
 
 COMMANDS = [
     *chatting.COMMANDS,
+    *serving.COMMANDS,
     *measuring.COMMANDS,
     *looking.COMMANDS,
     *deciding.COMMANDS,

@@ -1,0 +1,50 @@
+"""The operator console: files that are served as they are written, and that use only the public routes."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+
+from agentloop.core.machine import State, edges
+from agentloop.service.feeds import Json
+from agentloop.service.problems import Problem
+
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+# With no trusted type allowed, the browser itself refuses to parse any string as markup.
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+)
+
+
+def routes() -> list[Route]:
+    return [Route("/console", redirect), settings_route(), Route("/console/", _file), Route("/console/{name}", _file)]
+
+
+def settings_route(*, token: bool = False, chat: dict[str, Any] | None = None) -> Route:
+    """`token` has the page send the one in its link. `chat` adds a customer's chat, with its `owner` and `tips`."""
+
+    async def settings(_: Request) -> Response:
+        return Json({"machine": {"states": list(State), "edges": edges()}, "token": token, "chat": chat})
+
+    return Route("/console/settings.json", settings)
+
+
+async def redirect(_: Request) -> Response:
+    return RedirectResponse("console/")  # relative, as are all of the page's addresses, so any prefix works
+
+
+async def _file(request: Request) -> Response:
+    if (found := _files().get(request.path_params.get("name", "index.html"))) is None:
+        raise Problem(404, "not_found", "The console has no such file.")
+    content, kind = found
+    return Response(content, media_type=kind, headers={"content-security-policy": _POLICY})
+
+
+@cache
+def _files() -> dict[str, tuple[bytes, str]]:
+    paths = Path(__file__).with_name("static").iterdir()
+    return {path.name: (path.read_bytes(), _TYPES[path.suffix]) for path in paths if path.suffix in _TYPES}

@@ -1,0 +1,45 @@
+// Which cards a case calls for. A card's key names all that it shows, so one is replaced, never changed.
+
+import { approvalCard } from "./approval.js";
+import { card } from "./card.js";
+import { h } from "./dom.js";
+import { mark } from "./forms.js";
+import { briefingCard, resolveCard, resumeCard } from "./handoff.js";
+import { settleCard } from "./settle.js";
+import { steadyList } from "./steady.js";
+import { prose } from "./text.js";
+
+const SETTLE_MS = 400; // a click that comes sooner was meant for what was there before
+
+export function decisions(me, below) {
+  const node = h("div.decisions", { tabindex: -1 });
+  const show = steadyList(node, { build: (make) => make(), below, onMove });
+  let timer;
+
+  function onMove() {
+    clearTimeout(timer);
+    mark(node, "settling", true);
+    timer = setTimeout(() => mark(node, "settling", false), SETTLE_MS);
+  }
+
+  return { node, update: (run) => show(new Map(cards(run, me))) };
+}
+
+function* cards(run, me) {
+  const stop = run.handoff ?? `${run.run} ${run.since}`;
+  const notice = (title, tone, words) => [`${title} ${stop}`, () => card(title, tone, prose(words))];
+  const resume = [`resume ${stop}`, () => resumeCard(run)];
+
+  for (const approval of run.approvals ?? []) yield [approval.id, () => approvalCard(approval)];
+  for (const call of run.unknown) yield [`settle ${call.id} ${stop}`, () => settleCard(run, call)];
+  if (run.state === "handed_off") {
+    yield [`briefing ${stop} ${run.calls.map((call) => call.status)}`, () => briefingCard(run)];
+    if (!run.unknown.length) yield* [resume, [`resolve ${stop}`, () => resolveCard(run, me.output_schema)]];
+  } else if (run.state === "failed") {
+    const isFinal = ["cancelled", "superseded"].includes(run.reason);
+    yield notice("The run has ended", isFinal ? "plain" : "bad", run.message);
+    if (!isFinal) yield resume;
+  } else if (run.abandoned) {
+    yield* [notice("Nothing is working on this run", "bad", `It stopped while ${run.state}.`), resume];
+  }
+}

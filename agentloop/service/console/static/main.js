@@ -1,0 +1,50 @@
+// The page: the inbox, beside whichever case the address names.
+
+import { get, useToken } from "./api.js";
+import { casePage } from "./case.js";
+import { fill, h } from "./dom.js";
+import { inbox } from "./inbox.js";
+import { literal, prose } from "./text.js";
+import { takeToken } from "./token.js";
+
+const NO_TOKEN = "Open the whole link that agentloop printed when it started. Each start makes a new one.";
+
+async function start() {
+  const settings = await get("console/settings.json");
+  if (settings.token) useToken(takeToken());
+  const me = await get("me").catch((problem) => {
+    throw settings.token && problem.status === 401 ? new Error(NO_TOKEN) : problem;
+  });
+  if (!me.roles.includes("operator")) throw new Error("The console is for staff: it needs the role “operator”.");
+
+  const [waiting, main] = [inbox(me), h("main")];
+  const chat = settings.chat && (await import("./chat.js")).chat(settings.chat, waiting.refresh);
+  let life;
+
+  function route() {
+    life?.abort();
+    life = new AbortController();
+    const conversation = new URLSearchParams(location.hash.replace("#/cases/", "case=")).get("case");
+    const context = { me, machine: settings.machine, signal: life.signal, onChange: waiting.refresh };
+    const page = conversation ? casePage(conversation, context) : null;
+    fill(main, page?.node ?? notice("No case is open", "Choose one from the inbox, which updates itself."));
+    waiting.select(conversation);
+    page?.title.focus();
+  }
+
+  fill(document.body, bar(me), h("div.panes", waiting.node, main, chat));
+  addEventListener("hashchange", route);
+  route();
+}
+
+function bar(me) {
+  const brand = h("a.brand", { href: "#/" }, h("img", { src: "icon.svg", alt: "" }), "agentloop");
+  const operator = h("span.clip.quiet", "Signed in as ", literal(me.id));
+  return h("header.bar", brand, h("span.clip.agent", literal(me.agent)), operator);
+}
+
+function notice(title, words) {
+  return h("div.notice", h("h1", title), prose(words));
+}
+
+start().catch((problem) => fill(document.body, notice("The console can't open", problem.message)));

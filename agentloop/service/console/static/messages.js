@@ -1,0 +1,50 @@
+// A transcript, and the box to add to it. The console and the customer's chat share both.
+
+import { h } from "./dom.js";
+import { action, submit } from "./forms.js";
+import { json, prose } from "./text.js";
+import { clock } from "./words.js";
+
+const NEAR_END = 40; // pixels
+
+/** `speaker(message)` names who spoke. `tail` nodes stay below the messages. */
+export function transcript(speaker, ...tail) {
+  const list = h("ol");
+  const node = h("div.transcript.scroll", { role: "log", "aria-label": "Messages", tabindex: 0 }, list, tail);
+
+  /** Follows the end, unless the reader has scrolled away from it. */
+  function change(work) {
+    const isAtEnd = node.scrollHeight - node.scrollTop - node.clientHeight < NEAR_END;
+    work();
+    if (isAtEnd) node.scrollTop = node.scrollHeight;
+  }
+
+  /** Says whether the message was new: a stream that reconnects sends them all again. */
+  function add(message) {
+    const isNew = message.number > list.children.length;
+    if (isNew) change(() => list.append(h("li", bubble(message, speaker(message)))));
+    return isNew;
+  }
+
+  return { node, add, change };
+}
+
+export function bubble({ role, text, output, at }, speaker) {
+  const body = text === null ? json(output) : prose(text);
+  return h(`div.message.${role}`, h("div.byline", h("span.clip", speaker), at && clock(at)), h("div.bubble", body));
+}
+
+export function composer(label, send) {
+  const box = h("textarea", { name: "text", rows: 2, required: true, "aria-label": label, placeholder: `${label}…` });
+  const form = action(deliver, box, h("div.line", h("span.quiet", "Ctrl+Enter sends"), submit("Send", "primary")));
+  form.classList.add("composer");
+
+  async function deliver() {
+    const text = box.value;
+    if (!text.trim()) throw new Error("Write a message first.");
+    await send(text);
+    if (box.value.startsWith(text)) box.value = box.value.slice(text.length); // what was typed since stays
+  }
+
+  return { node: form, box };
+}

@@ -1,0 +1,64 @@
+// Text from users, models and tools. What can't be seen, or would reorder its neighbours, is shown as its escape.
+
+import { h } from "./dom.js";
+
+const HIDDEN = /((?! )[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800\ufffc])/u;
+// Lines, spaces, and what Persian, Indic scripts and emoji are spelled with.
+const PROSE_NEEDS = /[\n\t\p{Zs}]|\u200c|\u200d|\ufe0f/u;
+const LETTER = String.raw`(?=[\p{L}\p{M}])[\p{scx=Hebr}\p{scx=Arab}\p{scx=Syrc}\p{scx=Thaa}\p{scx=Nkoo}]`;
+const RIGHT_TO_LEFT = new RegExp(`((?=\\p{L})${LETTER}(?: ?${LETTER})*)`, "u");
+
+/** For reading: it keeps its lines and its own direction. */
+export function prose(text) {
+  const parts = split(text.replaceAll("\r\n", "\n"), HIDDEN, (char) => (PROSE_NEEDS.test(char) ? char : marked(char)));
+  return h("div.prose", { dir: "auto" }, parts);
+}
+
+/** For ids and arguments: it hides nothing, and runs in stored order. Only right-to-left words read their own way. */
+export function literal(text) {
+  return h("span.literal", exactly(text));
+}
+
+export function json(value) {
+  const lines = JSON.stringify(value, null, 2).split("\n");
+  return h("code.literal", lines.map((line, index) => [index > 0 && "\n", exactly(line)]));
+}
+
+/** Each argument by name, whole, as JSON. */
+export function argumentList(values) {
+  if (!isObject(values)) return json(values);
+  const rows = Object.entries(values).map(([name, value]) => [h("dt", literal(name)), h("dd", json(value))]);
+  return rows.length ? h("dl.arguments", rows) : h("p.quiet", "No arguments");
+}
+
+/** JSON for a text field, where nothing can be marked. It parses back to the same value. */
+export function editable(value) {
+  const lines = JSON.stringify(value, null, 2).split("\n");
+  return lines.map((line) => split(line, HIDDEN, escaped).join("")).join("\n");
+}
+
+/** As JSON.parse, but an integer that a double would round keeps its digits. */
+export function parse(text) {
+  const isTooLong = (value) => typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER;
+  return JSON.parse(text, (_, value, context) => (isTooLong(value) ? JSON.rawJSON(context.source) : value));
+}
+
+export function isObject(value) {
+  return value !== null && Object.getPrototypeOf(value) === Object.prototype;
+}
+
+function exactly(text) {
+  return split(text, HIDDEN, marked, (rest) => split(rest, RIGHT_TO_LEFT, (words) => h("bdi", words)));
+}
+
+function split(text, pattern, onMatch, onRest = (rest) => rest) {
+  return text.split(pattern).map((part, index) => (index % 2 ? onMatch(part) : onRest(part)));
+}
+
+function marked(char) {
+  return h("mark", { title: "A character that can't be seen" }, escaped(char));
+}
+
+function escaped(char) {
+  return char.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}

@@ -1,0 +1,59 @@
+// What states, reasons and times are called, and the tone that each is shown in.
+
+import { h } from "./dom.js";
+
+const REASONS = {
+  steps: "Out of steps",
+  time: "Out of time",
+  tokens: "Out of tokens",
+  cost: "Cost limit reached",
+  loop: "Stuck in a loop",
+  requested: "Asked for a person",
+};
+const TONES = { ok: "good", error: "bad", denied: "bad", unknown: "bad", needs_info: "wait", pending: "wait" };
+
+export function sentence(name) {
+  return name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+}
+
+/** A run's `group` in the inbox, and its `label` and `tone`. */
+export function kindOf(run) {
+  const kind = (group, label, tone) => ({ group, label, tone });
+  switch (run.state) {
+    case "awaiting_approval": {
+      const isOurs = run.approvals.some((each) => each.approver === "staff");
+      return kind("approvals", isOurs ? "Needs approval" : "Customer to approve", isOurs ? "wait" : "plain");
+    }
+    case "handed_off":
+      if (run.briefing.unknown.length) return kind("unknown", "Unknown write", "bad");
+      if (run.reason === "unknown_write") return kind("handoffs", "Write settled", "person");
+      return kind("handoffs", REASONS[run.reason] ?? sentence(run.reason), "person");
+    case "done":
+      return kind(null, "Done", "good");
+    case "failed":
+      return kind(null, sentence(run.reason), run.reason === "cancelled" ? "plain" : "bad");
+    default:
+      return run.abandoned ? kind("abandoned", "Abandoned", "bad") : kind(null, "Working", "busy");
+  }
+}
+
+export function badge({ label, tone }) {
+  return h(`span.badge.${tone}`, label);
+}
+
+export function statusBadge(status) {
+  return badge({ label: status.replaceAll("_", " "), tone: TONES[status] ?? "plain" });
+}
+
+export function clock(at, timeStyle = "short") {
+  const date = new Date(at);
+  const dateStyle = date.toDateString() === new Date().toDateString() ? undefined : "medium";
+  const shown = date.toLocaleString([], { dateStyle, timeStyle, hourCycle: "h23" });
+  return h("time", { datetime: at, title: date.toString() }, shown);
+}
+
+export function age(at) {
+  const minutes = Math.floor((Date.now() - new Date(at)) / 60_000);
+  if (minutes < 60) return minutes < 1 ? "now" : `${minutes} min`;
+  return minutes < 48 * 60 ? `${Math.floor(minutes / 60)} h` : `${Math.floor(minutes / (24 * 60))} d`;
+}
