@@ -2,12 +2,20 @@
 
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from agentloop.engine.upkeep import MAX_PAGE
 
-Words: TypeAlias = Annotated[str, Field(min_length=1, pattern=r"\S")]
-Count: TypeAlias = Annotated[int, Field(gt=0, le=10**9)]
+VISIBLE = r"[^\s\x00\x1c-\x1f\x85]"  # not what Python strips as blank, nor a NUL
+
+
+def _whole(value: Any) -> Any:
+    """In JSON, 2.0 is an integer too."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+Words: TypeAlias = Annotated[str, Field(min_length=1, pattern=VISIBLE)]
+Count: TypeAlias = Annotated[int, Field(gt=0, le=10**9), BeforeValidator(_whole)]
 Amount: TypeAlias = Annotated[float, Field(gt=0, le=10**9)]
 
 

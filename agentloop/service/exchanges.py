@@ -107,7 +107,9 @@ def checked_id(name: str, value: str) -> str:
     try:
         return identifier(name, value)
     except InvalidInput:
-        raise Problem(422, "invalid", f"{name} must have 1 to {MAX_ID} characters, and no NUL.") from None
+        raise Problem(
+            422, "invalid", f"{name} must have 1 to {MAX_ID} characters, not all blank, and no NUL."
+        ) from None
 
 
 def _validated(shape: type[M], data: dict[str, Any]) -> M:

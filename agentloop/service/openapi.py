@@ -10,11 +10,13 @@ from starlette.types import ASGIApp
 
 from agentloop.engine.access import MAX_ID
 from agentloop.service import customers, operators, shapes
+from agentloop.service.bodies import VISIBLE
 from agentloop.service.exchanges import Exchange
 from agentloop.service.feeds import Json
 from agentloop.service.operations import Operation
 
-_ID = {"type": "string", "minLength": 1, "maxLength": MAX_ID}
+_ID = {"type": "string", "minLength": 1, "maxLength": MAX_ID, "pattern": rf"^[^\x00]*{VISIBLE}[^\x00]*$"}
+_HEADERS = {"Idempotency-Key": _ID, "Last-Event-ID": {"type": "string"}}
 _ERRORS = {
     401: "The caller was not authenticated.",
     403: "The caller may not do this, or a page of another origin sent it.",
@@ -86,7 +88,7 @@ def _parameters(operation: Operation) -> list[dict[str, Any]]:
         ),
         *({"name": name, "in": "query", "schema": schema} for name, schema in query.items()),
         *(
-            {"name": name, "in": "header", "description": words, "schema": {"type": "string"}}
+            {"name": name, "in": "header", "description": words, "schema": _HEADERS[name]}
             for name, words in operation.headers.items()
         ),
     ]

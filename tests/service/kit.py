@@ -82,9 +82,11 @@ class Caller:
     @contextlib.asynccontextmanager
     async def listen(self, path, headers=None, **body):
         headers, method = self.headers | EVENTS | (headers or {}), "POST" if body else "GET"
-        async with self.http.stream(method, path, headers=headers, json=body or None) as response:
-            async with contextlib.aclosing(_events(response.raise_for_status())) as events:
-                yield events
+        async with (
+            self.http.stream(method, path, headers=headers, json=body or None) as response,
+            contextlib.aclosing(_events(response.raise_for_status())) as events,
+        ):
+            yield events
 
 
 async def _events(response):
@@ -113,7 +115,9 @@ def problem(response):
 
 
 def listener():
-    return socket.create_server(("127.0.0.1", 0), backlog=2048)
+    sock = socket.create_server(("127.0.0.1", 0), backlog=2048)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each response waits 40 ms for an ACK
+    return sock
 
 
 def url_of(sock):

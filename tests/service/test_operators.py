@@ -1,0 +1,124 @@
+import asyncio
+
+import pytest
+
+from agentloop import Budget, WrongState
+from agentloop.testing import call, error
+from tests.service.kit import next_of, problem
+
+
+def look(order):
+    return call("look_up", order=order)
+
+
+async def test_a_case_holds_what_a_person_needs_to_take_over(open_desk):
+    desk = await open_desk([look("A1")], budget=Budget(steps=1))
+    await desk.ann.say("Where is A1?")
+    await desk.op.post("/cases/c/claim")
+    await desk.op.post("/cases/c/reply", text="Checking.")
+    case = await desk.op2.read("/cases/c")
+
+    assert (case["state"], case["reason"], case["owner"], case["claimed_by"]) == ("handed_off", "steps", "ann", "op")
+    assert (case["usage"]["steps"], case["limits"]["steps"], case["limits"]["cost"]) == (1, 1, None)
+    assert case["briefing"]["done"][0]["result"]["data"] == "SECRET margin"
+    assert case["path"][-2:] == ["budget_exceeded", "handed_off"]
+    assert [(each["by"], each["text"]) for each in case["messages"]] == [(None, "Where is A1?"), ("op", "Checking.")]
+    assert [each["kind"] for each in case["timeline"]] == ["started", "requested", "finished", "stopped", "claimed"]
+    assert (await desk.op.post("/cases/c/claim", release=True)).json()["claimed_by"] is None
+    assert (await desk.op.read("/cases/c/history"))["entries"][0]["kind"] == "opened"
+
+
+async def test_a_double_click_grants_once_and_a_stale_page_changes_nothing(open_desk):
+    desk = await open_desk([look("A1"), look("A2")], budget=Budget(steps=1))
+    await desk.ann.say()
+    seen = (await desk.op.read("/cases/c"))["handoff"]
+    short = await desk.op.post("/cases/c/resume", handoff=seen)
+    assert problem(short) == (409, "budget_exhausted") and "1 steps" in short.text and "Budget(" not in short.text
+
+    await asyncio.gather(*(desk.op.post("/cases/c/resume", handoff=seen, grant={"steps": 1}) for _ in range(4)))
+    stale = [
+        await desk.op.post("/cases/c/resume", handoff=seen, grant={"steps": 1}),
+        await desk.op.post("/cases/c/resume", handoff=None, grant={"steps": 1}),
+        await desk.op.post("/cases/c/resolve", handoff=seen),
+        await desk.op.post("/cases/c/cancel", run="run_earlier"),
+    ]
+    assert {problem(each) for each in stale} == {(409, "wrong_state")}
+    with pytest.raises(WrongState):
+        await desk.agent.resume("c", grant=Budget(steps=1), handoff=seen, by="op")
+    case = await desk.op.read("/cases/c")
+    assert (case["state"], case["limits"]["steps"]) == ("handed_off", 2)
+
+    await desk.op.post("/cases/c/resolve", handoff=case["handoff"], output="It is on its way.")
+    read = await desk.ann.read("/conversations/c")
+    assert (read["state"], [each["text"] for each in read["messages"]]) == ("done", ["Hello", "It is on its way."])
+
+
+async def test_an_approval_is_spent_once_with_the_arguments_that_were_given(open_desk):
+    desk = await open_desk([call("refund", cents=900), "Refunded."])
+    await desk.ann.say()
+    path = f"/cases/c/approvals/{(await desk.op.read('/inbox'))['items'][0]['approvals'][0]['id']}"
+
+    unfit = await desk.op.post(f"{path}/approve", arguments={"cents": "lots"})
+    assert problem(unfit) == (422, "refused") and "cents" in unfit.text
+    clicks = await asyncio.gather(*(desk.op.post(f"{path}/approve", arguments={"cents": 500}) for _ in range(2)))
+    assert [each.json()["output"] for each in clicks] == ["Refunded."] * 2
+    assert problem(await desk.op2.post(f"{path}/deny")) == (409, "approval_closed")
+    assert desk.effects == [500]
+
+
+async def test_an_operator_cannot_approve_their_own_refund(open_desk):
+    desk = await open_desk([call("refund", cents=900), "Sorry."])
+    await desk.op.say()
+    approval = (await desk.op.read("/cases/c"))["approvals"][0]["id"]
+
+    assert problem(await desk.op.post(f"/cases/c/approvals/{approval}/approve")) == (403, "own_conversation")
+    assert problem(await desk.op.post(f"/conversations/c/approvals/{approval}/approve")) == (404, "not_found")
+    await desk.op2.post(f"/cases/c/approvals/{approval}/deny", reason="Too much.")
+    assert desk.effects == [] and "Too much." in desk.model.requests[1].results[0]["error"]
+
+
+async def test_an_unknown_write_holds_everything_up_until_it_is_settled(open_desk):
+    desk = await open_desk([call("ship"), "Shipped."])
+    await desk.ann.say()
+    case = await desk.op.read("/cases/c")
+    refused = [
+        await desk.op.post("/cases/c/resume", handoff=case["handoff"]),
+        await desk.op.post("/cases/c/resolve", handoff=case["handoff"]),
+        await desk.op.post("/cases/c/cancel", run=case["run"]),
+        await desk.http.delete("/cases/c", headers=desk.op.headers),
+    ]
+    assert {(*problem(each), each.json()["message"]) for each in refused} == {
+        (409, "unsettled_write", "It is not known whether ship took effect. Settle that call first.")
+    }
+
+    assert problem(await desk.op.post("/cases/c/calls/none/settle", happened=True)) == (404, "not_found")
+    await desk.op.post(f"/cases/c/calls/{case['unknown'][0]['id']}/settle", happened=True, result="P-17")
+    assert (await desk.op.post("/cases/c/resume", handoff=case["handoff"])).json()["output"] == "Shipped."
+
+
+async def test_a_failed_run_is_resumed_while_a_colleague_watches(open_desk):
+    desk = await open_desk([error(400, message="Bad day."), "Better."])
+    await desk.ann.say()
+    async with desk.op2.listen("/cases/c/events") as events:
+        failed = await next_of(events, "case", state="failed")
+        await desk.op.post("/cases/c/resume", handoff=failed["handoff"])
+        assert (await next_of(events, "case", state="done"))["messages"][-1]["text"] == "Better."
+    assert "Bad day." in failed["message"]
+
+
+async def test_the_inbox_is_paged_and_each_of_its_items_can_be_dealt_with(open_desk):
+    desk = await open_desk(lambda request: call("escalate"))
+    names = ["a", "begun/by code", "é?#"]
+    for name in names:
+        await desk.agent.run("Help", conversation=name)
+
+    first = await desk.op.read("/inbox", limit=2)
+    second = await desk.op.read("/inbox", limit=2, after=first["next"])
+    items = first["items"] + second["items"]
+    assert ([each["conversation"] for each in items], second["next"]) == (names, None)
+    for item, name in zip(items, ["a", "begun%2Fby%20code", "%C3%A9%3F%23"], strict=True):
+        assert (await desk.op.post(f"/cases/{name}/cancel", run=item["run"])).json()["reason"] == "cancelled"
+    assert (await desk.op.read("/inbox"))["items"] == []
+    assert {problem(await desk.op.get("/inbox", **query)) for query in ({"limit": 0}, {"after": "x"})} == {
+        (422, "invalid")
+    }
