@@ -9,6 +9,7 @@ from typing import Any, Generic
 from typing_extensions import TypeForm, TypeVar
 
 from agentloop.core.budget import Budget
+from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ApprovalClosed, ConfigError, ConversationBusy, InvalidInput
 from agentloop.core.journal import Decided, Entry
 from agentloop.core.model import Model
@@ -16,7 +17,7 @@ from agentloop.core.outcomes import Approval, HandedOff, NeedsApproval, Outcome,
 from agentloop.core.text import digest
 from agentloop.core.views import view
 from agentloop.engine import carrying, decisions, upkeep
-from agentloop.engine.access import Access, identifier, read_as
+from agentloop.engine.access import Access, glance, identifier, read_as, see
 from agentloop.engine.blocking import blocking, blocking_stream
 from agentloop.engine.dispatching import dispatch
 from agentloop.engine.messages import Message, earlier_turns, receive, words
@@ -191,9 +192,9 @@ class Agent(Generic[DepsT, OutputT]):
         if note and owner is not None and by is None:
             raise InvalidInput("note= is for staff, with by=. The owner's words are a message: send them with `run`.")
         access, text = Access(conversation, owner, by), words("note", note) if note else None
-        seen = await read_as(self.setup, access)
-        decisions.expect(seen.conversation.run, handoff)
-        return await self._carry(access, lambda worker: carrying.resume(worker, seen, grant, text, deps, by))
+        seen = await see(self.setup, access)
+        decisions.expect(seen.run, handoff)
+        return await self._carry(access, lambda worker: carrying.resume(worker, seen.run, grant, text, deps, by))
 
     async def settle(
         self, conversation: str, call_id: str, *, happened: bool, result: Any = None, by: str
@@ -223,7 +224,7 @@ class Agent(Generic[DepsT, OutputT]):
     async def cancel(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> Outcome[OutputT]:
         """End the open run, in whatever process it is working. A write in flight is first left to finish."""
         access = Access(conversation, owner, by)
-        seen = await read_as(self.setup, access)
+        seen = await see(self.setup, access)
         if seen.held:
             await self.setup.store.cancel(Key(self.name, conversation))
         return await self._record(access, lambda worker: decisions.cancel(worker, seen, by))
@@ -232,8 +233,11 @@ class Agent(Generic[DepsT, OutputT]):
         self, conversation: str, *, owner: str | None = None, by: str | None = None
     ) -> Outcome[OutputT] | Working:
         """The outcome of the latest run or, while it has none, where it stands."""
-        folded, _, held = await read_as(self.setup, Access(conversation, owner, by))
-        return view(folded, folded.run, self.setup.output.load, held=self.setup.is_tended(folded, held=held))
+
+        def look(folded: Conversation, held: bool) -> Outcome[OutputT] | Working:
+            return view(folded, folded.run, self.setup.output.load, held=self.setup.is_tended(folded, held=held))
+
+        return await glance(self.setup, Access(conversation, owner, by), look)
 
     async def history(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> list[Entry]:
         """The whole journal, oldest entry first. It is for staff and for code: it holds every call and result."""

@@ -36,6 +36,7 @@ class Conversation:
     messages: dict[str, tuple[j.Said, Run]] = field(default_factory=dict)  # by message id
     notified: set[str] = field(default_factory=set)
     files: dict[str, str] = field(default_factory=dict)  # their data, by id
+    weight: int = 0  # roughly, the characters that it holds
     # What the model is shown.
     turns: list[Turn] = field(default_factory=list)
     held: list[Turn] = field(default_factory=list)  # nothing may come between calls and their results
@@ -72,6 +73,7 @@ class Conversation:
             case j.Opened():
                 self.exists, self.owner = True, entry.owner
                 self.turns += [Text(turn.role, quoted(turn.text)) for turn in entry.history]
+                self.weight += sum(len(turn.text) for turn in entry.history)
             case j.Started():
                 self._withhold_refused()
                 self.compacted = False
@@ -173,6 +175,7 @@ class Conversation:
         self.memo = {}
 
     def _whole(self, files: tuple[Attachment, ...]) -> tuple[Attachment, ...]:
+        self.weight += sum(len(file.data) for file in files)
         return tuple(replace(file, data=self.files.setdefault(file.id, file.data)) for file in files)
 
     def _asked(self, entry: j.Asked) -> None:
@@ -183,6 +186,7 @@ class Conversation:
 
     def _replied(self, entry: j.Replied) -> None:
         run, reply = self.run, entry.reply
+        self.weight += len(reply.text) + len(reply.raw)
         is_summary = run.asking is not None and run.asking.wrap_up
         run.asking, run.offered, run.recoveries = None, run.choice, 0
         run.usage = run.usage.plus(entry.tokens, entry.cost, steps=1)
@@ -211,6 +215,7 @@ class Conversation:
         run, call = self.run, self.calls[entry.call]
         call.status, call.result, call.source = entry.status, entry.result, entry.source
         call.files = entry.files and self._whole(entry.files)
+        self.weight += len(entry.result)
         if call.returned:
             self._show(note(f"A late result for the earlier call {call.name}({call.arguments}): {entry.result}"))
             return
@@ -239,6 +244,7 @@ class Conversation:
 
     def _show(self, text: str, files: tuple[Attachment, ...] = ()) -> Text:
         turn = Text("user", text, files)
+        self.weight += len(text)
         (self.held if self.run.batch else self.turns).append(turn)
         return turn
 

@@ -1,15 +1,20 @@
 """Who is asking, and reading a conversation on their behalf."""
 
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConversationNotFound, InvalidInput
 from agentloop.core.journal import Entry, decode
+from agentloop.core.run import Run
 from agentloop.core.text import clean
+from agentloop.engine import folds
 from agentloop.engine.setup import Setup
 from agentloop.stores.base import Key
 
+T = TypeVar("T")
 MAX_ID = 200
 
 
@@ -59,11 +64,50 @@ class Snapshot(NamedTuple):
 async def read(setup: Setup, conversation: str) -> Snapshot:
     """Takes no lease, so it never waits for a worker."""
     commits, held, _ = await setup.store.read(Key(setup.name, conversation))
-    entries = decode(commits)
-    return Snapshot(Conversation(conversation).replay(entries), entries, held)
+    folded, entries = Conversation(conversation), []
+    async for commit in folds.in_slices(commits):
+        entries += (added := decode([commit]))
+        folded.replay(added)
+    return Snapshot(folded, entries, held)
 
 
 async def read_as(setup: Setup, access: Access) -> Snapshot:
     snapshot = await read(setup, access.conversation)
     access.check(snapshot.conversation)
     return snapshot
+
+
+class Seen(NamedTuple):
+    """How the latest run stood when the caller asked, which may be well before the lease is free."""
+
+    run: Run
+    held: bool
+
+
+async def see(setup: Setup, access: Access) -> Seen:
+    return await glance(setup, access, lambda conversation, held: Seen(copy(conversation.run), held))
+
+
+async def admit(setup: Setup, access: Access) -> None:
+    """Raises `ConversationNotFound` for a stranger."""
+    await glance(setup, access, lambda *_: None)
+
+
+async def glance(setup: Setup, access: Access, look: Callable[[Conversation, bool], T]) -> T:
+    """Like `read_as`, but it reads only what is new. The fold is only lent to `look`, and changes afterwards."""
+    key = Key(setup.name, access.conversation)
+    known = folds.take(setup, key)
+    # The last known commit is read again, which shows that the store still has it.
+    commits, held, journal = await setup.store.read(key, known.length - 1 if known else 0)
+    if known is None:
+        folded, length = Conversation(access.conversation), len(commits)
+    elif commits and journal == known.journal:
+        folded, length, commits = known.conversation, known.length + len(commits) - 1, commits[1:]
+    else:
+        return await glance(setup, access, look)
+    await folds.catch_up(folded, commits)
+    try:
+        access.check(folded)
+        return look(folded, held)
+    finally:
+        folds.keep(setup, folded, journal, length)

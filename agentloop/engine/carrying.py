@@ -9,7 +9,6 @@ from agentloop.core.machine import Move, State
 from agentloop.core.rules import shortfall
 from agentloop.core.run import Run
 from agentloop.core.views import untold
-from agentloop.engine.access import Snapshot
 from agentloop.engine.approvals import has_expired, is_outdated, is_waiting
 from agentloop.engine.driver import advance
 from agentloop.engine.endings import hand_off, hand_off_unknown
@@ -57,11 +56,9 @@ async def carry_on(worker: Worker, *, by: str | None) -> None:
     await advance(worker)
 
 
-async def resume(
-    worker: Worker, seen: Snapshot, grant: Budget | None, note: str | None, deps: Any, by: str | None
-) -> Any:
-    """`seen` is how things stood when the caller asked, which may be well before the lease was free."""
-    run, before = worker.run, seen.conversation.run
+async def resume(worker: Worker, before: Run, grant: Budget | None, note: str | None, deps: Any, by: str | None) -> Any:
+    """`before` is how the run stood when the caller asked."""
+    run = worker.run
     has_stopped = run.state in (State.HANDED_OFF, State.FAILED)
     # Whoever raced another resume, or joined a live run, has not seen this stop, so grants nothing for it.
     is_same_stop = (run.state, run.stopped) == (before.state, before.stopped)

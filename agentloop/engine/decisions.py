@@ -13,7 +13,7 @@ from agentloop.core.machine import Move, State
 from agentloop.core.run import ApprovalRecord, Run
 from agentloop.core.text import json_or_text
 from agentloop.core.views import attention
-from agentloop.engine.access import Access, Snapshot
+from agentloop.engine.access import Access, Seen
 from agentloop.engine.approvals import close, has_expired, is_outdated
 from agentloop.engine.carrying import carry_on, prepare
 from agentloop.engine.checking import parse
@@ -131,7 +131,7 @@ async def resolve(worker: Worker, output: Any, handoff: str | None, by: str) -> 
     return worker.outcome()
 
 
-async def cancel(worker: Worker, seen: Snapshot, by: str | None) -> Any:
+async def cancel(worker: Worker, seen: Seen, by: str | None) -> Any:
     run = _run_meant(worker, seen)
     if run.is_over:
         if by and run is worker.run and run.stopped and run.stopped.reason is Reason.CANCELLED and not run.stopped.by:
@@ -144,9 +144,9 @@ async def cancel(worker: Worker, seen: Snapshot, by: str | None) -> Any:
     return worker.outcome(run)
 
 
-def _run_meant(worker: Worker, seen: Snapshot) -> Run:
+def _run_meant(worker: Worker, seen: Seen) -> Run:
     """The run that the caller saw or, if a worker was just beginning the next, that one. Never one that was queued."""
-    before, runs = seen.conversation.run, worker.conversation.runs
+    before, runs = seen.run, worker.conversation.runs
     run, *later = list(dropwhile(lambda each: each.id != before.id, runs)) or runs[-1:]
     gave_way = before.is_over or (run.stopped is not None and run.stopped.reason is Reason.SUPERSEDED)
     return later[0] if seen.held and gave_way and later else run

@@ -8,6 +8,7 @@ from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConversationNotFound
 from agentloop.core.journal import Entry, decode
 from agentloop.engine.access import Access, Snapshot
+from agentloop.engine.folds import in_slices
 from agentloop.engine.setup import Setup
 from agentloop.stores.base import NO_JOURNAL, Key, Mark, Store
 
@@ -30,7 +31,7 @@ async def follow(
         if mark.length and journal != mark.journal:
             raise ConversationNotFound(f"The conversation {access.conversation!r} has been deleted.")
         entries = []
-        for position, commit in enumerate(commits, mark.length):
+        async for position, commit in in_slices(enumerate(commits, mark.length)):
             for entry in decode([commit]):
                 folded.apply(entry)
                 access.check(folded)

@@ -7,12 +7,9 @@ from collections.abc import AsyncIterator, Awaitable
 
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConversationBusy, StoreError
-from agentloop.core.journal import decode
-from agentloop.engine.access import Access, read_as
-from agentloop.engine.setup import Folded
+from agentloop.engine import folds
+from agentloop.engine.access import Access, admit
 from agentloop.engine.worker import Halted, Worker
-
-FOLDS_KEPT = 128
 
 _queues: dict[object, list[asyncio.Event]] = {}
 
@@ -34,10 +31,7 @@ async def holding(worker: Worker, access: Access | None, patience: float) -> Asy
                 # If this fails the lease just lapses, which must not hide the verb's own result.
                 with contextlib.suppress(StoreError):
                     await setup.store.release(lease)
-    if worker.conversation.exists:
-        setup.folds[lease.key.conversation] = Folded(worker.conversation, lease.journal, lease.length)
-        if len(setup.folds) > FOLDS_KEPT:
-            setup.folds.popitem(last=False)
+    folds.keep(setup, worker.conversation, lease.journal, lease.length)
 
 
 @contextlib.asynccontextmanager
@@ -49,7 +43,7 @@ async def _in_turn(worker: Worker, access: Access | None, give_up: float) -> Asy
     try:
         if queue[0] is not turn:
             if access:
-                await read_as(worker.setup, access)
+                await admit(worker.setup, access)
             await _wait(worker, turn.wait(), give_up)
         yield
     finally:
@@ -62,14 +56,13 @@ async def _in_turn(worker: Worker, access: Access | None, give_up: float) -> Asy
 
 async def _acquire(worker: Worker, access: Access | None, give_up: float) -> None:
     setup, lease = worker.setup, worker.lease
-    # Taken out of the cache, so that no two workers ever share a fold.
-    known = setup.folds.pop(lease.key.conversation, None)
+    known = folds.take(setup, lease.key)
     if known:
         lease.journal, lease.length = known.journal, known.length
     pause = 0.005
     while (commits := await setup.store.acquire(lease)) is None:
         if access:  # a stranger is told at once, and learns nothing from the wait
-            await read_as(setup, access)
+            await admit(setup, access)
             access = None
         await _wait(worker, asyncio.sleep(pause * random.uniform(0.5, 1.5)), give_up)
         pause = min(pause * 1.5, 0.2)
@@ -78,7 +71,7 @@ async def _acquire(worker: Worker, access: Access | None, give_up: float) -> Non
         worker.conversation = known.conversation
     else:
         worker.conversation = Conversation(lease.key.conversation)
-    worker.conversation.replay(decode(commits))
+    await folds.catch_up(worker.conversation, commits)
 
 
 async def _wait(worker: Worker, awaitable: Awaitable[object], give_up: float) -> None:

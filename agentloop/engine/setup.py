@@ -1,12 +1,11 @@
 """What an agent is made of, checked once and shared by all of its runs."""
 
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import product
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
+from typing import Any, Protocol, Self, TypeAlias, runtime_checkable
 
 from pydantic_core import to_json
 
@@ -32,14 +31,6 @@ from agentloop.toolkit.tools import Tool
 ToolChoice: TypeAlias = str | Tool[..., Any] | Sequence[str | Tool[..., Any]]
 QUEUED_SECONDS = 60
 HOOKS = ("on_message", "on_call", "on_result", "on_answer")
-
-
-class Folded(NamedTuple):
-    """A fold that is kept, so that the next verb reads only what has been added since."""
-
-    conversation: Conversation
-    journal: str
-    length: int
 
 
 @runtime_checkable
@@ -70,7 +61,6 @@ class Setup:
     parallel_calls: bool
     staffed: bool
     workers: Workers | None
-    folds: OrderedDict[str, Folded] = field(default_factory=OrderedDict)
 
     def __post_init__(self) -> None:
         if not self.routes:
@@ -102,7 +92,7 @@ class Setup:
     def local(self) -> Self:
         """The same agent, advancing its runs in this process."""
         twin = copy(self)
-        twin.workers, twin.folds = None, OrderedDict()
+        twin.workers = None
         return twin
 
     def attention(self, conversation: Conversation) -> Attention:

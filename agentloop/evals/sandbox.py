@@ -1,6 +1,5 @@
 """A copy of an agent that sends the model the same requests, but keeps nothing, tells nobody and writes nothing."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
@@ -20,7 +19,7 @@ from agentloop.toolkit.tools import Tool
 def sandboxed(agent: Agent[Any, Any], calls: Sequence[WantedCall], *, run_writes: bool) -> Agent[Any, Any]:
     twin = copy(agent)
     setup = twin.setup = copy(agent.setup)
-    setup.store, setup.folds, setup.on_handoff, setup.on_approval = MemoryStore(), OrderedDict(), None, None
+    setup.store, setup.on_handoff, setup.on_approval = MemoryStore(), None, None
     if not run_writes:
         stand_ins = {
             name: _stand_in(tool, [call.result for call in calls if call.name == name])

@@ -1,0 +1,64 @@
+"""The folds of recent conversations, kept so that the next verb reads only what has been added since."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable
+from typing import NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+from agentloop.core.conversation import Conversation
+from agentloop.core.journal import decode
+from agentloop.engine.setup import Setup
+from agentloop.providers.fallback import Route
+from agentloop.stores.base import Key, Store
+
+T = TypeVar("T")
+MOST_FOLDS = 128
+MOST_WEIGHT = 32_000_000
+SLICE_SECONDS = 0.003
+
+
+class Folded(NamedTuple):
+    conversation: Conversation
+    journal: str
+    length: int
+    routes: list[Route]  # whose models wrote its memo
+
+
+# By store, since a service may build an agent for each request.
+_kept: WeakKeyDictionary[Store, dict[Key, Folded]] = WeakKeyDictionary()
+
+
+def take(setup: Setup, key: Key) -> Folded | None:
+    """It leaves the cache, so that no two verbs ever share a fold."""
+    known = _kept.get(setup.store, {}).pop(key, None)
+    if known and known.routes is not setup.routes:
+        known.conversation.memo = {}
+    return known
+
+
+def keep(setup: Setup, conversation: Conversation, journal: str, length: int) -> None:
+    """The oldest make room. The newest stays, whatever it weighs."""
+    if not conversation.exists:
+        return
+    kept, weight = _kept.setdefault(setup.store, {}), 0
+    kept[Key(setup.name, conversation.id)] = Folded(conversation, journal, length, setup.routes)
+    for age, (key, folded) in enumerate(reversed(kept.copy().items())):
+        weight += folded.conversation.weight
+        if age >= MOST_FOLDS or (age and weight > MOST_WEIGHT):
+            kept.pop(key, None)
+
+
+async def catch_up(conversation: Conversation, commits: list[bytes]) -> None:
+    async for commit in in_slices(commits):
+        conversation.replay(decode([commit]))
+
+
+async def in_slices(items: Iterable[T]) -> AsyncIterator[T]:
+    """However long the work on them takes, the event loop gets its turns."""
+    began = time.monotonic()
+    for item in items:
+        if time.monotonic() - began > SLICE_SECONDS:
+            await asyncio.sleep(0)
+            began = time.monotonic()
+        yield item
