@@ -99,7 +99,8 @@ function conversation(id, { tips, known, link, signal, onChange, onLost }) {
 
   function question(approval) {
     const decide = (_, { value }) => carry(path`approvals/${approval.id}/${value}`, {});
-    const choices = [submit("Yes, go ahead", "primary", { value: "approve" }), submit("No", "plain", { value: "deny" })];
+    const yes = submit("Yes, go ahead", "primary", { value: "approve" });
+    const choices = [yes, submit("No", "plain", { value: "deny" })];
     return card("Please confirm", "wait", h("p", literal(approval.summary)), action(decide, h("div.buttons", choices)));
   }
 

@@ -66,7 +66,7 @@ export function resolveCard(run, schema) {
   const box = schema
     ? jsonField("output", run.draft === null ? "" : editable(run.draft))
     : h("textarea", { name: "output", rows: 1 }, run.draft?.replace(/\r\n?/g, "\n"));
-  const hint = schema ? "as JSON; with none, the run ends as cancelled" : "optional; the customer sees it";
+  const hint = schema ? "as JSON; with none, the run ends as cancelled" : "optional, for the customer";
 
   function resolve() {
     const output = schema ? readJson(box) : box.value.trim() || undefined;

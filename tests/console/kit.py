@@ -1,0 +1,83 @@
+"""A shop behind real uvicorn, and real Chromium in front of it."""
+
+import asyncio
+
+from playwright.async_api import expect
+
+from agentloop import Agent, HandOff, tool
+from agentloop.service import Principal
+from agentloop.testing import ScriptedModel
+
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+WIDE, NARROW = {"width": 1440, "height": 900}, {"width": 360, "height": 740}
+
+
+async def by_cookie(request):
+    name = request.cookies.get("user")
+    return name and Principal(name, [] if name == "ann" else ["operator"])
+
+
+class Shop:
+    def __init__(self, script, **settings):
+        self.effects, self.gate = [], asyncio.Event()
+
+        @tool(effect="read")
+        async def look_up(order: str) -> str:
+            """Find an order."""
+            return f"{order} was delivered"
+
+        @tool(effect="read")
+        async def escalate(why: str) -> str:
+            """Ask for a person."""
+            raise HandOff(why)
+
+        @tool(effect="write", approval=True, describe=lambda to, cents: f"Pay {cents} to {to}")
+        async def pay(to: str, cents: int) -> str:
+            """Pay money out."""
+            self.effects.append((to, cents))
+            return "paid"
+
+        @tool(effect="write", approval="owner", describe=lambda day: f"A visit on {day}")
+        async def book(day: str) -> str:
+            """Book a visit."""
+            self.effects.append(day)
+            return "booked"
+
+        @tool(effect="write")
+        async def ship(order: str) -> str:
+            """Ship an order."""
+            raise TimeoutError
+
+        @tool(effect="write")
+        async def pack() -> str:
+            """Take a while."""
+            self.effects.append("packing")
+            await self.gate.wait()
+            return "packed"
+
+        self.model = ScriptedModel(script)
+        self.agent = Agent(self.model, tools=[look_up, escalate, pay, book, ship, pack], store="memory://", **settings)
+
+    async def ask(self, text="Help", conversation="c"):
+        return await self.agent.run(text, conversation=conversation, owner="ann")
+
+    async def status(self, conversation="c"):
+        return await self.agent.status(conversation, by="test")
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+async def press(within, name):
+    """A new card's buttons are off for a moment, which the page's clock is moved past."""
+    target = button(within, name)
+    await target.wait_for()
+    await target.page.clock.fast_forward(500)
+    await target.click()
+
+
+async def poll(page):
+    """Has the inbox look again now, as it does by itself every two seconds."""
+    await expect(page.locator(".inbox .status")).not_to_be_empty()
+    await page.clock.fast_forward(2000)
