@@ -61,5 +61,5 @@ def main(debug: bool) -> None:
             stream.reconfigure(errors="replace")
     if debug:
         log = logging.getLogger("agentloop")
-        log.setLevel(logging.INFO)
+        log.setLevel(logging.DEBUG)
         log.addHandler(_SafeLog())

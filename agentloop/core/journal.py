@@ -320,7 +320,7 @@ def _codec() -> TypeAdapter[Sequence[Entry]]:
 
 def encode(entries: Sequence[Entry]) -> bytes:
     """One commit's entries, as a JSON array."""
-    return _codec().dump_json(entries)
+    return _codec().serializer.to_json(entries)
 
 
 def decode(commits: Sequence[bytes]) -> list[Entry]:

@@ -11,7 +11,7 @@ a run, after a crash or on a new message, finds it at rest or in one of the thre
 """
 
 from enum import StrEnum
-from typing import Protocol
+from typing import Any, Protocol
 
 import transitions
 
@@ -73,24 +73,33 @@ TABLE: dict[Move, tuple[tuple[State, ...], State]] = {
 }
 
 
-class _QuietState(transitions.State):
-    """States have no callbacks here, so the library's log line about each would only be noise."""
+_STATES: dict[object, State] = {state.value: state for state in State}
 
-    def enter(self, event_data: transitions.EventData) -> None: ...
 
-    def exit(self, event_data: transitions.EventData) -> None: ...
+class _Row(transitions.Transition):
+    """No row has conditions or callbacks, so there is nothing to look up, or to log, but the next state."""
+
+    def execute(self, event_data: transitions.EventData) -> bool:
+        event_data.model.state = _STATES[self.dest]  # type: ignore[attr-defined]
+        return True
 
 
 class _Machine(transitions.Machine):
-    state_cls = _QuietState
+    transition_cls = _Row
+
+    def get_model_state(self, model: Any) -> transitions.State:
+        return self.states[model.state]
 
 
 # Runs are not registered with the machine, so one serves the whole process and holds no state.
 _machine = _Machine(
     model=None,
-    states=State,
-    initial=State.GENERATING,
-    transitions=[{"trigger": move, "source": sources, "dest": target} for move, (sources, target) in TABLE.items()],
+    states=[state.value for state in State],
+    initial=State.GENERATING.value,
+    transitions=[
+        {"trigger": move, "source": list(map(str, sources)), "dest": str(target)}
+        for move, (sources, target) in TABLE.items()
+    ],
     auto_transitions=False,
 )
 

@@ -1,10 +1,10 @@
 """How many input tokens a request will have, judged without asking the vendor."""
 
 import string
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from agentloop.core.turns import Attachment, Reply, Text, Turn
+from agentloop.core.turns import Reply, Text, Turn
 
 FRAME = 32  # tokens around one message, call or result: roles, ids, markers
 PREAMBLE = 64  # the default system prompt that a chat template may add
@@ -32,21 +32,21 @@ def size_of_text(text: str, frame: int = FRAME) -> Size:
 
 
 def size_of_turns(turns: Iterable[Turn], start: Size) -> Size:
-    size = start
+    bound, estimate = start
     for turn in turns:
-        if isinstance(turn, Text):
-            size = size.plus(size_of_text(turn.text)).plus(_size_of_files(turn.files))
-        elif isinstance(turn, Reply):
-            size = size.plus(_size_of_reply(turn))
-        else:
-            for result in turn.results:
-                size = size.plus(size_of_text(result.content)).plus(_size_of_files(result.files))
-    return size
+        for size in _sizes(turn):
+            bound, estimate = bound + size.bound, estimate + size.estimate
+    return Size(bound, estimate)
 
 
-def _size_of_files(files: Iterable[Attachment]) -> Size:
-    tokens = sum(file.tokens for file in files)
-    return Size(2 * tokens, tokens)
+def _sizes(turn: Turn) -> Iterator[Size]:
+    if isinstance(turn, Reply):
+        yield _size_of_reply(turn)
+        return
+    for part in (turn,) if isinstance(turn, Text) else turn.results:
+        yield size_of_text(part.text if isinstance(part, Text) else part.content)
+        for file in part.files:
+            yield Size(2 * file.tokens, file.tokens)
 
 
 def _size_of_reply(reply: Reply) -> Size:
@@ -55,6 +55,9 @@ def _size_of_reply(reply: Reply) -> Size:
     if reply.tokens is None:
         return visible
     billed = reply.tokens.output + frame  # this covers the reasoning that is sent back
+    size = Size(max(visible.bound, billed), billed)
+    if not reply.server_bytes:
+        return size
     # The model has read what its own tools gave it, so that is no more than the input that was billed.
-    found = Size(*(min(size, reply.tokens.input) for size in (reply.server_bytes, reply.server_bytes // 3)))
-    return Size(max(visible.bound, billed), billed).plus(found)
+    found = Size(*(min(most, reply.tokens.input) for most in (reply.server_bytes, reply.server_bytes // 3)))
+    return size.plus(found)

@@ -41,8 +41,7 @@ async def _ask_one(worker: Worker, out_of: Reason | None) -> Asking:
 
     async def attempt() -> Asking:
         nonlocal allowance
-        await make_room(worker)
-        allowance = await reserve(worker, out_of)
+        allowance = await reserve(worker, await make_room(worker), out_of)
         if not allowance.cap:
             return Asking(allowance)
         request = request_for(worker, allowance.cap, wrap_up=allowance.wrap_up)

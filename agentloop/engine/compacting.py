@@ -34,15 +34,20 @@ def narrow_window(worker: Worker) -> None:
     worker.overflowed = True
 
 
-async def make_room(worker: Worker) -> None:
-    conversation, run = worker.conversation, worker.run
-    # Until the vendor has counted the shorter history there is only an estimate, and that errs high.
-    if conversation.compacted and not worker.overflowed:
-        return
+async def make_room(worker: Worker) -> Size:
+    """Gives the size of the input that is left."""
+    size = input_size(worker)
     limit = min(worker.window * WINDOW_SHARE, _affordable(worker))
-    if (size := input_size(worker).estimate) <= limit:
-        worker.overflowed = False
-        return
+    # Until the vendor has counted a shorter history there is only an estimate, and that errs high.
+    if size.estimate > limit and (worker.overflowed or not worker.conversation.compacted):
+        await _compact(worker, size.estimate, limit)
+        size = input_size(worker)
+    worker.overflowed = False
+    return size
+
+
+async def _compact(worker: Worker, size: int, limit: float) -> None:
+    conversation, run = worker.conversation, worker.run
     turns, fixed = conversation.turns, worker.setup.prefix_size.estimate
     sizes = [_estimate([turn]) for turn in turns]
     scale = min(size / (fixed + sum(sizes)), 1)  # from estimates to the vendor's own count
@@ -58,7 +63,6 @@ async def make_room(worker: Worker) -> None:
     full = FULL_SHARE * worker.window - LEAST_OUTPUT
     if (fixed + _estimate(conversation.turns)) * scale > full and (await count_input(worker) or math.inf) > full:
         _cut_latest_results(worker, max(full / scale - fixed, 0))
-    worker.overflowed = False
 
 
 def _affordable(worker: Worker) -> float:

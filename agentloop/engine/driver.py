@@ -21,15 +21,13 @@ async def advance(worker: Worker, *, spent: float = 0.0, while_: Callable[[], bo
     run = worker.run
     if worker.setup.workers:  # one of them does this
         return
-    worker.start_clock(spent)
     charge_lost_request(worker)
-    with telemetry.invocation(worker):
+    with worker.clock(spent), telemetry.invocation(worker):
         while run.is_working and not run.interrupted and not worker.paused and while_():
             try:
                 await HANDLERS[run.state](worker)
             except Halted:
                 halted(worker)
-    worker.stop_clock()
 
 
 async def tool_requested(worker: Worker) -> None:

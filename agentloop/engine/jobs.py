@@ -34,7 +34,7 @@ class Job:
 
     def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         self.ended: asyncio.Future[Ended] = asyncio.get_running_loop().create_future()
-        self._task: asyncio.Task[Ended] | None = None
+        self._task: asyncio.Task[None] | None = None
         if inspect.iscoroutinefunction(function):
             self._await(lambda: function(*args, **kwargs))
         else:
@@ -60,12 +60,23 @@ class Job:
             self.ended.set_result(ended)
 
     def _await(self, start: Callable[[], Awaitable[Any]]) -> None:
-        self._task = asyncio.create_task(_guard(start))
-        self._task.add_done_callback(
-            lambda task: self.ended.set_result(
-                Ended(error=CutShort("cancelled")) if task.cancelled() else task.result()
-            )
-        )
+        self._task = asyncio.create_task(self._guard(start))
+        self._task.add_done_callback(self._cut_short)
+
+    async def _guard(self, start: Callable[[], Awaitable[Any]]) -> None:
+        try:
+            ended = Ended(await start())
+        except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            ended = Ended(error=error)
+        if self._task:  # it ended by itself
+            self._task.remove_done_callback(self._cut_short)
+            self._task = None
+        self.ended.set_result(ended)
+
+    def _cut_short(self, _: object) -> None:
+        self.ended.set_result(Ended(error=CutShort("cancelled")))
 
 
 def finite(seconds: float) -> float | None:
@@ -90,14 +101,5 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         # A lazy result does its work as it is read, which must happen here and not on the event loop.
         is_lazy = isinstance(value, Iterator) and not inspect.isawaitable(value)
         return Ended(list(islice(value, 1_000_000)) if is_lazy else value)
-    except BaseException as error:
-        return Ended(error=error)
-
-
-async def _guard(start: Callable[[], Awaitable[Any]]) -> Ended:
-    try:
-        return Ended(await start())
-    except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
-        raise
     except BaseException as error:
         return Ended(error=error)

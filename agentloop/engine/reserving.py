@@ -59,7 +59,7 @@ def _answered_in_words(worker: Worker) -> bool:
     return isinstance(reply, Reply) and not reply.calls and "{" not in reply.text
 
 
-async def reserve(worker: Worker, out_of: Reason | None) -> Allowance:
+async def reserve(worker: Worker, size: Size, out_of: Reason | None) -> Allowance:
     """`out_of` names a limit that is already known to leave room for a wrap-up at most."""
     limits, steps_left = worker.run.limits, worker.run.limits.steps - worker.run.usage.steps
     if steps_left < 1:
@@ -68,13 +68,13 @@ async def reserve(worker: Worker, out_of: Reason | None) -> Allowance:
         late = worker.seconds >= WRITABLE_SHARE * limits.seconds
         out_of = Reason.STEPS if steps_left == 1 else Reason.TIME if late else None
     if not out_of:
-        allowance = await _fit(worker, wrap_up=False)
+        allowance = await _fit(worker, size, wrap_up=False)
         if allowance.cap or not limits.wrap_up:
             return allowance
         out_of = allowance.short_of
     if worker.conversation.turns[-1] != Text("user", note(WRAP_UP)):
         worker.record(Said("wrap_up", WRAP_UP))
-    return (await _fit(worker, wrap_up=True))._replace(short_of=out_of, wrap_up=True)
+    return (await _fit(worker, input_size(worker), wrap_up=True))._replace(short_of=out_of, wrap_up=True)
 
 
 def limit_needed(worker: Worker, reason: Reason, input_tokens: int, output_tokens: int) -> float:
@@ -94,8 +94,8 @@ async def count_input(worker: Worker, *, wrap_up: bool = False) -> int | None:
     return counted and counted + counted // 100 + 8
 
 
-async def _fit(worker: Worker, *, wrap_up: bool) -> Allowance:
-    wanted, size = usual_cap(worker), input_size(worker)
+async def _fit(worker: Worker, size: Size, *, wrap_up: bool) -> Allowance:
+    wanted = usual_cap(worker)
     keep = worker.run.limits.wrap_up and not wrap_up
     # Some servers refuse a request whose input and cap together pass the window.
     free = FULL_SHARE * worker.window - size.estimate

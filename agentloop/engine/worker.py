@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from agentloop.engine.telemetry import Trace
 
 T = TypeVar("T")
+LONGEST_TIMER = 1e9  # seconds; event loops take no infinity
+_WEIGHTY = {j.Intended, j.Finished, j.ApprovalAsked, j.Decided, j.Stopped}
 Sink = Callable[[Progress], None]
 
 
@@ -75,6 +77,7 @@ class Worker:
         self.uncommitted: list[j.Entry] = []
         self.trace: Trace | None = None  # while the driver runs, if the application has set up OpenTelemetry
         self._clock_zero: float | None = None
+        self._is_late = False
         self._alarm: asyncio.Timeout | None = None
         self._log = logger(agent=setup.name, conversation=conversation)
 
@@ -90,7 +93,7 @@ class Worker:
     # The journal
 
     def record(self, entry: j.Entry) -> None:
-        if isinstance(entry, j.Said | j.Finished) and entry.files:
+        if isinstance(entry, (j.Said, j.Finished)) and entry.files:
             entry = replace(entry, files=tuple(self._stored_once(entry.files)))
         self.conversation.apply(entry)
         self.uncommitted.append(entry)
@@ -118,26 +121,32 @@ class Worker:
             self.lease,
             j.encode(self.uncommitted),
             self.setup.attention(self.conversation),
-            durable=any(self._must_survive(entry) for entry in self.uncommitted),
+            durable=any(self._must_survive(entry) for entry in self.uncommitted if type(entry) in _WEIGHTY),
             release=release,
         )
         self.uncommitted, self.holds_lease = [], not release
 
     def _must_survive(self, entry: j.Entry) -> bool:
-        if isinstance(entry, j.Finished):
-            return bool(self.conversation.calls[entry.call].intents)
-        return isinstance(entry, j.Intended | j.ApprovalAsked | j.Decided | j.Stopped)
+        return not isinstance(entry, j.Finished) or bool(self.conversation.calls[entry.call].intents)
 
     def outcome(self, run: Run | None = None) -> Any:
         return view(self.conversation, run or self.run, self.setup.output.load, held=False)
 
     # The clock. It runs only while the driver does, so waiting for a person costs no time.
 
-    def start_clock(self, spent: float) -> None:
+    @contextlib.contextmanager
+    def clock(self, spent: float) -> Iterator[None]:
         self._clock_zero = time.monotonic() - self.run.seconds - spent
+        deadline = self.lease.loop.call_later(min(self.seconds_left, LONGEST_TIMER), self._time_is_up)
+        try:
+            yield
+        finally:
+            deadline.cancel()
+            self._clock_zero, self._is_late = None, False
 
-    def stop_clock(self) -> None:
-        self._clock_zero = None
+    def _time_is_up(self) -> None:
+        self._is_late = True
+        self._ring()
 
     @property
     def seconds(self) -> float:
@@ -165,12 +174,12 @@ class Worker:
             self._alarm.reschedule(0)
 
     def check_halt(self) -> None:
-        if self.signal or self.seconds_left <= 0:
+        if self.signal or self._is_late or self.seconds_left <= 0:
             raise Halted
 
     async def bounded(self, awaitable: Awaitable[T], seconds: float | None = None) -> T:
         """Wait, but raise `Halted` on a signal, or after `seconds`: by default, at the run's deadline."""
-        alarm = asyncio.timeout(0 if self.signal else finite(self.seconds_left if seconds is None else seconds))
+        alarm = asyncio.timeout(0 if self.signal or self._is_late else None if seconds is None else finite(seconds))
         try:
             async with alarm:
                 self._alarm = alarm
@@ -204,7 +213,8 @@ class Worker:
     def _write_log(self, log: Any, entry: j.Entry) -> None:
         match entry:
             case j.Moved():
-                log.info("transition", run=self.run.id, move=entry.move.value, state=self.run.state.value)
+                run = self.run
+                log.debug("transition", run=run.started.run, move=str(entry.move), state=str(run.state))
             case j.Replied() | j.Broke():
                 log.info(
                     "model_request",

@@ -15,7 +15,6 @@ from typing import Any
 from agentloop.providers.endpoint import Endpoint
 from agentloop.providers.own_clients import claim
 
-KEEP_ALIVE = 30.0  # seconds; the SDKs' 5 would cost a handshake after every slow tool
 _MOST_CLIENTS = 256  # past this, idle ones are closed, so a key for each tenant is no leak
 _CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
 
@@ -85,16 +84,18 @@ def _build(endpoint: Endpoint) -> Any:
         if endpoint.sdk.build:
             return endpoint.sdk.build(endpoint.key, endpoint.address, tls)
         sdk = importlib.import_module(endpoint.sdk.module)
-        import httpx2
+        from agentloop.providers.http import DirectClient
 
-        # To aiohttp, 0 is no limit, while None is its default of 100.
-        limits = httpx2.Limits(max_connections=0, keepalive_expiry=KEEP_ALIVE)
-        return getattr(sdk, endpoint.sdk.client)(
+        client = getattr(sdk, endpoint.sdk.client)(
             api_key=endpoint.key,
             base_url=endpoint.address,
             max_retries=0,
-            http_client=sdk.DefaultAioHttpClient(limits=limits, verify=tls),
+            http_client=DirectClient(endpoint.address, tls),
+            timeout=sdk.DEFAULT_TIMEOUT,
         )
+        # Six headers that describe this machine to the vendor, each handled several times in every request.
+        client.platform_headers = dict
+        return client
 
 
 @cache

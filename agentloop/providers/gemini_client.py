@@ -14,7 +14,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from agentloop.core.errors import ConfigError
-from agentloop.providers.clients import KEEP_ALIVE
 from agentloop.providers.codec import Json, dumps, loads
 from agentloop.providers.failures import VendorError
 from agentloop.providers.settings import merged
@@ -103,16 +102,11 @@ class PooledClient(GoogleClient):
         return cls(Client(vertexai=False, api_key=api_key, http_options=options))
 
     async def post(self, url: str, **arguments: Any) -> "_Response":
-        from urllib.request import getproxies
-
-        import aiohttp
+        from agentloop.providers.http import open_session
 
         options = self.sdk._api_client._http_options
         if options.aiohttp_client is None:  # only now is there a running loop
-            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE)
-            # Trusting the environment costs each request a trip to a thread.
-            has_proxy = not getproxies().keys().isdisjoint(("http", "https"))
-            options.aiohttp_client = aiohttp.ClientSession(connector=connector, trust_env=has_proxy)
+            options.aiohttp_client = open_session(self.base_url, options.async_client_args["ssl"])
         return await super().post(url, **arguments)
 
     async def close(self) -> None:

@@ -41,6 +41,7 @@ class Lease:
     signal: Callable[[Signal], None]  # safe to call from any thread
     journal: str = ""  # tells this journal from a deleted one with the same key
     length: int = 0  # in commits
+    attention: Attention | None = None  # as last stored under this lease
     safe_until: float = math.inf  # on the monotonic clock: after that it may have lapsed
     token: str = field(default_factory=lambda: token_hex(12))
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)  # its worker's

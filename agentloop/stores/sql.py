@@ -119,11 +119,15 @@ class SQLStore(ABC):
         return commits
 
     async def append(self, lease: Lease, commit: bytes, attention: Attention, *, durable: bool, release: bool) -> None:
+        # Setting an indexed column rewrites its index, even to the same value.
+        changed = () if attention == lease.attention else (attention.since, int(attention.working), attention.due)
+
         def work(execute: Execute) -> bool:
             rows = execute(
-                f"""UPDATE agentloop_conversations SET length = length + 1, since = ?, working = ?, due = ?, updated = ?
+                f"""UPDATE agentloop_conversations SET length = length + 1, updated = ?
+                {", since = ?, working = ?, due = ?" if changed else ""}
                 {", token = NULL, lease_until = 0" if release else ""} WHERE {_HELD} AND length = ? RETURNING cancel""",
-                (attention.since, int(attention.working), attention.due, time.time(), *_holder(lease), lease.length),
+                (time.time(), *changed, *_holder(lease), lease.length),
             )
             if rows:
                 row = lease.journal, lease.length, FORMAT, commit
@@ -139,7 +143,7 @@ class SQLStore(ABC):
             self._heartbeat.get().discard(lease)
         if await self._off_loop(work, durable=durable):
             lease.signal(Signal.CANCELLED)
-        lease.length += 1
+        lease.length, lease.attention = lease.length + 1, attention
 
     async def release(self, lease: Lease) -> None:
         def work(execute: Execute) -> None:

@@ -79,8 +79,9 @@ class SQLiteStore(SQLStore):
         connection = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             connection.create_function("NOW", 0, time.time)
+            # Commits of a few kilobytes would leave much of each 4 kB page empty.
             connection.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; "
+                "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; "
                 "PRAGMA secure_delete = ON; PRAGMA fullfsync = ON"
             )
             _transaction(connection, self.migrate, writes=True, durable=False)

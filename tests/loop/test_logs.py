@@ -45,10 +45,10 @@ async def test_each_transition_request_and_call_is_logged_without_content(events
 
 async def test_without_structlog_set_up_events_go_to_the_standard_library(caplog):
     broken = tool(lambda: 1 / 0, effect="read", name="broken")
-    with caplog.at_level(logging.INFO), scripted(call("broken"), "ok", tools=[broken, look]) as (agent, _):
+    with caplog.at_level(logging.DEBUG), scripted(call("broken"), "ok", tools=[broken, look]) as (agent, _):
         await agent.run("Hi")
 
-    assert {record.name for record in caplog.records} == {"agentloop"}
+    assert {record.name for record in caplog.records if record.levelno >= logging.INFO} == {"agentloop"}
     assert "event='transition'" in caplog.text and "ZeroDivisionError" in caplog.text
 
 
