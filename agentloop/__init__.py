@@ -1,44 +1,65 @@
 """An agent runtime for backends whose tools move money."""
 
-from agentloop.agent import Agent
-from agentloop.core.budget import UNLIMITED, Budget, Limits, Usage
-from agentloop.core.errors import (
-    AgentLoopError,
-    ApprovalClosed,
-    BudgetExhausted,
-    CallbackTimeout,
-    ConfigError,
-    ConversationBusy,
-    ConversationNotFound,
-    InvalidInput,
-    MessageConflict,
-    NoOutput,
-    StoreError,
-    UnsettledWrite,
-    WrongState,
-)
-from agentloop.core.events import (
-    CallEvent,
-    Discard,
-    Event,
-    OutcomeEvent,
-    PartialArguments,
-    PartialOutput,
-    ResultEvent,
-    StateEvent,
-    TextDelta,
-    ThinkingDelta,
-    WrapUp,
-)
-from agentloop.core.journal import Reason, Status
-from agentloop.core.machine import State
-from agentloop.core.model import Price
-from agentloop.core.outcomes import Approval, Briefing, Call, Done, Failed, HandedOff, NeedsApproval, Outcome, Working
-from agentloop.providers import AnthropicModel, GeminiModel, OpenAIChatModel, OpenAIModel
-from agentloop.toolkit.context import Absent, Context, HandOff, Happened, Hook, NeedsInfo, ToolError
-from agentloop.toolkit.files import File
-from agentloop.toolkit.policy import Policy, ToolRules
-from agentloop.toolkit.tools import Tool, tool
+from typing import TYPE_CHECKING
+
+from agentloop.lazy import exports
+
+if TYPE_CHECKING:
+    from agentloop.agent import Agent
+    from agentloop.core.budget import UNLIMITED, Budget, Limits, Usage
+    from agentloop.core.errors import (
+        AgentLoopError,
+        ApprovalClosed,
+        BudgetExhausted,
+        CallbackTimeout,
+        ConfigError,
+        ConversationBusy,
+        ConversationNotFound,
+        InvalidInput,
+        MessageConflict,
+        NoOutput,
+        StoreError,
+        UnsettledWrite,
+        WrongState,
+    )
+    from agentloop.core.events import (
+        CallEvent,
+        Discard,
+        Event,
+        OutcomeEvent,
+        PartialArguments,
+        PartialOutput,
+        ResultEvent,
+        StateEvent,
+        TextDelta,
+        ThinkingDelta,
+        WrapUp,
+    )
+    from agentloop.core.journal import Reason, Status
+    from agentloop.core.machine import State
+    from agentloop.core.model import Price
+    from agentloop.core.outcomes import (
+        Approval,
+        Briefing,
+        Call,
+        Done,
+        Failed,
+        HandedOff,
+        NeedsApproval,
+        Outcome,
+        Working,
+    )
+    from agentloop.providers import AnthropicModel, GeminiModel, OpenAIChatModel, OpenAIModel
+    from agentloop.toolkit.context import Absent, Context, HandOff, Happened, Hook, NeedsInfo, ToolError
+    from agentloop.toolkit.files import File
+    from agentloop.toolkit.policy import Policy, ToolRules
+    from agentloop.toolkit.tools import Tool, tool
+else:
+    __getattr__, __dir__ = exports(
+        __name__,
+        *("core.errors", "core.model", "core.budget", "core.machine", "core.journal", "core.outcomes", "core.events"),
+        *("toolkit.context", "toolkit.files", "toolkit.tools", "toolkit.policy", "providers", "agent"),
+    )
 
 __all__ = [
     "UNLIMITED",

@@ -7,14 +7,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from agentloop import Agent, ConfigError
-from agentloop.core.errors import suggest
+from agentloop.core.errors import ConfigError, suggest
+
+if TYPE_CHECKING:
+    from agentloop import Agent
 
 
-def load_agent(target: str) -> Agent[Any, Any]:
+def load_agent(target: str) -> "Agent[Any, Any]":
     """NAME is `agent` if it is left out."""
+    from agentloop import Agent
+
     source, name = (target, "agent") if target.endswith(".py") or ":" not in target else target.rsplit(":", 1)
     module = load_file(Path(source)) if source.endswith(".py") else _import(source)
     agent = getattr(module, name, None)
@@ -25,7 +29,7 @@ def load_agent(target: str) -> Agent[Any, Any]:
 
 
 @contextmanager
-def opened(target: str) -> Iterator[Agent[Any, Any]]:
+def opened(target: str) -> Iterator["Agent[Any, Any]"]:
     """The agent, for one command. What its code prints goes to stderr, which keeps stdout for the result."""
     with redirect_stdout(sys.stderr):
         agent = load_agent(target)

@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-from agentloop import Agent
-from agentloop.core.records import as_data
+import agentloop
 
 SAMPLE_OWNER = "demo"
 
@@ -25,7 +24,7 @@ def parse_arguments(text: str) -> dict[str, Any]:
     return arguments
 
 
-def parse_output(agent: Agent[Any, Any], text: str | None) -> Any:
+def parse_output(agent: "agentloop.Agent[Any, Any]", text: str | None) -> Any:
     return text if text is None or agent.setup.output.schema is None else parse_json(text)
 
 
@@ -44,6 +43,8 @@ by = click.option(
 
 
 def print_json(value: Any) -> None:
+    from agentloop.core.records import as_data
+
     click.echo(json.dumps(as_data(value), indent=2))  # in ASCII, so that it can't drive a terminal either
 
 

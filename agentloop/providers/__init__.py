@@ -1,18 +1,32 @@
 """Models behind the vendors' APIs: one module per wire, on the shared base in `wire`."""
 
+from typing import TYPE_CHECKING
+
 from agentloop.core.errors import ConfigError, suggest
-from agentloop.core.model import Model
-from agentloop.providers.chat import OpenAIChatModel
-from agentloop.providers.gemini import GeminiModel
-from agentloop.providers.messages import AnthropicModel
-from agentloop.providers.responses import OpenAIModel
+from agentloop.lazy import exports
+
+if TYPE_CHECKING:
+    from agentloop.core.model import Model
+    from agentloop.providers.chat import OpenAIChatModel
+    from agentloop.providers.gemini import GeminiModel
+    from agentloop.providers.messages import AnthropicModel
+    from agentloop.providers.responses import OpenAIModel
+
+_find, __dir__ = exports(__name__, "messages", "responses", "chat", "gemini")
+if not TYPE_CHECKING:
+    __getattr__ = _find
 
 __all__ = ["AnthropicModel", "GeminiModel", "OpenAIChatModel", "OpenAIModel", "resolve_model"]
 
-_WIRES = {wire.provider: wire for wire in (AnthropicModel, OpenAIModel, OpenAIChatModel, GeminiModel)}
+WIRES = {
+    "anthropic": "AnthropicModel",
+    "openai": "OpenAIModel",
+    "openai-chat": "OpenAIChatModel",
+    "gemini": "GeminiModel",
+}
 
 
-def resolve_model(spec: str | Model) -> Model:
+def resolve_model(spec: "str | Model") -> "Model":
     """The model that "PROVIDER:NAME" stands for. A model object is returned as it is."""
     if not isinstance(spec, str) and hasattr(spec, "complete") and not isinstance(spec, type):
         return spec
@@ -20,12 +34,13 @@ def resolve_model(spec: str | Model) -> Model:
         given = repr(spec) if isinstance(spec, str) else f"this {type(spec).__name__}"
         raise ConfigError(
             f"A model is a model object or 'PROVIDER:NAME', such as 'anthropic:claude-sonnet-5-6', not {given}. "
-            f"The providers are {', '.join(_WIRES)}."
+            f"The providers are {', '.join(WIRES)}."
         )
     provider, _, name = spec.partition(":")
-    if provider not in _WIRES:
+    if provider not in WIRES:
         raise ConfigError(
-            f"Unknown provider {provider!r}. {suggest(provider, _WIRES)} "
+            f"Unknown provider {provider!r}. {suggest(provider, WIRES)} "
             "For a server that speaks Chat Completions, use 'openai-chat:NAME' and set OPENAI_BASE_URL."
         )
-    return _WIRES[provider](name)
+    model: Model = _find(WIRES[provider])(name)
+    return model

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from ssl import SSLCertVerificationError
 from typing import Any
 
@@ -186,4 +185,6 @@ def _from_ms(text: str) -> float:
 
 
 def _from_date(text: str) -> float:
+    from email.utils import parsedate_to_datetime
+
     return parsedate_to_datetime(text).timestamp() - time.time()

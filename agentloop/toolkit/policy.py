@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from decimal import Decimal
@@ -84,6 +83,8 @@ class Policy(_Rules):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
+        import tomllib
+
         try:
             text = Path(path).read_text(encoding="utf-8-sig")
             if not text.strip():  # as a failed save leaves it, which would lift every rule

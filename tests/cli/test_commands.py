@@ -119,4 +119,6 @@ def test_help_loads_no_sdk_and_no_terminal_library():
 
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
     assert b"inbox" in done.stdout and "click" in loaded
-    assert loaded.isdisjoint({"anthropic", "openai", "rich", "prompt_toolkit", "agentloop.testing"})
+    assert loaded.isdisjoint(
+        {"anthropic", "openai", "rich", "prompt_toolkit", "agentloop.testing", "pydantic", "asyncio"}
+    )

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from agentloop import Budget
+import agentloop
 from agentloop.cli import options
 from agentloop.cli.loader import opened
 
@@ -54,7 +54,7 @@ def deny(target: str, conversation: str, approval: str, as_json: bool, **given: 
 def resume(target: str, conversation: str, note: str | None, by: str, as_json: bool, **grant: Any) -> None:
     """Carry on after a handoff, failure, interruption or crash."""
     with opened(target) as agent:
-        outcome = agent.resume_sync(conversation, grant=Budget(**grant), note=note, by=by)
+        outcome = agent.resume_sync(conversation, grant=agentloop.Budget(**grant), note=note, by=by)
     options.print_outcome(outcome, as_json)
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
+from agentloop import providers
 from agentloop.cli import options
 from agentloop.cli.loader import opened
 from agentloop.providers.subsets import SUBSETS
-from agentloop.providers.wire import WireModel
 
 BELOW_THRESHOLD = 3
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -19,7 +19,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 @contextmanager
 def _no_key_needed() -> Iterator[None]:
     """An agent wants a key when it is built. This one is never sent."""
-    wanted = {wire.sdk.key_variables for wire in WireModel.__subclasses__() if hasattr(wire, "sdk")}
+    wanted = {getattr(providers, wire).sdk.key_variables for wire in providers.WIRES.values()}
     lacking = {names[0] for names in wanted if not any(os.environ.get(name, "").strip() for name in names)}
     os.environ.update(dict.fromkeys(lacking, "unused"))
     try:

@@ -1,6 +1,5 @@
 """The command that makes a process one of an agent's workers."""
 
-import asyncio
 import signal
 
 import click
@@ -15,6 +14,8 @@ from agentloop.cli.safe import safe_line
 @click.option("--concurrency", type=click.IntRange(1), default=100, show_default=True, help="Runs at once.")
 def worker(target: str, concurrency: int) -> None:
     """Advance an agent's runs, which Temporal hands out."""
+    import asyncio
+
     from agentloop.temporal import work
 
     agent = load_agent(target)
