@@ -10,6 +10,7 @@ from agentloop.core.text import digest, json_or_text
 REPAIRS = 2
 LOOP_WARNING, LOOP_LIMIT = 3, 4
 LIMIT_OF = {Reason.STEPS: "steps", Reason.TIME: "seconds", Reason.TOKENS: "tokens", Reason.COST: "cost"}
+_WENT_WRONG = frozenset((Status.ERROR, Status.NEEDS_INFO, Status.UNKNOWN))
 
 
 def took_effect(run: Run, write: str) -> CallRecord | None:
@@ -30,7 +31,7 @@ def idempotency_key(conversation: str, run: Run, call: CallRecord, write: str, *
 
 def batch_went_wrong(run: Run) -> bool:
     """Denied and skipped calls don't count here: each has closed the writes after it already."""
-    return any(call.status in (Status.ERROR, Status.NEEDS_INFO, Status.UNKNOWN) for call in run.batch)
+    return any(call.status in _WENT_WRONG for call in run.batch)
 
 
 def times_run(run: Run, call: CallRecord) -> int:

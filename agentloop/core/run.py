@@ -20,6 +20,8 @@ from agentloop.core.machine import RESTING, State
 from agentloop.core.model import Choice
 from agentloop.core.turns import Attachment, Text
 
+_UNANSWERED = frozenset((Status.PENDING, Status.UNKNOWN))
+
 
 @dataclass(slots=True, eq=False)
 class ApprovalRecord:
@@ -54,7 +56,7 @@ class CallRecord:
     @property
     def is_unsettled(self) -> bool:
         """A write that started, with no clean answer on record."""
-        return bool(self.intents) and self.status in (Status.PENDING, Status.UNKNOWN)
+        return bool(self.intents) and self.status in _UNANSWERED
 
 
 @dataclass(slots=True, eq=False)

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from agentloop.core.model import Request
 from agentloop.core.text import note
 from agentloop.core.turns import Reply, Result, Results, Stop, Text, ToolCall, Turn
-from agentloop.providers.codec import Json, loads, members, parse_object
+from agentloop.providers.codec import Json, dumps, loads, parse_object
 
 _CARRY_ON = Text("user", note("Carry on with the user's request."))
 
@@ -125,7 +125,8 @@ class History:
             self._after_results = isinstance(last, Results)
         self._last, self._last_start = turn, len(self._encoded)
         if messages := self._messages(turn, stale, interrupted):
-            self._encoded += b"," + members(messages)
+            self._encoded += b","
+            self._encoded += memoryview(dumps(messages))[1:-1]  # not copied on the way, as it may hold files
 
     def _messages(self, turn: Turn, stale: bool, interrupted: bool) -> list[Json]:
         match turn:

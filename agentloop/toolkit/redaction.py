@@ -13,7 +13,7 @@ _DIGIT_GROUPS = re.compile(rf"(?<!\d)\d{{3,}}+(?:{_GAP}\d{{3,}}+)*+")
 _CARD = re.compile(r"[2-6]\d{12,18}")
 # A phone number must look like one: bare digits, dates and amounts are more often something else.
 _PHONE = re.compile(
-    rf"""(?<![\w+])(?<!\d\.)(?<!\w-)(?:
+    rf"""(?=[+(\d])(?<![\w+])(?<!\d\.)(?<!\w-)(?:
         \+\d(?:{_GAP}?\(?\d\)?){{7,14}}
       | (?:1{_GAP}?)?\(\d{{2,5}}\){_GAP}?\d{{3,4}}{_GAP}?\d{{3,4}}
       | (?:1{_GAP})?\d{{3}}{_GAP}\d{{3}}{_GAP}\d{{4}}
@@ -21,6 +21,7 @@ _PHONE = re.compile(
     )(?!\d)""",
     re.VERBOSE,
 )
+_BARE_PHONE = re.compile(r"[\d\s()+./-]{7,25}")
 _PHONE_FIELD = re.compile(r"phone|mobile|msisdn|(?<![a-z])(?:tel|fax|cell)(?![a-z])", re.IGNORECASE)
 
 
@@ -41,7 +42,7 @@ class Redactor:
 
     def __call__(self, text: str, field: str = "") -> str:
         """`field` is the key that the text stands under, which can mark bare digits as a phone number."""
-        if self._phones and _PHONE_FIELD.search(field) and re.fullmatch(r"[\d\s()+./-]{7,25}", text):
+        if self._phones and _BARE_PHONE.fullmatch(text) and _PHONE_FIELD.search(field):
             return "[phone]"
         for step in self._steps:
             text = step(text)
@@ -50,6 +51,8 @@ class Redactor:
 
 def _without_cards(match: re.Match[str]) -> str:
     """A card number may have other numbers right beside it, so each run of neighbouring groups is tried."""
+    if len(match[0]) < 13:
+        return match[0]
     parts = re.split(r"(\D)", match[0])
     for start in range(0, len(parts), 2):
         for end in range(min(start + 9, len(parts)), start, -2):
