@@ -17,9 +17,10 @@ lint: .venv/.dev
 diagram: .venv/.runtime
 	.venv/bin/python docs/draw_machine.py
 
-bench: .venv/.runtime
+bench: .venv/.dev
 	.venv/bin/python -m benchmarks.run $(OPTIONS)
 	@.venv/bin/python -m benchmarks.report --chart .cache/bench.svg
+	.venv/bin/python -m benchmarks.wide
 
 .venv/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("agentloop needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'

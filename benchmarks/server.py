@@ -9,7 +9,7 @@ import json
 import re
 import time
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from benchmarks.wires import WIRES
 from benchmarks.workloads import INSTRUCTIONS, RECORD, SUBJECTS, words
@@ -68,19 +68,26 @@ def plain(value: object, status: str = "200 OK") -> bytes:
 
 @cache
 def stream(wire: str, deltas: int, burst: bool) -> list[bytes]:
-    events = list(WIRES[wire].stream("streamed", words(deltas), 800))
+    return chunked(list(WIRES[wire].stream("streamed", words(deltas), 800)), burst)
+
+
+def chunked(events: list[str], burst: bool) -> list[bytes]:
     chunks = [f"{len(text):x}\r\n{text}\r\n".encode() for text in [*(["".join(events)] if burst else events), ""]]
     return [b"".join([STREAM_HEAD, *chunks])] if burst else [STREAM_HEAD, *chunks]
 
 
-async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def reply_at_once(path: str, body: bytes) -> tuple[list[bytes], bool]:
+    return reply(path, body)
+
+
+async def serve(respond, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with suppress(asyncio.IncompleteReadError, ConnectionError):
         while True:
             head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
             length = re.search(r"content-length: (\d+)", head)
             body = await reader.readexactly(int(length[1]) if length else 0)
             try:
-                writes, paced = reply(head.split(" ", 2)[1].partition("?")[0], body)
+                writes, paced = await respond(head.split(" ", 2)[1].partition("?")[0], body)
             except Refused as refusal:
                 error = {"type": "invalid_request_error", "message": str(refusal)}
                 writes, paced = [plain({"type": "error", "error": error}, "400 Bad Request")], False
@@ -92,8 +99,8 @@ async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
     writer.close()
 
 
-async def main() -> None:
-    server = await asyncio.start_server(serve, "127.0.0.1", 0, backlog=1024, limit=1 << 20)
+async def main(respond=reply_at_once) -> None:
+    server = await asyncio.start_server(partial(serve, respond), "127.0.0.1", 0, backlog=1024, limit=1 << 20)
     print(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", flush=True)
     await asyncio.to_thread(open(0).read)  # noqa: SIM115  # it lives until the runner closes this pipe
 

@@ -33,6 +33,13 @@ def test_the_contestants_run_and_their_results_become_a_table_and_a_chart(tmp_pa
     assert ran <= set(ElementTree.parse(chart).getroot().itertext())
 
 
+def test_the_wide_cases_run_and_become_tables():
+    tables = command("wide", "--tiny", *([] if CI else ["-c", "steps", "conversation", "crowd", "many"]))
+
+    assert "| Writes on SQLite: steps | 1 / 10 |" in tables
+    assert "| `inbox()` over 400 conversations |" in tables
+
+
 @pytest.mark.parametrize(
     "lost", [RECORD[-20:], "call_a-0", INSTRUCTIONS, "lookup_ticket", WORKLOADS["short"].prompt("a")]
 )
