@@ -117,7 +117,12 @@ def edges() -> list[tuple[State, Move, State]]:
     return [(source, move, target) for move, (sources, target) in TABLE.items() for source in sources]
 
 
-def diagram() -> str:
-    """The table as a Mermaid state diagram."""
-    rows = [f"    {source} --> {target}: {move}" for source, move, target in edges()]
+def diagram(*, brief: bool = False) -> str:
+    """The table as a Mermaid state diagram. A brief one draws each way of stopping from one state only."""
+    stops = (Move.EXCEED, Move.HAND_OFF, Move.FAIL) if brief else ()
+    rows = [
+        f"    {source} --> {target}: {move}"
+        for source, move, target in edges()
+        if move not in stops or source is TABLE[move][0][0]
+    ]
     return "\n".join(["stateDiagram-v2", f"    [*] --> {State.GENERATING}", *rows])

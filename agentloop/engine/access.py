@@ -35,6 +35,10 @@ class Access:
 
     def __post_init__(self) -> None:
         identifier("conversation", self.conversation)
+        if self.conversation in (".", ".."):
+            raise InvalidInput(
+                f"conversation can't be {self.conversation!r}, which no URL could name. Choose another id."
+            )
         for name, value in (("owner", self.owner), ("by", self.by)):
             if value is not None:
                 identifier(name, value)

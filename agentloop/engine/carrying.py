@@ -83,7 +83,7 @@ def _reopen(worker: Worker, grant: Budget | None, by: str | None) -> None:
     run = worker.run
     limits = run.limits.plus(grant) if grant else run.limits
     if gaps := shortfall(run, limits):
-        short = " and ".join(f"{gap:,} {name}" for name, gap in gaps.items())
+        short = " and ".join(f"{gap:,} {name.removesuffix('s') if gap == 1 else name}" for name, gap in gaps.items())
         raise BudgetExhausted(
             f"The budget is still short by {short}, so nothing was changed. "
             f"Resume with a grant that adds at least that: Budget({', '.join(f'{name}=...' for name in gaps)})."

@@ -17,9 +17,8 @@ from agentloop.engine.access import Access, Seen
 from agentloop.engine.approvals import close, has_expired, is_outdated
 from agentloop.engine.carrying import carry_on, prepare
 from agentloop.engine.checking import parse
-from agentloop.engine.endings import fail, hand_off_unknown
+from agentloop.engine.endings import call_off, fail
 from agentloop.engine.results import ABSENT, skip, success_of_write
-from agentloop.engine.sending import charge_lost_request
 from agentloop.engine.worker import Worker
 from agentloop.toolkit.shapes import Invalid
 
@@ -136,11 +135,8 @@ async def cancel(worker: Worker, seen: Seen, by: str | None) -> Any:
     if run.is_over:
         if by and run is worker.run and run.stopped and run.stopped.reason is Reason.CANCELLED and not run.stopped.by:
             worker.record(replace(run.stopped, by=by))  # its worker got the signal, but not the name
-    elif not run.unsettled:
-        charge_lost_request(worker)
-        fail(worker, Reason.CANCELLED, "The run was cancelled.", by=by)
-    elif run.is_working:
-        hand_off_unknown(worker)
+    else:
+        call_off(worker, by)
     return worker.outcome(run)
 
 

@@ -7,7 +7,7 @@ from agentloop.core.machine import Move, State
 from agentloop.core.rules import LOOP_LIMIT, LOOP_WARNING, REPAIRS, same_steps
 from agentloop.core.text import json_or_text
 from agentloop.engine import telemetry
-from agentloop.engine.endings import account_for_writes, exceed, fail, hand_off, hand_off_unknown
+from agentloop.engine.endings import account_for_writes, call_off, exceed, fail, hand_off, hand_off_unknown
 from agentloop.engine.generating import generating
 from agentloop.engine.reads import run_reads
 from agentloop.engine.sending import charge_lost_request
@@ -97,6 +97,6 @@ def halted(worker: Worker) -> None:
     elif worker.run.unsettled:
         hand_off_unknown(worker)
     elif worker.signal is Signal.CANCELLED:
-        fail(worker, Reason.CANCELLED, "The run was cancelled.")
+        call_off(worker)
     else:
         worker.record(Interrupted(round(worker.seconds, 4)))

@@ -7,6 +7,7 @@ from agentloop.core.machine import Move, State
 from agentloop.core.rules import LIMIT_OF
 from agentloop.core.text import clean
 from agentloop.engine.results import give_up_on, skip
+from agentloop.engine.sending import charge_lost_request
 from agentloop.engine.worker import Worker
 
 
@@ -36,6 +37,15 @@ def fail(worker: Worker, reason: Reason, message: str, *, by: str | None = None)
     skip(worker, worker.run.pending, f"Not run: the request was {reason}.")
     _stop(worker, reason, message, by=by)
     return worker.move(Move.FAIL)
+
+
+def call_off(worker: Worker, by: str | None = None) -> None:
+    """Cancel the open run, unless a person must first say what became of a write."""
+    charge_lost_request(worker)
+    if not worker.run.unsettled:
+        fail(worker, Reason.CANCELLED, "The run was cancelled.", by=by)
+    elif worker.run.is_working:
+        hand_off_unknown(worker)
 
 
 def account_for_writes(worker: Worker) -> None:

@@ -41,6 +41,7 @@ class Lease:
     signal: Callable[[Signal], None]  # safe to call from any thread
     journal: str = ""  # tells this journal from a deleted one with the same key
     length: int = 0  # in commits
+    inherits_cancel: bool = False  # the worker before was told to cancel, but had died
     attention: Attention | None = None  # as last stored under this lease
     safe_until: float = math.inf  # on the monotonic clock: after that it may have lapsed
     token: str = field(default_factory=lambda: token_hex(12))

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from agentloop.core.errors import ConfigError, StoreError
@@ -85,7 +85,7 @@ class SQLStore(ABC):
                 conversation: Mark(journal, length, bool(held))
                 for batch in batches
                 for conversation, journal, length, held in execute(
-                    f"{query} AND id IN ({', '.join('?' * len(batch))})", (agent, *batch)
+                    f"{query} AND id IN ({_parameters(batch)})", (agent, *batch)
                 )
             }
 
@@ -96,13 +96,17 @@ class SQLStore(ABC):
             rows = execute(
                 """INSERT INTO agentloop_conversations AS held (agent, id, journal, token, lease_until)
                 VALUES (?, ?, ?, ?, NOW() + ?) ON CONFLICT (agent, id) DO UPDATE
-                SET token = excluded.token, lease_until = excluded.lease_until, cancel = 0
-                WHERE held.lease_until <= NOW() OR held.token = excluded.token RETURNING journal, length""",
+                SET token = excluded.token, lease_until = excluded.lease_until,
+                cancel = CASE WHEN held.token IS NULL THEN 0 ELSE held.cancel END
+                WHERE held.lease_until <= NOW() OR held.token = excluded.token RETURNING journal, length, cancel""",
                 (*lease.key, lease.token, lease.token, self._lease_seconds),
             )
             if not rows:
                 return None
-            journal, length = rows[0]
+            journal, length, cancel = rows[0]
+            if cancel:
+                lease.inherits_cancel = True
+                execute(f"UPDATE agentloop_conversations SET cancel = 0 WHERE {_ONE}", lease.key)
             known = lease.length if journal == lease.journal and lease.length <= length else 0
             return journal, length, _commits(execute, journal, known) if length > known else []
 
@@ -201,20 +205,20 @@ class SQLStore(ABC):
             raise
 
     def _renew(self, leases: list[Lease]) -> None:
-        def work(execute: Execute) -> list[list[Any]]:
-            renew = f"UPDATE agentloop_conversations SET lease_until = NOW() + ? WHERE {_HELD} RETURNING cancel"
-            return [execute(renew, (self._lease_seconds, *_holder(lease))) for lease in leases]
-
-        # In one order everywhere, so that two processes can't deadlock on their rows.
-        leases.sort(key=lambda lease: lease.key)
+        """One statement for them all. The tokens choose the rows, and the keys let the index find them."""
+        agents, each = {lease.key.agent for lease in leases}, _parameters(leases)
+        renew = f"""UPDATE agentloop_conversations SET lease_until = NOW() + ? WHERE agent IN ({_parameters(agents)})
+            AND id IN ({each}) AND token IN ({each}) AND lease_until > NOW() RETURNING token, cancel"""
+        held = *agents, *(lease.key.conversation for lease in leases), *(lease.token for lease in leases)
         safe_until = time.monotonic() + self._lease_seconds
-        for lease, rows in zip(leases, self.transact(work), strict=True):
-            if not rows:
+        cancels = dict(self.transact(lambda execute: execute(renew, (self._lease_seconds, *held))))
+        for lease in leases:
+            if lease.token not in cancels:
                 self._heartbeat.get().discard(lease)
                 lease.signal(Signal.LEASE_LOST)
                 continue
             lease.safe_until = safe_until
-            if rows[0][0]:
+            if cancels[lease.token]:
                 lease.signal(Signal.CANCELLED)
 
 
@@ -224,6 +228,10 @@ def refuse_newer(found: int) -> None:
             f"This store has journal format {found}, and this agentloop reads up to format {FORMAT}. "
             "Upgrade agentloop. Nothing was changed."
         )
+
+
+def _parameters(values: Sized) -> str:
+    return ", ".join("?" * len(values))
 
 
 def _holder(lease: Lease) -> tuple[str, str, str]:

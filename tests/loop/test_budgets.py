@@ -56,7 +56,7 @@ async def test_the_calls_of_the_last_step_still_run():
 async def test_resuming_needs_a_grant_that_covers_the_shortfall():
     with scripted(call("look", item="a"), "Done.", budget=Budget(steps=1)) as (agent, model):
         stopped = await agent.run("Go", conversation="c")
-        with pytest.raises(BudgetExhausted, match="short by 1 steps"):
+        with pytest.raises(BudgetExhausted, match="short by 1 step,"):
             await agent.resume("c", grant=Budget(tokens=10))
         assert await agent.status("c") == stopped
         outcome = await agent.resume("c", grant=Budget(steps=3))

@@ -2,6 +2,8 @@ import asyncio
 import contextlib
 from pathlib import Path
 
+import pytest
+
 from agentloop import Agent, Budget, HandOff, Hook, State, tool
 from agentloop.core.machine import TABLE, diagram, edges
 from agentloop.testing import ScriptedModel, call, error, hang, reply
@@ -104,5 +106,6 @@ async def test_every_edge_of_the_table_is_taken_by_some_run():
     assert {edge for history in histories for edge in walked(history)} == set(edges())
 
 
-def test_the_diagram_in_the_docs_is_the_table():
-    assert f"```mermaid\n{diagram()}\n```" in (ROOT / "docs/machine.md").read_text(), "Run `make diagram`."
+@pytest.mark.parametrize(("page", "brief"), [("docs/machine.md", False), ("README.md", True)])
+def test_the_diagram_in_the_docs_is_the_table(page, brief):
+    assert f"```mermaid\n{diagram(brief=brief)}\n```" in (ROOT / page).read_text(), "Run `make diagram`."

@@ -9,6 +9,7 @@ import pytest
 
 from agentloop import Agent, ApprovalClosed, Budget, ConversationBusy, tool
 from agentloop.stores import MemoryStore
+from agentloop.stores.base import Key, Lease
 from agentloop.testing import ScriptedModel, call, hang
 from tests.support.processes import PATIENCE, until
 from tests.support.stores import Tapped, store_at
@@ -159,3 +160,17 @@ def test_the_interpreter_waits_for_a_write_and_exits_in_silence(store_url):
     ended = subprocess.run([sys.executable, "-c", LEAVES_A_WRITE, store_url], capture_output=True, timeout=PATIENCE)
     assert (ended.returncode, ended.stdout, ended.stderr) == (0, b"", b"")
     assert statuses(Bank(store=store_url).agent().status_sync("c")) == ["ok"]
+
+
+async def test_a_cancel_for_a_dead_worker_holds_even_if_a_sweep_comes_first(store_url):
+    bank, key = Bank(pay(), store=store_url), Key("agent", "c")
+    store = bank.agent().setup.store
+    await Bank(pay(), store=store).crash("intended")
+    await store.acquire(Lease(key, lambda signal: None))  # stands for the dead worker's, which has yet to lapse
+    await store.cancel(key)
+    store.transact(lambda execute: execute("UPDATE agentloop_conversations SET lease_until = 0", ()))
+
+    await bank.agent().sweep()
+    assert ((await bank.agent().status("c")).reason, bank.paid) == ("cancelled", [])
+    bank.model = ScriptedModel(["Hello."])
+    assert (await bank.agent().run("Hi", conversation="c")).output == "Hello."
