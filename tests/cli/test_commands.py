@@ -34,7 +34,7 @@ def test_a_denied_approval_stays_denied(shell):
 def test_a_handoff_is_resumed_once_the_grant_is_enough(shell):
     shell.chat("count")
 
-    assert "short by 1 steps" in shell.run("resume", shell.bank, "c", status=1).stderr
+    assert "short by 1 step," in shell.run("resume", shell.bank, "c", status=1).stderr
     assert shell.json("resume", "c", "--steps", "2")["output"] == "Counted."
 
 

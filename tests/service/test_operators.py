@@ -33,7 +33,7 @@ async def test_a_double_click_grants_once_and_a_stale_page_changes_nothing(open_
     await desk.ann.say()
     seen = (await desk.op.read("/cases/c"))["handoff"]
     short = await desk.op.post("/cases/c/resume", handoff=seen)
-    assert problem(short) == (409, "budget_exhausted") and "1 steps" in short.text and "Budget(" not in short.text
+    assert problem(short) == (409, "budget_exhausted") and "1 step," in short.text and "Budget(" not in short.text
 
     await asyncio.gather(*(desk.op.post("/cases/c/resume", handoff=seen, grant={"steps": 1}) for _ in range(4)))
     stale = [
