@@ -34,10 +34,10 @@ def test_the_contestants_run_and_their_results_become_a_table_and_a_chart(tmp_pa
 
 
 def test_the_wide_cases_run_and_become_tables():
-    tables = command("wide", "--tiny", *([] if CI else ["-c", "steps", "conversation", "crowd", "many"]))
+    tables = command("wide", "--tiny", *([] if CI else ["-c", "steps", "crowd"]))
 
     assert "| Writes on SQLite: steps | 1 / 10 |" in tables
-    assert "| `inbox()` over 400 conversations |" in tables
+    assert "| 20 runs waiting at once, on SQLite |" in tables
 
 
 @pytest.mark.parametrize(

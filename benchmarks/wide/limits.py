@@ -48,13 +48,20 @@ async def crowd(scale):
         share = (time.process_time() - cpu) / (3 * scale)
     each = 1000 * (resident_mb() - before) / size
     async with watching() as leaving:
-        await play(agent, script)
-        for run in runs:
+        for run in [*runs, asyncio.create_task(play(agent, script))]:
             await run
     yield f"{size:,} runs waiting at once, on SQLite", f"{each:.0f} kB each, and {share:.0%} of a core"
     yield f"Longest stall as they arrive, {ARRIVALS} a second", arriving
     yield "Longest stall as they wait", waiting
     yield "Longest stall as they end", leaving
+
+
+async def calm_crowd(scale):
+    """Full collections are put off, which leaves the stalls that are not theirs."""
+    gc.set_threshold(700, 10, 1000)
+    async for title, found in crowd(scale):
+        if "arrive" in title:
+            yield "The same arrivals, after `gc.set_threshold(700, 10, 1000)`", found
 
 
 async def hung(scale):
@@ -115,4 +122,4 @@ async def many(scale):
         yield f"`inbox()` over {size:,} conversations", f"{each:.0f} ms a page of 100"
 
 
-CASES = {case.__name__: case for case in (first_use, prepared, crowd, hung, attachments, many)}
+CASES = {case.__name__: case for case in (first_use, prepared, crowd, calm_crowd, hung, attachments, many)}

@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 from collections import Counter
-from itertools import count
 from secrets import token_hex
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ ANSWER = "That is all."
 MESSAGES = WIRES["messages"]
 
 steps_taken: Counter[str] = Counter()
-arrivals, all_here = count(), asyncio.Event()
+waiting: list[asyncio.Event] = []
 
 
 class Script(NamedTuple):
@@ -50,10 +49,12 @@ def calling(script: Script, key: str, is_gemini: bool, tokens: int) -> dict:
 
 
 async def wait_for_crowd(script: Script) -> None:
-    if (place := next(arrivals)) + 1 == script.crowd:
-        all_here.set()
-    await all_here.wait()
-    await asyncio.sleep(1 + place * script.apart)
+    waiting.append(turn := asyncio.Event())
+    if len(waiting) == script.crowd:
+        for place, each in enumerate(waiting):
+            asyncio.get_running_loop().call_later(place * script.apart, each.set)
+        waiting.clear()
+    await turn.wait()
 
 
 async def respond(path: str, body: bytes) -> tuple[list[bytes], bool]:
