@@ -8,8 +8,7 @@ from agentloop.core.model import Schema, ToolSpec
 from agentloop.core.sizing import size_of_text
 from agentloop.engine.setup import Setup
 from agentloop.providers.codec import dumps
-from agentloop.providers.schemas import Compiled, compile_schemas
-from agentloop.providers.subsets import SUBSETS
+from agentloop.providers.schemas import SUBSETS, Compiled, compile_schemas
 
 OUTPUT = "(output)"  # which no tool can be named
 

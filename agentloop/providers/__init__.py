@@ -1,4 +1,4 @@
-"""Models behind the vendors' APIs: one module per wire, on the shared base in `wire`."""
+"""Models behind the vendors' APIs. One of `wires` spells a request with `requests`, and posts it through `net`."""
 
 from typing import TYPE_CHECKING
 
@@ -7,12 +7,12 @@ from agentloop.lazy import exports
 
 if TYPE_CHECKING:
     from agentloop.core.model import Model
-    from agentloop.providers.chat import OpenAIChatModel
-    from agentloop.providers.gemini import GeminiModel
-    from agentloop.providers.messages import AnthropicModel
-    from agentloop.providers.responses import OpenAIModel
+    from agentloop.providers.wires.chat import OpenAIChatModel
+    from agentloop.providers.wires.gemini import GeminiModel
+    from agentloop.providers.wires.messages import AnthropicModel
+    from agentloop.providers.wires.responses import OpenAIModel
 
-_find, __dir__ = exports(__name__, "messages", "responses", "chat", "gemini")
+_find, __dir__ = exports(__name__, "wires.messages", "wires.responses", "wires.chat", "wires.gemini")
 if not TYPE_CHECKING:
     __getattr__ = _find
 

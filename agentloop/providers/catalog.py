@@ -4,8 +4,8 @@ import re
 from typing import Literal, TypedDict, get_args
 
 from agentloop.core.errors import ConfigError, suggest
-from agentloop.providers.offers import OutputMode
-from agentloop.providers.subsets import SubsetName
+from agentloop.providers.requests.offers import OutputMode
+from agentloop.providers.schemas import SubsetName
 
 
 class Quirks(TypedDict, total=False):

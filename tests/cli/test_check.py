@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from agentloop.providers.subsets import SUBSETS
+from agentloop.providers.schemas import SUBSETS
 from agentloop.testing import FakeVendor
 
 DESK = '''

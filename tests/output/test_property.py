@@ -8,8 +8,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from agentloop import Agent, tool
-from agentloop.providers.schemas import compile_schemas
-from agentloop.providers.subsets import SUBSETS
+from agentloop.providers.schemas import SUBSETS, compile_schemas
 from agentloop.testing import ScriptedModel, raw_call
 from agentloop.testing.strict import anthropic_problems, openai_problems
 from agentloop.testing.wires.gemini_schemas import gemini_problems

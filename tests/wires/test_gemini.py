@@ -208,6 +208,6 @@ def test_bad_settings_name_the_fix(name, settings, words):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr("agentloop.providers.gemini.find_spec", lambda name: None)
+    monkeypatch.setattr("agentloop.providers.wires.gemini.find_spec", lambda name: None)
     with pytest.raises(ConfigError, match=r"agentloop\[gemini\]"):
         resolve_model("gemini:gemini-4-hydrogen")

@@ -15,7 +15,7 @@ from agentloop import ConfigError
 from agentloop.core.model import Fault, Prefix
 from agentloop.core.turns import Reply, Result, Results, Stop, ToolCall
 from agentloop.providers import AnthropicModel, OpenAIChatModel, OpenAIModel
-from agentloop.providers.aws_events import CONTENT_TYPE, as_server_sent
+from agentloop.providers.net.aws_events import CONTENT_TYPE, as_server_sent
 from agentloop.testing import FakeVendor
 from agentloop.testing.wires import BY_NAME
 from tests.wires.stub import HELLO, KEY, WIRES, Heard, ask, failure_of, plain, spoken

@@ -10,7 +10,7 @@ import click
 from agentloop import providers
 from agentloop.cli import options
 from agentloop.cli.loader import opened
-from agentloop.providers.subsets import SUBSETS
+from agentloop.providers.schemas import SUBSETS
 
 BELOW_THRESHOLD = 3
 FILE = click.Path(dir_okay=False, path_type=Path)

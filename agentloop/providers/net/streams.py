@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from agentloop.core.model import Listener
 from agentloop.providers.codec import Json, clean, loads
-from agentloop.providers.failures import VendorError
+from agentloop.providers.net.failures import VendorError
 
 DONE = "[DONE]"  # stands in the `type` of the one event that is not JSON
 

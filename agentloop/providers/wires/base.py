@@ -13,17 +13,17 @@ from agentloop.core.errors import ConfigError
 from agentloop.core.model import Choice, ModelFailure, Prefix, Price, Request
 from agentloop.core.turns import Reply, Result, Stop, Text, Tokens, ToolCall
 from agentloop.providers.catalog import Quirks, check_quirk, quirks_of, vendor_of
-from agentloop.providers.clients import release
 from agentloop.providers.codec import Json, clean, dumps, members
-from agentloop.providers.endpoint import Endpoint, Sdk
-from agentloop.providers.failures import VendorError
-from agentloop.providers.history import Call, History, Replay
-from agentloop.providers.offers import Offer, OutputMode, offers
-from agentloop.providers.openings import Opening, Openings
+from agentloop.providers.net.clients import release
+from agentloop.providers.net.endpoint import Endpoint, Sdk
+from agentloop.providers.net.exchange import Exchange
+from agentloop.providers.net.failures import VendorError
+from agentloop.providers.net.streams import Assembler
+from agentloop.providers.requests.history import Call, History, Replay
+from agentloop.providers.requests.offers import Offer, OutputMode, offers
+from agentloop.providers.requests.openings import Opening, Openings
+from agentloop.providers.schemas import SUBSETS
 from agentloop.providers.settings import Settings, check_basics, checked_effort, checked_fields, merged
-from agentloop.providers.streams import Assembler
-from agentloop.providers.subsets import SUBSETS
-from agentloop.providers.transport import Exchange
 
 _LONGEST_MESSAGE = 1000
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")

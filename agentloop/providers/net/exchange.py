@@ -4,14 +4,14 @@ import time
 from typing import Any
 
 from agentloop.core.model import Fault
-from agentloop.providers import aws_events
-from agentloop.providers.clients import borrow
-from agentloop.providers.clouds import routed
 from agentloop.providers.codec import Json, loads
-from agentloop.providers.endpoint import Endpoint
-from agentloop.providers.failures import VendorError, describe, diagnose, timed_out
+from agentloop.providers.net import aws_events
+from agentloop.providers.net.clients import borrow
+from agentloop.providers.net.clouds import routed
+from agentloop.providers.net.endpoint import Endpoint
+from agentloop.providers.net.failures import VendorError, describe, diagnose, timed_out
+from agentloop.providers.net.streams import Assembler
 from agentloop.providers.settings import Settings
-from agentloop.providers.streams import Assembler
 
 
 class Exchange:

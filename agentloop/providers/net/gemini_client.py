@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 from agentloop.core.errors import ConfigError
 from agentloop.providers.codec import Json, dumps, loads
-from agentloop.providers.failures import VendorError
+from agentloop.providers.net.failures import VendorError
 from agentloop.providers.settings import merged
 
 _SILENCE = 600.0  # seconds, as in the other SDKs
@@ -102,7 +102,7 @@ class PooledClient(GoogleClient):
         return cls(Client(vertexai=False, api_key=api_key, http_options=options))
 
     async def post(self, url: str, **arguments: Any) -> "_Response":
-        from agentloop.providers.http import open_session
+        from agentloop.providers.net.http import open_session
 
         options = self.sdk._api_client._http_options
         if options.aiohttp_client is None:  # only now is there a running loop

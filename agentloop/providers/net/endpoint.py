@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 from agentloop.core.errors import ConfigError
-from agentloop.providers.own_clients import check_client
+from agentloop.providers.net.own_clients import check_client
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import AsyncIterator
 
 from agentloop.providers.codec import loads
-from agentloop.providers.failures import VendorError
+from agentloop.providers.net.failures import VendorError
 
 CONTENT_TYPE = "application/vnd.amazon.eventstream"
 

@@ -6,8 +6,7 @@ from typing import Literal
 
 from agentloop.core.model import Prefix, ToolSpec
 from agentloop.providers.codec import dumps
-from agentloop.providers.schemas import Compiled, compile_schemas, loose
-from agentloop.providers.subsets import SUBSETS
+from agentloop.providers.schemas import SUBSETS, Compiled, compile_schemas, loose
 
 OutputMode = Literal["schema", "json", "tool", "prompt"]
 

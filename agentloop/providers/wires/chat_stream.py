@@ -7,8 +7,8 @@ from typing import Any
 
 from agentloop.core.model import Listener
 from agentloop.providers.codec import Json, dumps, parse_object
-from agentloop.providers.failures import VendorError
-from agentloop.providers.streams import DONE, Assembler
+from agentloop.providers.net.failures import VendorError
+from agentloop.providers.net.streams import DONE, Assembler
 
 
 @dataclass(slots=True)

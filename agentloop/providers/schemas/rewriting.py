@@ -12,7 +12,7 @@ from typing import Any
 from agentloop.core.model import Schema
 from agentloop.core.schemas import is_closed, resolve
 from agentloop.providers.codec import dumps
-from agentloop.providers.subsets import Subset
+from agentloop.providers.schemas.subsets import Subset
 
 _NUMERIC = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _DECIMAL = (*_NUMERIC, "maxDigits", "decimalPlaces")  # which is sent as a string

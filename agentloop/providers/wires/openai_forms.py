@@ -3,7 +3,7 @@
 from agentloop.core.model import Choice, ToolSpec
 from agentloop.core.turns import Attachment
 from agentloop.providers.codec import Json
-from agentloop.providers.offers import with_examples
+from agentloop.providers.requests.offers import with_examples
 from agentloop.providers.schemas import Compiled
 
 

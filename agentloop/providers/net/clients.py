@@ -12,8 +12,8 @@ from functools import cache
 from ssl import SSLContext
 from typing import Any
 
-from agentloop.providers.endpoint import Endpoint
-from agentloop.providers.own_clients import claim
+from agentloop.providers.net.endpoint import Endpoint
+from agentloop.providers.net.own_clients import claim
 
 _MOST_CLIENTS = 256  # past this, idle ones are closed, so a key for each tenant is no leak
 _CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
@@ -84,7 +84,7 @@ def _build(endpoint: Endpoint) -> Any:
         if endpoint.sdk.build:
             return endpoint.sdk.build(endpoint.key, endpoint.address, tls)
         sdk = importlib.import_module(endpoint.sdk.module)
-        from agentloop.providers.http import DirectClient
+        from agentloop.providers.net.http import DirectClient
 
         client = getattr(sdk, endpoint.sdk.client)(
             api_key=endpoint.key,

@@ -9,8 +9,8 @@ from typing import Any
 from agentloop.core.errors import ConfigError, suggest
 from agentloop.core.model import Prefix, Schema
 from agentloop.providers.codec import dumps, loads
-from agentloop.providers.rewriting import Misfit, Rewrite, described
-from agentloop.providers.subsets import SUBSETS, Subset
+from agentloop.providers.schemas.rewriting import Misfit, Rewrite, described
+from agentloop.providers.schemas.subsets import SUBSETS, Subset
 
 _NOT_AT_THE_ROOT = ("anyOf", "oneOf", "allOf", "enum", "not")
 _HOLDS_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")

@@ -8,14 +8,14 @@ from agentloop.core.model import Choice, Listener, Request
 from agentloop.core.turns import Attachment, Reply, Result, Stop, Text, Tokens
 from agentloop.providers.catalog import Quirks
 from agentloop.providers.codec import Json, dumps
-from agentloop.providers.endpoint import OPENAI
-from agentloop.providers.failures import VendorError
-from agentloop.providers.history import Call, Replay
-from agentloop.providers.offers import Offer
-from agentloop.providers.openai_forms import data_url, openai_choice, openai_function, openai_output, openai_pdf
-from agentloop.providers.streams import Assembler
-from agentloop.providers.transport import not_a_reply
-from agentloop.providers.wire import WireModel, count, tool_call
+from agentloop.providers.net.endpoint import OPENAI
+from agentloop.providers.net.exchange import not_a_reply
+from agentloop.providers.net.failures import VendorError
+from agentloop.providers.net.streams import Assembler
+from agentloop.providers.requests.history import Call, Replay
+from agentloop.providers.requests.offers import Offer
+from agentloop.providers.wires.base import WireModel, count, tool_call
+from agentloop.providers.wires.openai_forms import data_url, openai_choice, openai_function, openai_output, openai_pdf
 
 _INCOMPLETE = {"max_output_tokens": Stop.LENGTH, "content_filter": Stop.REFUSAL}
 _THE_MODELS_OWN = ("message", "reasoning", "function_call")  # any other item comes from a tool that the vendor ran

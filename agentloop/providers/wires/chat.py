@@ -5,17 +5,17 @@ from typing import ClassVar
 from agentloop.core.model import Choice, Request
 from agentloop.core.turns import Attachment, Reply, Result, Stop, Text, Tokens, ToolCall
 from agentloop.providers.catalog import Quirks
-from agentloop.providers.chat_stream import ChatAssembler, text_of
-from agentloop.providers.clouds import azure_prefix
 from agentloop.providers.codec import Json
-from agentloop.providers.endpoint import OPENAI
-from agentloop.providers.failures import VendorError
-from agentloop.providers.gemini_contents import NO_SIGNATURE
-from agentloop.providers.history import Call, Replay
-from agentloop.providers.offers import Offer
-from agentloop.providers.openai_forms import data_url, openai_choice, openai_function, openai_output, openai_pdf
-from agentloop.providers.transport import not_a_reply
-from agentloop.providers.wire import WireModel, count, tool_call
+from agentloop.providers.net.clouds import azure_prefix
+from agentloop.providers.net.endpoint import OPENAI
+from agentloop.providers.net.exchange import not_a_reply
+from agentloop.providers.net.failures import VendorError
+from agentloop.providers.requests.history import Call, Replay
+from agentloop.providers.requests.offers import Offer
+from agentloop.providers.wires.base import WireModel, count, tool_call
+from agentloop.providers.wires.chat_stream import ChatAssembler, text_of
+from agentloop.providers.wires.gemini_contents import NO_SIGNATURE
+from agentloop.providers.wires.openai_forms import data_url, openai_choice, openai_function, openai_output, openai_pdf
 
 _STOPS = {
     "": Stop.END,

@@ -11,10 +11,17 @@ from agentloop.core.model import Choice, Prefix, Request, ToolSpec
 from agentloop.core.turns import Reply, Result, Stop, Text, Tokens
 from agentloop.providers.catalog import Quirks
 from agentloop.providers.codec import Json, dumps
-from agentloop.providers.endpoint import Endpoint, Sdk
-from agentloop.providers.failures import VendorError
-from agentloop.providers.gemini_client import GoogleClient, PooledClient
-from agentloop.providers.gemini_contents import (
+from agentloop.providers.net.endpoint import Endpoint, Sdk
+from agentloop.providers.net.exchange import Exchange, not_a_reply
+from agentloop.providers.net.failures import VendorError
+from agentloop.providers.net.gemini_client import GoogleClient, PooledClient
+from agentloop.providers.requests.history import Call, Replay
+from agentloop.providers.requests.offers import Offer, OutputMode, with_examples
+from agentloop.providers.requests.openings import Opening
+from agentloop.providers.schemas import Compiled
+from agentloop.providers.settings import merged
+from agentloop.providers.wires.base import WireModel, count, tool_call
+from agentloop.providers.wires.gemini_contents import (
     file_parts,
     own_name,
     parts_of,
@@ -24,14 +31,7 @@ from agentloop.providers.gemini_contents import (
     result_part,
     wire_name,
 )
-from agentloop.providers.gemini_stream import GeminiAssembler
-from agentloop.providers.history import Call, Replay
-from agentloop.providers.offers import Offer, OutputMode, with_examples
-from agentloop.providers.openings import Opening
-from agentloop.providers.schemas import Compiled
-from agentloop.providers.settings import merged
-from agentloop.providers.transport import Exchange, not_a_reply
-from agentloop.providers.wire import WireModel, count, tool_call
+from agentloop.providers.wires.gemini_stream import GeminiAssembler
 
 _REFUSALS = (
     *("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "ESCALATION"),

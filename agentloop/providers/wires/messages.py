@@ -9,15 +9,15 @@ from agentloop.core.model import Choice, Listener, Request, ToolSpec
 from agentloop.core.turns import Reply, Result, Stop, Text, Tokens
 from agentloop.providers.catalog import Quirks
 from agentloop.providers.codec import Json, clean, dumps, loads, parse_object
-from agentloop.providers.endpoint import ANTHROPIC
-from agentloop.providers.failures import VendorError
-from agentloop.providers.history import Call, Replay
-from agentloop.providers.messages_blocks import file_block, reply_blocks, result_block, server_bytes, text_block
-from agentloop.providers.offers import Offer, with_examples
+from agentloop.providers.net.endpoint import ANTHROPIC
+from agentloop.providers.net.exchange import not_a_reply
+from agentloop.providers.net.failures import VendorError
+from agentloop.providers.net.streams import Assembler
+from agentloop.providers.requests.history import Call, Replay
+from agentloop.providers.requests.offers import Offer, with_examples
 from agentloop.providers.schemas import Compiled
-from agentloop.providers.streams import Assembler
-from agentloop.providers.transport import not_a_reply
-from agentloop.providers.wire import WireModel, count, tool_call
+from agentloop.providers.wires.base import WireModel, count, tool_call
+from agentloop.providers.wires.messages_blocks import file_block, reply_blocks, result_block, server_bytes, text_block
 
 _STOPS = {
     "end_turn": Stop.END,

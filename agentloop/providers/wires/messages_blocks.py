@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from agentloop.core.model import ToolSpec
 from agentloop.core.turns import Attachment, Result
 from agentloop.providers.codec import Json, dumps, loads
-from agentloop.providers.history import Call, Replay
+from agentloop.providers.requests.history import Call, Replay
 
 _THINKING = ("thinking", "redacted_thinking")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from agentloop.core.model import Request
 from agentloop.core.turns import Attachment, Reply, Result, Stop
 from agentloop.providers.codec import Json, loads
-from agentloop.providers.history import Call, Replay
+from agentloop.providers.requests.history import Call, Replay
 
 # Google's stand-in for the signature of a call that this model did not make.
 NO_SIGNATURE = "skip_thought_signature_validator"

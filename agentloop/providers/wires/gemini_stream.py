@@ -5,9 +5,9 @@ from itertools import groupby
 
 from agentloop.core.model import Listener
 from agentloop.providers.codec import Json, dumps, parse_object
-from agentloop.providers.failures import VendorError
-from agentloop.providers.gemini_contents import own_name, parts_of
-from agentloop.providers.streams import Assembler
+from agentloop.providers.net.failures import VendorError
+from agentloop.providers.net.streams import Assembler
+from agentloop.providers.wires.gemini_contents import own_name, parts_of
 
 _LONGEST_ERROR = 16_384  # bytes
 
