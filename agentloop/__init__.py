@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     )
     from agentloop.core.journal import Reason, Status
     from agentloop.core.machine import State
-    from agentloop.core.model import Price
+    from agentloop.core.model import Model, Price
     from agentloop.core.outcomes import (
         Approval,
         Briefing,
@@ -92,6 +92,7 @@ __all__ = [
     "InvalidInput",
     "Limits",
     "MessageConflict",
+    "Model",
     "NeedsApproval",
     "NeedsInfo",
     "NoOutput",

@@ -251,13 +251,13 @@ class Agent(Generic[DepsT, OutputT]):
         """What waits for a person, oldest first. For the next page, pass the last item's `cursor` as `after`."""
         return await upkeep.inbox(self.setup, limit, after)
 
-    async def sweep(self) -> list[Outcome[OutputT]]:
+    async def sweep(self, *, on_error: upkeep.OnError | None = None) -> list[Outcome[OutputT]]:
         """Recover runs whose worker died, expire approvals and repeat notifications that failed."""
-        return await upkeep.sweep(self.setup)
+        return await upkeep.sweep(self.setup, on_error)
 
-    async def prune(self, older_than: timedelta) -> list[str]:
+    async def prune(self, older_than: timedelta, *, on_error: upkeep.OnError | None = None) -> list[str]:
         """Erase the conversations that have been idle for that long, except those in the inbox. Returns their ids."""
-        return await upkeep.prune(self.setup, older_than)
+        return await upkeep.prune(self.setup, older_than, on_error)
 
     async def aclose(self) -> None:
         """Wait up to ten seconds for writes and notifications in flight, then close connections."""

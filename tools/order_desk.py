@@ -16,9 +16,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agentloop import Agent, ConfigError, Context, HandOff, Happened, Policy, ToolError, tool
-from agentloop.cli.models import demo_model
-from agentloop.core.model import Model
+from agentloop import Agent, ConfigError, Context, HandOff, Happened, Model, Policy, ToolError, tool
 from agentloop.stores import Store
 
 POLICY = Path(__file__).parent.parent / "policies" / "order_desk.toml"
@@ -202,4 +200,6 @@ def build(
     )
 
 
-agent = build(demo_model("orders"))  # in your own code, name one: "anthropic:claude-sonnet-5-6"
+def agent() -> Agent[Shopper, str]:
+    """For the command line. It is a function, so that importing this file needs no API key."""
+    return build("anthropic:claude-sonnet-5-6")

@@ -60,6 +60,15 @@ DESKS = {
 }
 
 
+def repair() -> Agent[Any, Any]:
+    """This and `orders` can be any command's AGENT: a desk on the demo's model, which keeps its data."""
+    return _build("repair")
+
+
+def orders() -> Agent[Any, Any]:
+    return _build("orders")
+
+
 def run_demo(name: str, model: str | None, owner: str, *, tour: bool) -> None:
     desk = DESKS[name]
     with _throwaway(name, model) as agent:
@@ -82,8 +91,12 @@ def serve_demo(name: str, model: str | None, owner: str, port: int) -> None:
 @contextmanager
 def _throwaway(name: str, model: str | None) -> Iterator[Agent[Any, Any]]:
     with TemporaryDirectory(prefix="agentloop-demo-") as folder:
-        build = load_file(TOOLS / DESKS[name].file).build
-        yield build(demo_model(name, model), store="memory://", database=Path(folder, "desk.db"))
+        yield _build(name, model, store="memory://", database=Path(folder, "desk.db"))
+
+
+def _build(name: str, model: str | None = None, **parts: Any) -> Agent[Any, Any]:
+    agent: Agent[Any, Any] = load_file(TOOLS / DESKS[name].file).build(demo_model(name, model), **parts)
+    return agent
 
 
 def _first_line() -> str:

@@ -2,13 +2,16 @@
 
 import importlib
 import importlib.util
+import inspect
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from agentloop import providers
 from agentloop.core.errors import ConfigError, suggest
 
 if TYPE_CHECKING:
@@ -16,12 +19,13 @@ if TYPE_CHECKING:
 
 
 def load_agent(target: str) -> "Agent[Any, Any]":
-    """NAME is `agent` if it is left out."""
+    """NAME is an agent or a function that returns one, and is `agent` if it is left out."""
     from agentloop import Agent
 
     source, name = (target, "agent") if target.endswith(".py") or ":" not in target else target.rsplit(":", 1)
     module = load_file(Path(source)) if source.endswith(".py") else _import(source)
-    agent = getattr(module, name, None)
+    found = getattr(module, name, None)
+    agent = found() if inspect.isfunction(found) else found
     if not isinstance(agent, Agent):
         agents = [key for key, value in vars(module).items() if isinstance(value, Agent)]
         raise ConfigError(f"{source} has no Agent named {name!r}. {suggest(name, agents)}")
@@ -29,14 +33,28 @@ def load_agent(target: str) -> "Agent[Any, Any]":
 
 
 @contextmanager
-def opened(target: str) -> Iterator["Agent[Any, Any]"]:
+def opened(target: str, *, needs_key: bool = True) -> Iterator["Agent[Any, Any]"]:
     """The agent, for one command. What its code prints goes to stderr, which keeps stdout for the result."""
     with redirect_stdout(sys.stderr):
-        agent = load_agent(target)
+        with nullcontext() if needs_key else _placeholder_keys():
+            agent = load_agent(target)
         try:
             yield agent
         finally:
             agent.aclose_sync()
+
+
+@contextmanager
+def _placeholder_keys() -> Iterator[None]:
+    """A model wants a key when it is built, even for a command that will never ask it anything."""
+    wanted = {getattr(providers, wire).sdk.key_variables for wire in providers.WIRES.values()}
+    lacking = {names[0] for names in wanted if not any(os.environ.get(name, "").strip() for name in names)}
+    os.environ.update(dict.fromkeys(lacking, "unused"))
+    try:
+        yield
+    finally:
+        for name in lacking:
+            os.environ.pop(name, None)
 
 
 def load_file(path: Path) -> ModuleType:

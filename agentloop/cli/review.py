@@ -26,6 +26,7 @@ class Vendor:
     has_strict_mode: bool
     definitions: dict[str, Definition]
     tokens: int
+    has_tool_search: bool
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,21 @@ def review(setup: Setup, vendors: Iterable[str]) -> Review:
 
 
 def _vendor(setup: Setup, vendor: str) -> Vendor:
-    prefix = replace(setup.prefix, tools=setup.prefix.tools + setup.prefix.search, deferred=(), search=())
+    prefix, searches = setup.prefix, _has_tool_search(setup, vendor)
+    prefix = replace(prefix, tools=prefix.tools + (() if searches else prefix.search), deferred=(), search=())
     schemas = compile_schemas(prefix, vendor)
     definitions = {spec.name: _definition(schemas.tools[spec.name], spec) for spec in prefix.tools}
     if schemas.output:
         definitions[OUTPUT] = _definition(schemas.output, None)
-    return Vendor(bool(SUBSETS[vendor].wires), definitions, sum(each.tokens for each in definitions.values()))
+    return Vendor(bool(SUBSETS[vendor].wires), definitions, sum(each.tokens for each in definitions.values()), searches)
+
+
+def _has_tool_search(setup: Setup, vendor: str) -> bool:
+    """As the agent's own model has it, or else as the vendor's current models do."""
+    for route in setup.routes:
+        if (quirks := getattr(route.model, "quirks", {})).get("schemas") == vendor:
+            return bool(quirks["tool_search"] and getattr(route.model, "tool_search", None))
+    return vendor in ("anthropic", "openai")
 
 
 def _definition(compiled: Compiled, spec: ToolSpec | None) -> Definition:

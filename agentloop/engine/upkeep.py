@@ -16,6 +16,7 @@ from agentloop.core.views import view
 from agentloop.engine import carrying
 from agentloop.engine.access import read
 from agentloop.engine.decisions import erase_if_idle
+from agentloop.engine.jobs import call_within
 from agentloop.engine.log import log_error
 from agentloop.engine.serving import serve
 from agentloop.engine.setup import Setup
@@ -24,6 +25,8 @@ from agentloop.stores.base import Place
 
 MAX_PAGE = 1000
 AT_ONCE = 32
+
+OnError = Callable[[str, Exception], object]
 
 
 async def inbox(setup: Setup, limit: int, after: str | None) -> list[HandedOff | NeedsApproval | Working]:
@@ -57,27 +60,30 @@ async def _waiting_at(setup: Setup, place: Place) -> list[Any]:
     return [view(folded, folded.run, setup.output.load, held=held)]
 
 
-async def sweep(setup: Setup) -> list[Any]:
+async def sweep(setup: Setup, on_error: OnError | None) -> list[Any]:
     due = await setup.store.due(setup.name, time.time())
     if setup.workers:
         for conversation in due:
             await setup.workers.wake(setup.name, conversation)
         return []
-    found = await _each(setup, due, carrying.sweep)
+    found = await _each(setup, due, carrying.sweep, on_error)
     return [outcome for outcome in found.values() if outcome]
 
 
-async def prune(setup: Setup, older_than: timedelta) -> list[str]:
+async def prune(setup: Setup, older_than: timedelta, on_error: OnError | None) -> list[str]:
     if not isinstance(older_than, timedelta) or older_than < timedelta(0):
         raise InvalidInput("older_than must be a timedelta of zero or more.")
     before = time.time() - older_than.total_seconds()
-    found = await _each(setup, await setup.store.idle(setup.name, before), partial(erase_if_idle, before=before))
+    idle = await setup.store.idle(setup.name, before)
+    found = await _each(setup, idle, partial(erase_if_idle, before=before), on_error)
     return [conversation for conversation, erased in found.items() if erased]
 
 
-async def _each(setup: Setup, conversations: list[str], verb: Callable[[Worker], Awaitable[Any]]) -> dict[str, Any]:
+async def _each(
+    setup: Setup, conversations: list[str], verb: Callable[[Worker], Awaitable[Any]], on_error: OnError | None
+) -> dict[str, Any]:
     """Passes over a conversation that is busy. One that fails is logged, and does not stop the others."""
-    results, queue = {}, iter(conversations)
+    results, failures, queue = {}, {}, iter(conversations)
 
     async def take() -> None:
         for conversation in queue:
@@ -87,6 +93,10 @@ async def _each(setup: Setup, conversations: list[str], verb: Callable[[Worker],
                 pass
             except Exception as error:
                 log_error("upkeep_failed", error, agent=setup.name, conversation=conversation)
+                failures[conversation] = error
 
     await asyncio.gather(*(take() for _ in range(min(AT_ONCE, len(conversations)))))
+    if on_error:
+        for failure in failures.items():
+            await call_within(math.inf, on_error, *failure)
     return results

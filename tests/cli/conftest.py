@@ -16,7 +16,7 @@ def clean_room(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     for variable in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "FORCE_COLOR"):
         monkeypatch.delenv(variable, raising=False)
-    for variable in ("AGENTLOOP_STORE", "AGENTLOOP_DEMO_MODEL"):
+    for variable in ("GOOGLE_API_KEY", "GEMINI_API_KEY", "AGENTLOOP_STORE", "AGENTLOOP_DEMO_MODEL"):
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setenv("AGENTLOOP_BY", "sam")
     monkeypatch.setenv("COLUMNS", "200")

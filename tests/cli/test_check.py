@@ -33,6 +33,7 @@ def rare() -> str: ...
 models = ["anthropic:claude-sonnet-5-6", "openai:gpt-5.4-mini"]
 agent = Agent(models, tools=[sound, poor], deferred_tools=[rare], output=Tree)
 many = Agent("openai:x", tools=[tool(sound.function, effect="read", name=f"t{n}") for n in range(21)])
+on_chat = Agent("openai-chat:gpt-5.4-mini", deferred_tools=[rare])
 bare = Agent("openai:\\x1b[2J")
 '''
 
@@ -70,6 +71,15 @@ def test_each_vendor_says_what_is_strict_what_is_local_and_what_it_costs(check):
     assert 0 < openai["sound"]["tokens"] < openai["poor"]["tokens"] < found["vendors"]["openai"]["tokens"]
     assert list(found["deferred"]) == ["rare"]
     assert "rare" not in openai
+
+
+def test_the_local_search_is_shown_only_where_the_model_has_none(check, shell):
+    def local(name):
+        return {vendor for vendor, facts in check(name)["vendors"].items() if "search_tools" in facts["definitions"]}
+
+    assert local("agent") == set(SUBSETS) - {"anthropic", "openai"}
+    assert local("on_chat") == set(SUBSETS) - {"anthropic"}
+    assert "anthropic  its own search" in shell.run("check", "desk.py:on_chat", "--vendor", "anthropic").output
 
 
 def test_advice_is_given_where_it_is_due_and_only_there(check):

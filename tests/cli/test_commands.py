@@ -1,5 +1,8 @@
+import json
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -62,6 +65,31 @@ def test_pruning_spares_what_is_open_until_it_is_cancelled(shell):
     assert shell.json("prune", "--older-than", "0s") == ["over"]
     assert shell.json("cancel", "open")["reason"] == "cancelled"
     assert shell.run("prune", shell.bank, "--older-than", "0s").stdout == "Erased 1 conversation.\n  open\n"
+
+
+@pytest.mark.parametrize("command", [["sweep"], ["prune", "--older-than", "0s"]])
+def test_upkeep_does_the_rest_and_fails_if_a_conversation_did(shell, command):
+    for conversation in ("damaged", "sound"):
+        shell.chat("Hi", conversation=conversation)
+    with closing(sqlite3.connect(".agentloop/runs.db")) as db, db:
+        db.execute("UPDATE agentloop_conversations SET due = 0")
+        [journal] = db.execute("SELECT journal FROM agentloop_conversations WHERE id = 'damaged'")
+        db.execute("UPDATE agentloop_commits SET entries = x'7b' WHERE journal = ?", journal)
+
+    result = shell.run(command[0], shell.bank, *command[1:], "--json", status=1)
+
+    assert json.loads(result.stdout) == ["sound"] * (command[0] == "prune")
+    assert result.stderr.count("Error: ") == result.stderr.count("Error: damaged: ") == 1
+
+
+def test_only_the_commands_that_may_ask_the_model_need_its_key(shell):
+    Path("keyed.py").write_text("from agentloop import Agent\nagent = Agent('anthropic:any', name='bank')")
+    shell.chat("count")
+
+    assert "ANTHROPIC_API_KEY" in shell.run("resume", "keyed.py", "c", status=1).stderr
+    for command, *rest in map(str.split, ["inbox", "show c", "reply c Four", "resolve c", "prune --older-than 0s"]):
+        printed = shell.run(command, "keyed.py", *rest).stdout
+    assert printed.startswith("Erased 1")
 
 
 def test_the_inbox_is_paged(shell):

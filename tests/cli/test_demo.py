@@ -56,12 +56,32 @@ def test_a_tour_whose_model_fails_says_so_and_exits_with_an_error(shell, monkeyp
         assert "--model stand-in" in shell.run("demo", status=1).stderr
 
 
-@pytest.mark.parametrize(("desk", "tool"), [("repair_desk", "lookup_warranty"), ("order_desk", "order_status")])
-def test_each_desk_can_be_chatted_with_as_a_file(shell, pytestconfig, desk, tool):
-    target = f"{pytestconfig.rootpath}/tools/{desk}.py:agent"
+def test_a_gemini_key_counts_only_where_its_extra_is_installed(shell, monkeypatch):
+    with FakeVendor(["Hello from afar."]) as vendor:
+        monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", vendor.url)
+        monkeypatch.setenv("GEMINI_API_KEY", "any")
+        assert "Hello from afar." in shell.run("demo", typed=["Hi"]).output
 
-    assert f"✓ {tool}" in shell.run("chat", target, typed=["I ordered a washer"]).output
+        monkeypatch.setitem(sys.modules, "google.genai", None)
+        assert "rule-based stand-in" in shell.run("demo", typed=["Hi"]).output
+
+
+@pytest.mark.parametrize(("desk", "tool"), [("repair", "lookup_warranty"), ("orders", "order_status")])
+def test_each_desk_can_be_the_agent_of_other_commands(shell, desk, tool):
+    target = f"agentloop.cli.demo:{desk}"
+
+    assert f"✓ {tool}" in shell.run("chat", target, "--conversation", "c", typed=["I ordered a washer"]).output
+    assert tool in shell.run("show", target, "c").output
     assert "has no customer 'eve'" in shell.run("chat", target, "--owner", "eve", typed=["Hi"], status=1).stderr
+
+
+@pytest.mark.parametrize("file", ["repair_desk", "order_desk", "meeting_rooms"])
+def test_each_toolset_can_be_chatted_with_as_a_file(shell, monkeypatch, pytestconfig, file):
+    with FakeVendor(["Hello from afar."]) as vendor:
+        for name, value in vendor.env.items():
+            monkeypatch.setenv(name, value)
+
+        assert "Hello from afar." in shell.run("chat", f"{pytestconfig.rootpath}/tools/{file}.py", typed=["Hi"]).output
 
 
 def test_the_wheel_is_told_to_carry_each_desk_and_its_policy(pytestconfig):

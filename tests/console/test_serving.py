@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 from click.testing import CliRunner
 
@@ -9,8 +8,6 @@ from agentloop.cli import main
 from agentloop.service import create_app
 from tests.console.kit import Shop, by_cookie
 from tests.service.kit import client, serving
-
-DESK = Path(__file__).parents[2] / "tools" / "order_desk.py"
 
 
 async def test_the_files_need_authentication_and_come_with_a_strict_policy():
@@ -24,7 +21,7 @@ async def test_the_files_need_authentication_and_come_with_a_strict_policy():
 
 
 async def test_serve_answers_only_its_token_and_its_host_and_prints_the_token_once(tmp_path):
-    command = [sys.executable, "-m", "agentloop.cli", "serve", f"{DESK}:agent", "--by", "sam"]
+    command = [sys.executable, "-m", "agentloop.cli", "serve", "agentloop.cli.demo:orders", "--by", "sam"]
     env = os.environ | {"AGENTLOOP_DEMO_MODEL": "stand-in", "AGENTLOOP_STORE": ""}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=tmp_path, env=env, **pipes) as server:

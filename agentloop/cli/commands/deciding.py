@@ -70,7 +70,7 @@ def settle(target: str, conversation: str, call: str, as_json: bool, **given: An
     """Record what became of an unknown write."""
     if given["happened"] is None:
         raise click.UsageError("Say whether the write took effect, with --happened or --absent.")
-    with opened(target) as agent:
+    with opened(target, needs_key=False) as agent:
         outcome = agent.settle_sync(conversation, call, **given)
     options.print_outcome(outcome, as_json)
 
@@ -83,7 +83,7 @@ def settle(target: str, conversation: str, call: str, as_json: bool, **given: An
 @options.as_json
 def reply(target: str, conversation: str, text: str, by: str, as_json: bool) -> None:
     """Record your answer to the user."""
-    with opened(target) as agent:
+    with opened(target, needs_key=False) as agent:
         outcome = agent.reply_sync(conversation, text, by=by)
     options.print_outcome(outcome, as_json)
 
@@ -96,7 +96,7 @@ def reply(target: str, conversation: str, text: str, by: str, as_json: bool) -> 
 @options.as_json
 def resolve(target: str, conversation: str, output: str | None, by: str, as_json: bool) -> None:
     """End a handoff without the model."""
-    with opened(target) as agent:
+    with opened(target, needs_key=False) as agent:
         outcome = agent.resolve_sync(conversation, output=options.parse_output(agent, output), by=by)
     options.print_outcome(outcome, as_json)
 
@@ -108,7 +108,7 @@ def resolve(target: str, conversation: str, output: str | None, by: str, as_json
 @options.as_json
 def cancel(target: str, conversation: str, by: str, as_json: bool) -> None:
     """End the open run, in whatever process it is working."""
-    with opened(target) as agent:
+    with opened(target, needs_key=False) as agent:
         outcome = agent.cancel_sync(conversation, by=by)
     options.print_outcome(outcome, as_json)
 

@@ -13,7 +13,7 @@ from agentloop.cli.loader import opened
 @options.as_json
 def inbox(target: str, limit: int, after: str | None, as_json: bool) -> None:
     """List what waits for a person, oldest first."""
-    with opened(target) as agent:
+    with opened(target, needs_key=False) as agent:
         items = agent.inbox_sync(limit=limit, after=after)
     if as_json:
         options.print_json(items)
@@ -31,7 +31,7 @@ def inbox(target: str, limit: int, after: str | None, as_json: bool) -> None:
 @options.as_json
 def show(target: str, conversation: str, by: str, as_json: bool) -> None:
     """Show a conversation's timeline, and where it stands."""
-    with opened(target) as agent:
+    with opened(target, needs_key=False) as agent:
         history, status = agent.history_sync(conversation, by=by), agent.status_sync(conversation, by=by)
     if as_json:
         options.print_json({"status": status, "history": history})

@@ -1,32 +1,16 @@
 """Commands that judge an agent: its definitions, and its answers."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
-from agentloop import providers
 from agentloop.cli import options
 from agentloop.cli.loader import opened
 from agentloop.providers.schemas import SUBSETS
 
 BELOW_THRESHOLD = 3
 FILE = click.Path(dir_okay=False, path_type=Path)
-
-
-@contextmanager
-def _no_key_needed() -> Iterator[None]:
-    """An agent wants a key when it is built. This one is never sent."""
-    wanted = {getattr(providers, wire).sdk.key_variables for wire in providers.WIRES.values()}
-    lacking = {names[0] for names in wanted if not any(os.environ.get(name, "").strip() for name in names)}
-    os.environ.update(dict.fromkeys(lacking, "unused"))
-    try:
-        yield
-    finally:
-        for name in lacking:
-            os.environ.pop(name, None)
 
 
 @click.command()
@@ -37,7 +21,7 @@ def check(target: str, vendors: tuple[str, ...], as_json: bool) -> None:
     """Review the schemas, with no request and no API key."""
     from agentloop.cli.review import review
 
-    with _no_key_needed(), opened(target) as agent:
+    with opened(target, needs_key=False) as agent:
         found = review(agent.setup, vendors or list(SUBSETS))
     if as_json:
         options.print_json(found)

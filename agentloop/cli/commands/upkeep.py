@@ -6,6 +6,7 @@ from datetime import timedelta
 import click
 
 from agentloop.cli import options
+from agentloop.cli.app import explain
 from agentloop.cli.loader import opened
 from agentloop.cli.safe import safe_line
 
@@ -23,12 +24,14 @@ def parse_age(text: str) -> timedelta:
 @options.as_json
 def sweep(target: str, as_json: bool) -> None:
     """Recover crashed runs, expire approvals, renotify."""
+    failures: dict[str, Exception] = {}
     with opened(target) as agent:
-        outcomes = agent.sweep_sync()
+        outcomes = agent.sweep_sync(on_error=failures.__setitem__)
     if as_json:
         options.print_json(outcomes)
     else:
         _print_list("Swept", [f"{outcome.conversation}: {outcome.state}" for outcome in outcomes])
+    _exit_on(failures)
 
 
 @click.command()
@@ -37,18 +40,27 @@ def sweep(target: str, as_json: bool) -> None:
 @options.as_json
 def prune(target: str, older_than: timedelta, as_json: bool) -> None:
     """Erase idle conversations, except those in the inbox."""
-    with opened(target) as agent:
-        erased = agent.prune_sync(older_than)
+    failures: dict[str, Exception] = {}
+    with opened(target, needs_key=False) as agent:
+        erased = agent.prune_sync(older_than, on_error=failures.__setitem__)
     if as_json:
         options.print_json(erased)
     else:
         _print_list("Erased", erased)
+    _exit_on(failures)
 
 
 def _print_list(verb: str, lines: list[str]) -> None:
     click.echo(f"{verb} {len(lines)} conversation{'s' * (len(lines) != 1)}.")
     for line in lines:
         click.echo(f"  {safe_line(line)}")
+
+
+def _exit_on(failures: dict[str, Exception]) -> None:
+    for conversation, error in failures.items():
+        click.echo(f"Error: {safe_line(conversation)}: {explain(error)}", err=True)
+    if failures:
+        raise click.exceptions.Exit(1)
 
 
 COMMANDS = [sweep, prune]
