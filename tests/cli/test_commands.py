@@ -73,8 +73,10 @@ def test_upkeep_does_the_rest_and_fails_if_a_conversation_did(shell, command):
         shell.chat("Hi", conversation=conversation)
     with closing(sqlite3.connect(".agentloop/runs.db")) as db, db:
         db.execute("UPDATE agentloop_conversations SET due = 0")
-        [journal] = db.execute("SELECT journal FROM agentloop_conversations WHERE id = 'damaged'")
-        db.execute("UPDATE agentloop_commits SET entries = x'7b' WHERE journal = ?", journal)
+        db.execute(
+            "CREATE TRIGGER fault BEFORE UPDATE ON agentloop_conversations WHEN old.id = 'damaged' "
+            "BEGIN SELECT RAISE(ABORT, 'bad sector'); END"
+        )
 
     result = shell.run(command[0], shell.bank, *command[1:], "--json", status=1)
 
