@@ -32,7 +32,9 @@ def start_up(arguments: list[str], env: dict[str, str]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.wide", description=__doc__)
     every = [*features.CASES, *limits.CASES, "start"]
-    parser.add_argument("-c", "--cases", nargs="+", choices=every, default=every)
+    parser.add_argument(
+        "-c", "--cases", nargs="+", choices=every, default=[name for name in every if name != "calm_crowd"]
+    )
     parser.add_argument("--tiny", action="store_true", help="only prove that everything runs")
     options = parser.parse_args()
     # Each waiting run has a socket at both ends.

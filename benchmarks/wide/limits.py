@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import os
+import sys
 import threading
 import time
 
@@ -57,11 +59,12 @@ async def crowd(scale):
 
 
 async def calm_crowd(scale):
-    """Full collections are put off, which leaves the stalls that are not theirs."""
+    """Without the two stalls that are not agentloop's: full collections, and Linux growing the table of open files."""
     gc.set_threshold(700, 10, 1000)
+    os.close(os.dup2(1, 8000))
     async for title, found in crowd(scale):
         if "arrive" in title:
-            yield "The same arrivals, after `gc.set_threshold(700, 10, 1000)`", found
+            yield "The same arrivals, with full collections put off and the file table grown beforehand", found
 
 
 async def hung(scale):
@@ -90,7 +93,7 @@ async def hung(scale):
 
 
 async def attachments(scale):
-    agent, number, sizes = agent_with(store=sqlite()), max(int(40 * scale), 2), []
+    agent, number, sizes = agent_with(store=sqlite()), max(int(20 * scale), 2), []
     for _ in range(number):
         await play(agent, Script(), files=[pdf(int(10e6 * scale))])
         sizes.append(resident_mb())
@@ -113,7 +116,10 @@ async def many(scale):
     for size in (int(10_000 * scale), int(100_000 * scale)):
         numbers, done = iter(range(done, size)), size
         await asyncio.gather(*(take(numbers) for _ in range(32)))
-        yield f"Memory after {size:,} runs on SQLite", f"{resident_mb():.0f} MB"
+        yield (
+            f"Memory after {size:,} runs on SQLite",
+            f"{resident_mb():.0f} MB, {sys.getallocatedblocks():,} blocks of Python's",
+        )
         pages, began = [await agent.inbox()], time.perf_counter()
         while len(pages) < 10 and (page := await agent.inbox(after=pages[-1][-1].cursor)):
             pages.append(page)

@@ -9,7 +9,7 @@ from benchmarks.report import number
 from benchmarks.wide import features, limits
 from benchmarks.wide.kit import watching
 
-ROUNDS = 5
+ROUNDS = 3
 
 
 async def measure(work, rounds: int) -> list[float]:
