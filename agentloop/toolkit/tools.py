@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Generic, Literal, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
 from pydantic_core import to_json
 
@@ -16,6 +16,7 @@ from agentloop.toolkit.shapes import Invalid
 from agentloop.toolkit.signatures import Callback, Signature, is_unbound
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
 Effect = Literal["read", "write"]
 _CALLBACKS = ("function", "check", "approval", "describe", "reconcile")
@@ -60,7 +61,11 @@ class Tool(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
-    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+    @overload
+    def __get__(self, instance: None, owner: Any = None) -> Self: ...
+    @overload
+    def __get__(self: "Tool[Concatenate[Any, Q], R]", instance: object, owner: Any = None) -> "Tool[Q, R]": ...
+    def __get__(self, instance: object, owner: Any = None) -> Any:
         """As a method, it binds itself and the callbacks that were defined beside it."""
         unbound = {name: function for name in _CALLBACKS if is_unbound(function := getattr(self, name))}
         if instance is None or not unbound:
