@@ -29,7 +29,7 @@ try:
     from temporalio.service import RPCError
     from temporalio.worker import Worker
 except ImportError as missing:
-    raise ConfigError("Temporal workers need agentloop's `temporal` extra. Install it.") from missing
+    raise ConfigError("Workers need the `temporal` extra. Run: pip install 'agentloop[temporal]'") from missing
 
 __all__ = ["Temporal", "work"]
 

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from agentloop.core.errors import ConfigError
 
 if find_spec("starlette") is None:
-    raise ConfigError("The HTTP API needs agentloop's `web` extra. Install it.")
+    raise ConfigError("The HTTP API needs the `web` extra. Run: pip install 'agentloop[web]'")
 
 from agentloop.service.app import Service, create_app
 from agentloop.service.principals import Principal

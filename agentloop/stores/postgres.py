@@ -26,7 +26,7 @@ try:
     from psycopg.conninfo import conninfo_to_dict
     from psycopg_pool import ConnectionPool
 except ImportError as missing:
-    raise ConfigError("The PostgreSQL store needs agentloop's `postgres` extra. Install it.") from missing
+    raise ConfigError("PostgreSQL needs the `postgres` extra. Run: pip install 'agentloop[postgres]'") from missing
 
 # Without a handler, the pool's reconnection warnings would be printed.
 logging.getLogger("psycopg").addHandler(logging.NullHandler())
