@@ -4,6 +4,7 @@ import re
 from typing import Literal, TypedDict, get_args
 
 from agentloop.core.errors import ConfigError, suggest
+from agentloop.providers.codec import Json
 from agentloop.providers.requests.offers import OutputMode
 from agentloop.providers.schemas import SubsetName
 
@@ -88,11 +89,26 @@ _VENDORS = {
     "openai": (_OPENAI_HOST, _OPENAI_NAME),
     "google": (r"generativelanguage\.googleapis\.com", r"gemini-.*"),
 }
+# The fields that can change what a token costs, each with the values under which the list price holds.
+_RATED: dict[str, tuple[str, ...]] = {
+    "service_tier": ("auto", "default", "standard", "standard_only"),
+    "serviceTier": ("standard", "unspecified"),
+    "speed": ("standard",),
+    "inference_geo": ("global",),
+    "cache_control": ("5m",),
+    "prompt_cache_options": ("30m",),
+}
+
+
+def changes_rates(fields: Json) -> bool:
+    """Of an object, it is the `ttl` that counts."""
+    chosen = {name: value.get("ttl") if isinstance(value, dict) else value for name, value in fields.items()}
+    return any(chosen.get(name) and str(chosen[name]).lower() not in listed for name, listed in _RATED.items())
 
 
 def quirks_of(host: str, name: str, wire: Quirks) -> Quirks:
     found = _DEFAULTS | wire
-    for subject, table in ((_plain(name), _NAMES), (host, _HOSTS)):
+    for subject, table in ((plain_name(name), _NAMES), (host, _HOSTS)):
         for pattern, quirks in table.items():
             if re.fullmatch(pattern, subject):
                 found |= quirks
@@ -104,7 +120,7 @@ def quirks_of(host: str, name: str, wire: Quirks) -> Quirks:
 def vendor_of(host: str, name: str) -> str:
     """Whose model this is. A gateway that serves a model under its vendor's name counts as that vendor."""
     for vendor, (hosts, names) in _VENDORS.items():
-        if re.fullmatch(hosts, host) or re.fullmatch(names, _plain(name)):
+        if re.fullmatch(hosts, host) or re.fullmatch(names, plain_name(name)):
             return vendor
     return ""
 
@@ -121,9 +137,11 @@ def check_quirk(setting: str, value: object) -> None:
             raise ConfigError(f"{setting} must be one of {choices}, not {value!r}.")
     elif not isinstance(value, kind):
         raise ConfigError(f"{setting} must be of type {getattr(kind, '__name__', kind)}, not {value!r}.")
+    elif kind == int | None and value is not None and (type(value) is not int or value < 1):
+        raise ConfigError(f"{setting} must be a whole number above zero, or None, not {value!r}.")
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """A name without its snapshot date, and a Claude name without a gateway's decoration."""
     name = re.sub(r"([-@]\d{8}|-\d{4}-\d\d-\d\d|-latest)?(-v\d+:\d+)?$", "", name)
     start = name.lower().find("claude")

@@ -1,11 +1,13 @@
 """What a model's tokens cost: the user's price, or the list price that genai-prices ships."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from agentloop.core.model import Model, Price
+from agentloop.providers.catalog import plain_name
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -17,7 +19,8 @@ Pricing: TypeAlias = Callable[[int], Price]
 def pricing(model: Model) -> Pricing | None:
     if price := model.price:
         return lambda input_tokens: price
-    return _listed(model.vendor, model.name) if model.vendor else None
+    # A wrong price would let a run pass its cost limit. With none, such a limit asks for the user's own.
+    return _listed(model.vendor, model.name) if model.vendor and getattr(model, "at_list_price", True) else None
 
 
 def listed_window(model: Model) -> int | None:
@@ -29,10 +32,10 @@ def listed_window(model: Model) -> int | None:
 def _listing(vendor: str, name: str) -> "ModelInfo | None":
     from genai_prices import Usage, calc_price
 
-    try:
-        return calc_price(Usage(), name, provider_id=vendor).model
-    except LookupError:
-        return None
+    for known_as in (name, plain_name(name).removeprefix("models/")):  # the clouds and gateways decorate names
+        with suppress(LookupError):
+            return calc_price(Usage(), known_as, provider_id=vendor).model
+    return None
 
 
 @lru_cache(maxsize=256)

@@ -4,7 +4,7 @@ import pytest
 
 from agentloop import Agent, Budget, tool
 from agentloop.core.model import Prefix, ToolSpec
-from agentloop.testing import FakeVendor, call, reply
+from agentloop.testing import FakeVendor, call, error, reply
 from tests.wires.stub import SCHEMA, ask, plain
 
 LOCAL = ["search_tools", "call_found_tool"]
@@ -74,6 +74,13 @@ async def test_a_conversation_outlives_a_tool_that_was_found_and_a_change_of_sea
             agent = Agent(vendor.model(wire), deferred_tools=tools, store=f"sqlite:///{tmp_path}/runs.db")
             await agent.run("Go on", conversation="c")
     assert ["tool_reference" in str(seen.body) for seen in vendor.requests] == [False, True, False, True, False]
+
+
+async def test_openai_takes_over_a_deferred_call_that_another_model_made():
+    with FakeVendor([FOUND, error(400), "Nine cents."]) as vendor:
+        agent = Agent([vendor.model("anthropic"), vendor.model("openai")], deferred_tools=[rate], store="memory://")
+        assert (await agent.run("A krone?")).output == "Nine cents."
+    assert vendor.requests[-1].body["input"][1]["namespace"] == "rate"
 
 
 async def test_the_names_that_openai_shows_count_against_the_budget():

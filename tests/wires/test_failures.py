@@ -31,6 +31,12 @@ INVALID = {"type": "invalid_request_error"}
         (500, {"type": "api_error"}, Fault.TRANSIENT),
         (529, {"type": "overloaded_error"}, Fault.TRANSIENT),
         (403, {"code": "misalignment_policy_violation"}, Fault.BLOCKED),
+        (400, INVALID | {"message": "Output blocked by content filtering policy"}, Fault.BLOCKED),
+        (403, {"code": 403, "message": "This model requires moderation. Your input was flagged."}, Fault.BLOCKED),
+        (400, INVALID | {"message": "Your credit balance is too low to access the API."}, Fault.UNAVAILABLE),
+        (413, {}, Fault.OVERFLOW),
+        (400, {"message": "Request payload size exceeds the limit: 20971520 bytes."}, Fault.OVERFLOW),
+        (400, {"message": "Provider returned error", "metadata": {"raw": "prompt is too long"}}, Fault.OVERFLOW),
         (400, INVALID | {"code": "context_length_exceeded"}, Fault.OVERFLOW),
         (400, {"type": "exceed_context_size_error", "code": 400}, Fault.OVERFLOW),
         (400, INVALID | {"message": "prompt is too long: 9 tokens > 8 maximum"}, Fault.OVERFLOW),
@@ -165,3 +171,10 @@ async def test_the_fake_vendors_failures_mean_what_they_say(provider, streamed):
         request = ask(listener=Heard() if streamed else None)
         faults = [(await failure_of(vendor.model(provider), request)).fault for _ in cases]
     assert faults == [fault for _, fault in cases]
+
+
+async def test_a_failure_holds_no_secret_of_a_gateway(stub):
+    stub.answers({"error": {"message": "Refused: in-a-header, in-the-query, version 2027-01-01."}}, 403)
+    url = f"{stub.url}?api-key=in-the-query&version=2027-01-01"
+    failure = await failure_of(stub.model("chat", base_url=url, headers={"cf-access-client-secret": "in-a-header"}))
+    assert "Refused: [hidden], [hidden], version 2027-01-01." in str(failure)

@@ -4,9 +4,9 @@ import pytest
 
 from agentloop import Agent, File, InvalidInput, tool
 from agentloop.core.turns import Reply, Result, Results, Stop, Text, ToolCall
-from agentloop.testing import FakeVendor, call
+from agentloop.testing import WIRES, FakeVendor, call, error, reply
 from tests.loop.test_files import PNG, pdf
-from tests.wires.stub import HELLO, ask, plain
+from tests.wires.stub import HELLO, ask, failure_of, plain
 
 PDF = pdf()
 IMAGE = File(PNG).attachment
@@ -53,3 +53,35 @@ async def test_a_conversation_with_files_can_move_to_a_model_that_takes_fewer(wi
         await Agent(vendor.model(wire, pdfs=False), **settings).run("Again", conversation="c")
     assert vendor.requests[-1].files == [("image/png", PNG)]
     assert "".join(vendor.requests[-1].texts).count("1 attached file(s) are left out") == 2
+
+
+@pytest.mark.parametrize("wire", WIRES)
+async def test_a_file_that_the_vendor_cannot_read_does_not_end_the_conversation(wire, tmp_path):
+    damaged, later = PNG + b"damaged", PNG + b"later"
+
+    def picky(seen):
+        is_refused = ("image/png", damaged) in seen.files
+        return error(400, message="Could not process image") if is_refused else reply("Seen.", thinking="Hm.")
+
+    with FakeVendor(picky) as vendor:
+        for files in ([File(damaged), File(PNG)], [File(later)]):  # a new agent has not learnt which file it was
+            agent = Agent(vendor.model(wire), store=f"sqlite:///{tmp_path}/runs.db")
+            assert (await agent.run("Look", conversation="c", files=files)).output == "Seen."
+        if wire == "anthropic":  # its thinking was bound to the note, and is dropped
+            assert vendor.rejections.pop().rule == "edited_prefix"
+        before = len(vendor.requests)
+        await agent.run("Thanks", conversation="c")
+    [last] = vendor.requests[before:]
+    assert [file.data for file in last.files] == [PNG, later]
+    assert "1 attached file(s) are left out" in last.texts[0]
+
+
+async def test_files_come_back_when_leaving_them_out_does_not_help(stub):
+    stub.answers({"error": {"message": "Could not process image"}}, 400)
+    files = tuple(File(PNG + bytes([number])).attachment for number in range(20))
+    model, request = stub.model("anthropic"), ask(Text("user", "Look", files))
+    assert "Could not process image" in str(await failure_of(model, request))
+    assert len(stub.requests) == 8
+    stub.answers(plain("anthropic"))
+    await model.complete(request)
+    assert stub.bodies[-1] == stub.bodies[0]

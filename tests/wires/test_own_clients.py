@@ -204,3 +204,9 @@ def test_a_client_serves_one_loop_until_it_is_closed():
         assert "another event loop" in str(asyncio.run(failure_of(model)))
         first.run(client.close())
         assert "has been closed" in str(first.run(failure_of(model)))
+
+
+async def test_a_failure_holds_no_secret_from_the_clients_headers(stub):
+    stub.answers({"error": {"message": "Who is gateway-secret?"}}, 401)
+    async with CLIENTS["openai"](stub.url).with_options(default_headers={"x-auth": "Bearer gateway-secret"}) as client:
+        assert "Who is [hidden]?" in str(await failure_of(OpenAIModel("m", client=client)))

@@ -1,7 +1,9 @@
 import pytest
 
+from agentloop import Agent, Budget
 from agentloop.core.errors import ConfigError
-from agentloop.providers import AnthropicModel, OpenAIChatModel, OpenAIModel, resolve_model
+from agentloop.providers import AnthropicModel, GeminiModel, OpenAIChatModel, OpenAIModel, resolve_model
+from agentloop.providers.fallback import Route
 from tests.wires.stub import KEY, ask, plain
 
 
@@ -59,6 +61,7 @@ def test_a_bad_spec_names_the_fix(spec, fix):
         ({"base_url": "localhost:8080"}, "must look like"),
         ({"base_url": "http://localhost:port"}, "must look like"),
         ({"max_tokens": 0}, "above zero"),
+        ({"context_window": 0}, "above zero"),
         ({"price": 3}, "Price"),
         ({"max_token": 5}, "Did you mean 'max_tokens'"),
         ({"echo_reasoning": True}, "'always'"),
@@ -101,3 +104,34 @@ def test_known_names_add_limits(name, vendor, limit):
 def test_a_known_host_brings_its_quirks_and_a_setting_overrides_them():
     quirks = OpenAIChatModel("m", api_key=KEY, base_url="https://api.mistral.ai/v1", stream_options=True).quirks
     assert (quirks["user_after_tool"], quirks["stream_options"]) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "listed_as"),
+    [
+        (AnthropicModel, "global.anthropic.claude-opus-5-6", "claude-opus-5-6"),
+        (OpenAIChatModel, "anthropic/claude-sonnet-5.6", "claude-sonnet-5-6"),
+        (GeminiModel, "models/gemini-4-hydrogen", "gemini-4-hydrogen"),
+    ],
+)
+def test_a_clouds_name_for_a_model_has_its_price_and_window(kind, name, listed_as):
+    ours, listed = (Route.to(kind(each, api_key=KEY)) for each in (name, listed_as))
+    assert (ours.pricing(0), ours.window) == (listed.pricing(0), listed.window)
+
+
+@pytest.mark.parametrize(
+    ("field", "usual", "dearer"),
+    [
+        ("cache_control", {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}),
+        ("speed", "standard", "fast"),
+        ("service_tier", "auto", "priority"),
+    ],
+)
+def test_a_cost_limit_does_not_trust_a_list_price_that_a_field_has_changed(field, usual, dearer):
+    def agent(value):
+        model = AnthropicModel("claude-sonnet-5-6", api_key=KEY, fields={field: value})
+        return Agent(model, budget=Budget(cost=1), store="memory://")
+
+    agent(usual)
+    with pytest.raises(ConfigError, match="needs a price"):
+        agent(dearer)

@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from ssl import SSLContext
 from typing import Any
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 from agentloop.core.errors import ConfigError
 from agentloop.providers.net.own_clients import check_client
@@ -35,6 +35,8 @@ OPENAI = Sdk("openai", "AsyncOpenAI", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "h
 
 _SHORTEST_SECRET = 8  # anything shorter is a placeholder, and hiding it would garble messages
 _CLIENT_SECRETS = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
+_SECRET_NAME = re.compile("auth|key|token|secret|password|cookie|sig", re.IGNORECASE)  # of a header or query parameter
+_LOGIN = re.compile(r"(?<=://)[^\s/]{1,1000}@")  # in any URL: aiohttp quotes the proxy's in its errors
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -70,12 +72,18 @@ class Endpoint:
         return self.base._replace(path=self.base.path + path).geturl()
 
     def scrub(self, text: str, headers: Mapping[str, str]) -> str:
-        held = (getattr(self.client, name, None) for name in _CLIENT_SECRETS)
-        sent = (value.rpartition(" ")[2] for name, value in headers.items() if re.search("(?i)auth|key|token", name))
-        for secret in (self.key, self.base.password, self.base.query, *held, *sent):
+        for secret in self._secrets(headers):
             if isinstance(secret, str) and len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, "[hidden]")
-        return text
+        return _LOGIN.sub("[hidden]@", text)
+
+    def _secrets(self, headers: Mapping[str, str]) -> Iterator[object]:
+        yield from (self.key, self.base.password, self.base.query)
+        yield from (getattr(self.client, name, None) for name in _CLIENT_SECRETS)
+        clients_headers = getattr(self.client, "default_headers", {})
+        for name, value in (*headers.items(), *clients_headers.items(), *parse_qsl(self.base.query)):
+            if isinstance(value, str) and _SECRET_NAME.search(name):
+                yield value.rpartition(" ")[2]
 
 
 def _key(sdk: Sdk, given: str | None) -> str:

@@ -23,9 +23,11 @@ _BY_LABEL = {
 }
 # Patterns for the message of a rejected request, where vendors give no code.
 _BY_MESSAGE = {
+    Fault.BLOCKED: r"blocked by content filtering|requires moderation",
+    Fault.UNAVAILABLE: r"credit balance is too low|reached your specified.{0,20} usage limits",
     Fault.OVERFLOW: (
         r"(prompt|input) is too long|maximum context length|exceeds? (the )?(available )?context"
-        r"|input token count.{0,40}(exceeds|only supports)"
+        r"|input token count.{0,40}(exceeds|only supports)|payload size exceeds"
     ),
     Fault.STALE_REASONING: (
         r"invalid `?signature`? in `?thinking|thinking` blocks .* cannot be modified|thought.signature is not valid"
@@ -37,6 +39,11 @@ _BY_MESSAGE = {
 # An error inside a 200 has no status of its own, so its label must tell whether the request was at fault.
 _REJECTED = r"invalid_.*|.*image.*|(authentication|permission|not_found)_error|model_not_found|data_residency_mismatch"
 _BAD_GENERATION = r"tool_use_failed|json_validate_failed|output_parse_failed"
+_BAD_FILE_LABEL = r"invalid_(image|file).*|image_(parse_error|too_large|too_small)|unsupported_(image|file).*"
+_BAD_FILE = (
+    r"could not process (image|pdf)|\.(image|pdf|document)\.source|pdf pages|too (much media|many images)"
+    r"|unable to process input image|image is not valid|document has no pages|represent a valid image"
+)
 _BAD_SCHEMA = (
     r"schema is too complex|too many strict tools|schemas contains too many|invalid (json )?schema|grammar"
     r"|schema conversion failed|response_format|text\.format|output_config\.format|input_schema|\.strict\b"
@@ -63,10 +70,15 @@ class VendorError(Exception):
         inner = (int(error[field]) for field in ("status_code", "code") if _is_status(error.get(field)))
         self.status = next(inner, status) if status == 200 else status
         self.message = str(error.get("message") or dumps(error).decode())
+        match error.get("metadata"):
+            case {"raw": str(upstream)}:  # OpenRouter's own message is only "Provider returned error"
+                self.message += f": {upstream}"
 
     @classmethod
     def of_response(cls, response: Any) -> "VendorError":
         body = response.text.strip() or response.reason_phrase
+        if 300 <= response.status_code < 400:
+            body = "The server redirects the request, and the key must not follow. Correct the base URL."
         with suppress(ValueError, RecursionError):
             body = loads(body)
         return cls(body, response.status_code, response.headers)
@@ -85,7 +97,12 @@ class VendorError(Exception):
     @property
     def is_bad_schema(self) -> bool:
         """The server can't turn a schema into a grammar, or takes none."""
-        return self.status in (400, 422) and bool(re.search(_BAD_SCHEMA, self.message[:2000], re.IGNORECASE))
+        return self.status in (400, 422) and self._says(_BAD_SCHEMA)
+
+    @property
+    def is_bad_file(self) -> bool:
+        """The server can't read one of the files, or takes fewer."""
+        return self.fault is Fault.PERMANENT and (self._labelled(_BAD_FILE_LABEL) or self._says(_BAD_FILE))
 
     @property
     def fault(self) -> Fault:
@@ -93,8 +110,10 @@ class VendorError(Exception):
             if self._labelled(pattern):
                 return fault
         for fault, pattern in _BY_MESSAGE.items():
-            if self.status != 429 and re.search(pattern, self.message[:2000], re.IGNORECASE):
+            if self.status != 429 and self._says(pattern):
                 return fault
+        if self.status == 413:  # a gateway's limit on bytes, which only a shorter history can meet
+            return Fault.OVERFLOW
         if self._may_pass():
             return Fault.TRANSIENT
         return Fault.UNAVAILABLE if self.status in (401, 402, 403, 404) else Fault.PERMANENT
@@ -117,6 +136,9 @@ class VendorError(Exception):
     def _labelled(self, pattern: str) -> bool:
         return any(re.fullmatch(pattern, label) for label in self.labels)
 
+    def _says(self, pattern: str) -> bool:
+        return re.search(pattern, self.message[:2000], re.IGNORECASE) is not None
+
 
 def diagnose(error: Exception, waited: float) -> tuple[Fault, str, bool]:
     """For a request that got no response: the fault, its cause in words, and whether the vendor may have begun."""
@@ -130,11 +152,12 @@ def diagnose(error: Exception, waited: float) -> tuple[Fault, str, bool]:
     if cause is None:  # the client could not make the request, for want of credentials, say
         return Fault.UNAVAILABLE, describe(chain[-1]), False
     hopeless = any(isinstance(link, SSLCertVerificationError | aiohttp.InvalidURL) for link in chain)
-    unsent = isinstance(
-        cause,
-        aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | httpx2.ConnectError | httpx2.ConnectTimeout,
-    )
-    began = not unsent and waited > _STALE_CONNECTION
+    if isinstance(cause, aiohttp.ClientHttpProxyError):
+        fault = Fault.TRANSIENT if cause.status >= 500 else Fault.UNAVAILABLE
+        return fault, f"The proxy refused a tunnel, with HTTP {cause.status}.", False
+    unsent = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+    unsent_by_httpx = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, httpx2.ProxyError)
+    began = not isinstance(cause, unsent + unsent_by_httpx) and waited > _STALE_CONNECTION
     return Fault.UNAVAILABLE if hopeless else Fault.TRANSIENT, describe(cause), began
 
 

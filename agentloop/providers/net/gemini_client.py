@@ -4,9 +4,7 @@ Its public methods convert the whole history for each request, and add loops of 
 function calls. So bytes go in beneath them, where the SDK still supplies the URL, credentials and connections.
 """
 
-import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from json import JSONDecodeError
 from ssl import SSLContext
@@ -58,11 +56,13 @@ class GoogleClient:
         """`url` is "/MODEL:METHOD", with or without the base URL before it."""
         from google.genai.errors import APIError
 
+        from agentloop.providers.net.http import patience
+
         request, silence = self._request(url, content), options.get("timeout", _SILENCE)
         headers = (*request.headers.items(), *options["headers"].items())
         request.headers = {name.lower(): value for name, value in headers}
         try:
-            async with _patience(silence):
+            async with patience(silence):  # the SDK's own timeout is for a whole reply, however lively
                 answer = await self.sdk._api_client._async_request_once(request, stream=True, implicit_retry=False)
         except APIError as error:
             raise VendorError(error.details, error.code, error.response.headers) from None
@@ -124,9 +124,11 @@ class _Response:
         self._is_httpx = hasattr(response, "aiter_bytes")
 
     async def aiter_bytes(self) -> AsyncIterator[bytes]:
+        from agentloop.providers.net.http import patience
+
         chunks = self._response.aiter_bytes() if self._is_httpx else self._response.content.iter_any()
         while True:
-            async with _patience(self._silence):
+            async with patience(self._silence):
                 chunk = await anext(chunks, None)
             if chunk is None:
                 return
@@ -140,15 +142,3 @@ class _Response:
             await self._response.aclose()
         else:
             self._response.release()
-
-
-@asynccontextmanager
-async def _patience(seconds: float) -> AsyncIterator[None]:
-    """The SDK's own timeout is for a whole reply, however lively."""
-    import httpx2
-
-    try:
-        async with asyncio.timeout(seconds):
-            yield
-    except TimeoutError:
-        raise httpx2.ReadTimeout("The server was silent.") from None

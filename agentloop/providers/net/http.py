@@ -4,7 +4,9 @@ The SDK still makes each request and judges each response. What this leaves out 
 redirects and content encodings in between, which costs as much as the request itself and which no vendor needs.
 """
 
+import asyncio
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from ssl import SSLContext
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,18 +16,54 @@ import aiohttp
 import httpx2
 from yarl import URL
 
+from agentloop.core.errors import ConfigError
+
 KEEP_ALIVE = 30.0  # seconds; the SDKs' 5 would cost a handshake after every slow tool
+CONNECT = 5.0  # seconds, where the SDK sets no limit of its own
+_LONGEST_HEADER = 65_536  # bytes; a gateway's cookie can pass aiohttp's 8,190
 
 
 def open_session(address: str, tls: SSLContext) -> aiohttp.ClientSession:
     """With no cap on connections. The proxy is looked up once, as aiohttp's `trust_env` does so for every request."""
-    target, proxies = urlsplit(address), getproxies()
-    proxy = None if proxy_bypass(target.netloc.rpartition("@")[2]) else proxies.get(target.scheme, proxies.get("all"))
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE, ssl=tls),
+        proxy=_proxy_for(address),
+        connector=_Connector(limit=0, keepalive_timeout=KEEP_ALIVE, ssl=tls),
         cookie_jar=aiohttp.DummyCookieJar(),
-        proxy=proxy if not proxy or "://" in proxy else f"http://{proxy}",
+        max_field_size=_LONGEST_HEADER,
     )
+
+
+@asynccontextmanager
+async def patience(seconds: float) -> AsyncIterator[None]:
+    """Running out is reported as httpx would. Any other timeout, such as that for connecting, stays what it is."""
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            yield
+    except TimeoutError:
+        if limit.expired():
+            raise httpx2.ReadTimeout("The server was silent.") from None
+        raise
+
+
+def _proxy_for(address: str) -> URL | None:
+    target, proxies = urlsplit(address), getproxies()
+    proxy = proxies.get(target.scheme, proxies.get("all"))
+    if not proxy or proxy_bypass(target.netloc):
+        return None
+    with suppress(ValueError):  # whose message could hold the password
+        url = URL(proxy if "://" in proxy else f"http://{proxy}")
+        if url.scheme in ("http", "https") and url.host:
+            return url
+    raise ConfigError(
+        f"The proxy in {target.scheme.upper()}_PROXY or ALL_PROXY must look like http://host:port, with any special "
+        "characters of a password percent-encoded. For SOCKS, pass your own client=."
+    )
+
+
+class _Connector(aiohttp.TCPConnector):
+    async def connect(self, req: Any, traces: Any, timeout: aiohttp.ClientTimeout) -> Any:
+        """The limit covers the name lookup, a proxy's tunnel and the handshake. Google's SDK sets none."""
+        return await super().connect(req, traces, aiohttp.ClientTimeout(connect=timeout.connect or CONNECT))
 
 
 class DirectClient(httpx2.AsyncClient):
@@ -44,16 +82,18 @@ class DirectClient(httpx2.AsyncClient):
         self._session = self._session or open_session(self._address, self._tls)
         limits = request.extensions["timeout"]
         url = URL(str(request.url), encoded=True)
-        if url.user:  # a gateway's own login, which aiohttp sends in that header
+        if url.user or url.password:  # a gateway's own login, which aiohttp sends in that header
             request.headers.pop("authorization", None)
-        answer = await self._session.request(
-            request.method,
-            url,
-            headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
-            data=request.extensions["content"],
-            allow_redirects=False,  # the key must not follow one
-            timeout=aiohttp.ClientTimeout(sock_connect=limits["connect"], sock_read=limits["read"]),
-        )
+        # aiohttp's limit on reading starts once the body is sent, which is never if the server stops taking it.
+        async with patience(limits["connect"] + limits["read"]):
+            answer = await self._session.request(
+                request.method,
+                url,
+                headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
+                data=request.extensions["content"],
+                allow_redirects=False,  # the key must not follow one
+                timeout=aiohttp.ClientTimeout(connect=limits["connect"], sock_read=limits["read"]),
+            )
         return _Response(answer, request)
 
     async def aclose(self) -> None:
@@ -71,7 +111,12 @@ class _Response(httpx2.Response):
         return self._answer.content.iter_any()
 
     async def aread(self) -> bytes:
-        self._content = await self._answer.read()
+        try:
+            self._content = await self._answer.read()
+        except aiohttp.ClientError:
+            if self.is_success:
+                raise
+            self._content = b""  # the status and `retry-after` still say what to do
         return self._content
 
     async def aclose(self) -> None:

@@ -1,17 +1,18 @@
 """A conversation in one wire's format. Each turn is encoded once, and to the same bytes in any process."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import Any, Protocol
 
 from agentloop.core.model import Request
 from agentloop.core.text import note
-from agentloop.core.turns import Reply, Result, Results, Stop, Text, ToolCall, Turn
+from agentloop.core.turns import Attachment, Reply, Result, Results, Stop, Text, ToolCall, Turn
 from agentloop.providers.codec import Json, dumps, loads, parse_object
 
 _CARRY_ON = Text("user", note("Carry on with the user's request."))
+_SUSPECTS = 6  # files that are left out one at a time, as each try is a request
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,7 @@ class Call:
     id: str
     name: str
     arguments: str
+    deferred: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +50,10 @@ class Format(Protocol):
 
 
 class History:
-    def __init__(self, wire: Format) -> None:
-        self._wire = wire
+    def __init__(self, wire: Format, deferred: frozenset[str]) -> None:
+        self._wire, self._deferred = wire, deferred
+        self._refused: frozenset[str] = frozenset()  # the ids of files
+        self._guesses: tuple[int, Iterator[frozenset[str]]] = 0, iter(())  # for a history of that many turns
         self._reset()
 
     def _reset(self) -> None:
@@ -77,6 +81,28 @@ class History:
             self._count += 1
         return self._encoded
 
+    def leave_files_out(self, turns: Sequence[Turn]) -> bool:
+        """The server refused a file, and did not say which. Act on the next guess, if there is one."""
+        if self._guesses[0] != len(turns):
+            self._guesses = len(turns), self._guess(turns, self._refused)
+        guess = next(self._guesses[1], None)
+        if guess is None:  # it was no file's fault
+            self._guesses = 0, iter(())
+        self._refused = guess or frozenset()
+        self._reset()
+        return guess is not None
+
+    def _guess(self, turns: Sequence[Turn], refused: frozenset[str]) -> Iterator[frozenset[str]]:
+        """One file at a time from the newest, then all but the newest turn's, then all."""
+        by_turn = [ids for turn in turns if (ids := [file.id for file in _files_of(turn) if self._takes(file)])]
+        newest_first = [*dict.fromkeys(file for ids in reversed(by_turn) for file in ids)]
+        every = frozenset(newest_first)
+        guesses = [*(frozenset([file]) for file in newest_first[:_SUSPECTS]), every.difference(*by_turn[-1:]), every]
+        return (refused | guess for guess in dict.fromkeys(guesses) if guess)
+
+    def _takes(self, file: Attachment) -> bool:
+        return file.media_type in self._wire.media_types and file.id not in self._refused
+
     def _is_interrupted(self, after: Sequence[Turn]) -> bool:
         following = next((turn for turn in after if not isinstance(turn, Results)), None)
         return following is not None and not self._is_own(following)
@@ -97,16 +123,16 @@ class History:
         return [Text("assistant", turn.text), *prompt] if turn.text.strip() else []
 
     def _readable(self, turn: Text) -> Text:
-        """A conversation may hold files from before it moved to this model."""
-        files = tuple(file for file in turn.files if file.media_type in self._wire.media_types)
+        """A conversation may hold files from before it moved to this model, and damaged ones."""
+        files = tuple(filter(self._takes, turn.files))
         if lost := len(turn.files) - len(files):
-            words = note(f"{lost} attached file(s) are left out, as you can't read their type.")
+            words = note(f"{lost} attached file(s) are left out, as you can't read them.")
             return Text(turn.role, f"{turn.text}\n{words}", files)
         return turn
 
     def _with_files_placed(self, turn: Results) -> list[Turn]:
-        files = tuple(file for result in turn.results for file in result.files)
-        if self._wire.results_hold_files and all(file.media_type in self._wire.media_types for file in files):
+        files = _files_of(turn)
+        if self._wire.results_hold_files and all(map(self._takes, files)):
             return [turn]
         pairs = zip(self._calls, turn.results, strict=True)
         sources = ", ".join(
@@ -145,7 +171,7 @@ class History:
     def _mend(self, call: ToolCall, own: bool) -> Call:
         name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
         arguments = "{}" if parse_object(call.arguments) is None else call.arguments
-        return Call(self._claim(call.wire_id, own), name, arguments)
+        return Call(self._claim(call.wire_id, own), name, arguments, name in self._deferred)
 
     def _claim(self, call_id: str, own: bool) -> str:
         usable = self._wire.takes_id(call_id, own=own)
@@ -154,3 +180,9 @@ class History:
             call_id, usable = sha256(f"{len(self._ids)} {call_id}".encode()).hexdigest()[:9], True
         self._ids.add(call_id)
         return call_id
+
+
+def _files_of(turn: Turn) -> tuple[Attachment, ...]:
+    if isinstance(turn, Results):
+        return tuple(file for result in turn.results for file in result.files)
+    return turn.files if isinstance(turn, Text) else ()

@@ -19,6 +19,7 @@ class Opening(NamedTuple):
     output: Json  # the fields that constrain the answer
     leading: bytes  # the messages before the turns
     tools: frozenset[str]  # their names
+    deferred: frozenset[str]  # those of them that the vendor's search loads
     answer_tool: str
     held_back: bool  # `output` would leave the model no way to call a tool
     strict: bool  # every tool's schema is

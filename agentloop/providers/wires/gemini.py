@@ -174,20 +174,17 @@ class GeminiModel(WireModel):
         total = count(usage, "totalTokenCount")
         return Tokens(prompt, max(output, total - prompt), count(usage, "cachedContentTokenCount"))
 
-    async def count_tokens(self, request: Request) -> int | None:
+    async def ask_count(self, request: Request, opening: Opening) -> int | None:
         if paused(request, self.origin):  # what the token stands for can't be counted
             return None
-        with suppress(Exception):  # the caller has an estimate to fall back on
-            opening = self._openings_of(request.prefix).current
-            fields = merged(opening.constraint(request), self.generation_fields(request, False))
-            content = self._assemble(request, opening, fields)
-            if not self._is_vertex:  # only in this form does it take instructions and tools
-                model = dumps(self.name if "/" in self.name else f"models/{self.name}")
-                content = b'{"generateContentRequest":{"model":%b,%b}' % (model, content[1:])
-            body = await Exchange(self._endpoint, self.settings).post(f"/{self.name}:countTokens", content)
-            # Replayed thinking is billed as input, and Google does not say that it counts it here.
-            return int(body["totalTokens"] + replayed_thoughts(request, self.origin)) or None
-        return None
+        fields = merged(opening.constraint(request), self.generation_fields(request, False))
+        content = self._assemble(request, opening, fields)
+        if not self._is_vertex:  # only in this form does it take instructions and tools
+            model = dumps(self.name if "/" in self.name else f"models/{self.name}")
+            content = b'{"generateContentRequest":{"model":%b,%b}' % (model, content[1:])
+        body = await Exchange(self._endpoint, self.settings).post(f"/{self.name}:countTokens", content)
+        # Replayed thinking is billed as input, and Google does not say that it counts it here.
+        return int(body["totalTokens"] + replayed_thoughts(request, self.origin))
 
     def _billed(self, body: Json) -> Tokens | None:
         tokens = super()._billed(body)

@@ -111,7 +111,7 @@ class OpenAIModel(WireModel):
     def reply_messages(self, replay: Replay) -> list[Json]:
         if replay.raw is None:
             text = [{"role": "assistant", "content": replay.text}] if replay.text else []
-            return [*text, *map(_function_call, replay.calls)]
+            return [*text, *map(_foreign_call, replay.calls)]
         items = list(_mended(replay))
         # A bare reasoning id points into storage that is off.
         if replay.stale or not all(item.get("encrypted_content") or item.get("content") for item in _reasoning(items)):
@@ -190,9 +190,15 @@ def _function_call(call: Call) -> Json:
     return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
 
 
+def _foreign_call(call: Call) -> Json:
+    """OpenAI gives each deferred tool a namespace of its name, and looks its calls up by that."""
+    return _function_call(call) | ({"namespace": call.name} if call.deferred else {})
+
+
 def _mended(replay: Replay) -> Iterator[Json]:
     calls = iter(replay.calls)
     for item in replay.raw:
+        item.pop("created_by", None)  # OpenAI writes it, and refuses to read it
         if item.get("type") != "function_call":
             yield item
         elif call := next(calls, None):

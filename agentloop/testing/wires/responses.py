@@ -139,7 +139,7 @@ def _server_items(say: Say, seen: SeenRequest, turn: str) -> Iterator[Json]:
         yield {"type": "web_search_call", "id": f"ws_{turn}x{number}", "action": {"type": "search", "query": "more"}}
     if say.finds:
         found = [tool for tool in seen.body["tools"] if tool.get("name") in say.finds]
-        shared = {"call_id": None, "execution": "server"}
+        shared = {"call_id": None, "execution": "server", "created_by": "server"}
         yield {"type": "tool_search_call", "id": f"tsc_{turn}", "arguments": {"paths": say.finds}, **shared}
         yield {"type": "tool_search_output", "id": f"tso_{turn}", "tools": found, **shared}
 

@@ -61,6 +61,7 @@ def check(body: Json, *, counting: bool) -> Iterator[Rejection]:
     if not items:
         yield Rejection("empty_message", "One of 'input' or 'previous_response_id' must be provided.", param="input")
     yield from _check_pairing(items)
+    yield from _check_namespaces(body, items)
     yield from _check_reasoning(items, stored=body.get("store") is not False)
 
 
@@ -89,6 +90,8 @@ def _check_item(item: Json, path: str) -> Iterator[Rejection]:
     kind = item["type"]
     if kind in ITEM_KEYS:
         yield from check_keys(item, path, *ITEM_KEYS[kind], UNKNOWN)
+    elif "created_by" in item:
+        yield Rejection("unknown_key", UNKNOWN.format(f"{path}.created_by"), code="unknown_parameter")
     if kind in ID_PREFIXES and item.get("id") is not None:
         yield from openai.check_length("item_id", item["id"], 64, f"{path}.id")
         if not item["id"].startswith(ID_PREFIXES[kind]):
@@ -141,6 +144,13 @@ def _check_pairing(items: list[Json]) -> Iterator[Rejection]:
             answered[id] = True
     for id in (id for id, done in answered.items() if not done):
         yield Rejection("unanswered_call", f"No tool output found for function call {id}.", param="input")
+
+
+def _check_namespaces(body: Json, items: list[Json]) -> Iterator[Rejection]:
+    deferred = {tool["name"] for tool in body.get("tools", ()) if tool.get("defer_loading") and "name" in tool}
+    for item in items:
+        if item["type"] == "function_call" and item["name"] in deferred and not item.get("namespace"):
+            yield Rejection("namespace", f"Missing namespace for function_call {item['name']!r}.", param="input")
 
 
 def _check_reasoning(items: list[Json], *, stored: bool) -> Iterator[Rejection]:
