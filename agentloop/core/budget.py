@@ -117,15 +117,14 @@ class Limits:
 
 def cost_of(tokens: Tokens, price: Price) -> float:
     read = price.input if price.cache_read is None else price.cache_read
-    write = price.input if price.cache_write is None else price.cache_write
     fresh = max(tokens.input - tokens.cache_read - tokens.cache_write, 0)
-    millionths = fresh * price.input + tokens.cache_read * read + tokens.cache_write * write
+    millionths = fresh * price.input + tokens.cache_read * read + tokens.cache_write * price.write_rate
     return (millionths + tokens.output * price.output) / 1e6 + tokens.searches * price.search
 
 
 def worst_cost(input_tokens: float, output_tokens: float, price: Price) -> float:
     """The cost if nothing is read from the cache and all input is written to it."""
-    return (input_tokens * max(price.input, price.cache_write or 0) + output_tokens * price.output) / 1e6
+    return (input_tokens * max(price.input, price.write_rate) + output_tokens * price.output) / 1e6
 
 
 def reservation(input_tokens: int, output_tokens: int, *, keep_wrap_up: bool) -> tuple[int, int]:

@@ -96,7 +96,7 @@ class ModelFailure(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """US dollars per million tokens. Cache rates that are not given equal `input`."""
+    """US dollars per million tokens. Unless given, cache reads cost as `input` does, and writes a quarter more."""
 
     input: float
     output: float
@@ -104,10 +104,15 @@ class Price:
     cache_write: float | None = None
     search: float = 0.0  # dollars for one web search
 
+    @property
+    def write_rate(self) -> float:
+        return 1.25 * self.input if self.cache_write is None else self.cache_write
+
 
 class Model(Protocol):
     name: str  # as the vendor knows it
     vendor: str  # whose price list applies: "anthropic", "openai", "google", or "" for any other server
+    at_list_price: bool  # false if a setting, such as a service tier, changes its rates
     origin: str  # wire, endpoint and model: equal origins can read each other's opaque blocks
     output_limit: int | None  # the most output that the model allows, where known
     context_window: int | None

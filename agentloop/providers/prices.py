@@ -20,7 +20,7 @@ def pricing(model: Model) -> Pricing | None:
     if price := model.price:
         return lambda input_tokens: price
     # A wrong price would let a run pass its cost limit. With none, such a limit asks for the user's own.
-    return _listed(model.vendor, model.name) if model.vendor and getattr(model, "at_list_price", True) else None
+    return _listed(model.vendor, model.name) if model.vendor and model.at_list_price else None
 
 
 def listed_window(model: Model) -> int | None:
@@ -56,7 +56,7 @@ def _listed(vendor: str, name: str) -> Pricing | None:
             rate(rates.input_mtok, input_tokens) or 0.0,
             rate(rates.output_mtok, input_tokens) or 0.0,
             rate(rates.cache_read_mtok, input_tokens),
-            rate(rates.cache_write_mtok, input_tokens),
+            rate(rates.cache_write_mtok or rates.input_mtok, input_tokens),
             (rate(rates.web_searches_kcount, input_tokens) or 0.0) / 1000,
         )
 

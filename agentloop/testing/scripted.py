@@ -33,7 +33,7 @@ class ScriptedModel(Double):
     ) -> None:
         super().__init__(script)
         self.name = name
-        self.vendor = ""
+        self.vendor, self.at_list_price = "", True
         self.origin = f"scripted:{name}"
         self.output_limit: int | None = None
         self.context_window = context_window

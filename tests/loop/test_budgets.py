@@ -249,3 +249,12 @@ async def test_the_time_before_the_first_step_counts():
         assert (await agent.run("Hi")).usage.seconds >= 0.05
     with scripted(context=lambda ctx: stall()) as (agent, _), pytest.raises(CallbackTimeout):
         await agent.run("Hi", budget=Budget(seconds=0.01))
+
+
+async def test_a_price_without_cache_rates_does_not_undercount_cache_writes():
+    with FakeVendor(["ok"]) as vendor:
+        model = vendor.model("anthropic", price=Price(input=1, output=0))
+        usage = (await Agent(model, store="memory://").run("word " * 4000)).usage
+
+    assert usage.cache_write_tokens > 4000
+    assert usage.cost == pytest.approx((usage.input_tokens + usage.cache_write_tokens / 4) / 1e6)
