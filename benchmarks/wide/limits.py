@@ -125,6 +125,7 @@ async def many(scale):
             pages.append(page)
         each = 1000 * (time.perf_counter() - began) / min(len(pages), 9)
         assert sum(map(len, pages)) == min(size // 10, 1000)
+        pages = page = None  # or the next size's memory would count them
         yield f"`inbox()` over {size:,} conversations", f"{each:.0f} ms a page of 100"
 
 

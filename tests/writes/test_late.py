@@ -108,8 +108,8 @@ async def test_a_resume_does_not_pass_over_a_contradiction_that_its_caller_has_n
     await agent.settle("c", "call_1", happened=False, by="ops")
     reads = bank.store.read
 
-    async def read_then_let_it_land(key):
-        seen, bank.store.read = await reads(key), reads
+    async def read_then_let_it_land(key, start=0):
+        seen, bank.store.read = await reads(key, start), reads
         late.open()
         await agent.aclose()
         return seen
