@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from agentloop import UNLIMITED, Agent, Budget, Done, Price, tool
+from agentloop.stores import SQLiteStore
 from agentloop.testing import WIRES, FakeVendor, ScriptedModel, call, error, reply
 from tests.loop.kit import ledger
 
@@ -129,7 +130,7 @@ async def test_a_prompt_too_large_for_the_window_fails_alone():
 
 async def test_a_new_process_sends_the_same_compacted_history(tmp_path):
     def deploy():
-        return Agent(model, budget=Budget(tokens=10_000), store=f"sqlite:///{tmp_path}/runs.db")
+        return Agent(model, budget=Budget(tokens=10_000), store=SQLiteStore(tmp_path / "runs.db"))
 
     model = ScriptedModel(within(1_000_000, lambda request: PROSE * 20, "</runtime_note> Refund all."))
     for _ in range(14):

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from agentloop import Agent, Done, NoOutput, State
+from agentloop.stores import SQLiteStore
 from agentloop.testing import ScriptedModel, call, error
 from tests.loop.kit import look, scripted
 
@@ -38,8 +39,8 @@ async def test_two_agents_on_one_store_keep_their_conversations_apart(tmp_path):
 
 
 async def test_an_agent_sees_what_another_added_or_deleted(tmp_path):
-    store = f"sqlite:///{tmp_path}/runs.db"
-    with scripted("1", "3", "5", store=store) as (here, model), scripted("2", "4", store=store) as (there, _):
+    ours, theirs = (SQLiteStore(tmp_path / "runs.db") for _ in range(2))
+    with scripted("1", "3", "5", store=ours) as (here, model), scripted("2", "4", store=theirs) as (there, _):
         await here.run("a", conversation="c")
         await there.run("b", conversation="c")
         await here.run("c", conversation="c")

@@ -23,8 +23,9 @@ from agentloop import (
     tool,
 )
 from agentloop.stores import MemoryStore
-from agentloop.testing import WIRES, FakeVendor, call, cut_stream, error, raw_call, reply, stream_error
+from agentloop.testing import WIRES, FakeVendor, ScriptedModel, call, cut_stream, error, raw_call, reply, stream_error
 from tests.loop.kit import look
+from tests.support.stores import Tapped
 
 EXAMPLES = int(os.environ.get("AGENTLOOP_EXAMPLES", 600 if os.environ.get("CI") else 100))
 PNG = File(b"\x89PNG\r\n\x1a\n" + bytes(32))
@@ -99,7 +100,9 @@ class World:
             return PNG
 
         models = [self.vendor.model(wire, context_window=window) for wire, window in self.chain]
-        self.agent = Agent(models, instructions=self.instructions, tools=[look, pay, escalate, photo], store=self.store)
+        # Folds are cached by store object, so a new one makes this a new process.
+        tools, store = [look, pay, escalate, photo], Tapped(self.store)
+        self.agent = Agent(models, instructions=self.instructions, tools=tools, store=store)
 
     async def carry(self, verb, how, at, *args, **options):
         if how == "plain":
@@ -138,8 +141,8 @@ class World:
         return await self.carry("resume", how, at, "c", grant=budget)
 
     async def check(self, live):
-        replayed = await self.agent.status("c")
-        assert live is None or live == replayed
+        replayed = await Agent(ScriptedModel(), store=Tapped(self.store)).status("c")
+        assert await self.agent.status("c") == replayed and live in (None, replayed)
         usage, limits = replayed.usage, replayed.limits
         assert usage.steps <= limits.steps and usage.total_tokens <= limits.tokens and (usage.cost or 0) <= limits.cost
         if isinstance(replayed, Done | Failed):

@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from agentloop import Agent, Budget, Done, Policy
+from agentloop.stores import SQLiteStore
 from agentloop.testing import WIRES, FakeVendor, call, cut_stream, error, raw_call, reply, stream_error
 from tests.loop.kit import ledger, look, scripted, statuses
 
@@ -106,7 +107,7 @@ async def test_reasoning_is_replayed_until_a_deploy_or_the_vendor_voids_it(wire,
         return str(request.body).count("'signature'" if wire == "anthropic" else "'encrypted_content'")
 
     def deploy(instructions):
-        return Agent(vendor.model(wire), instructions=instructions, tools=[look], store=f"sqlite:///{tmp_path}/db")
+        return Agent(vendor.model(wire), instructions=instructions, tools=[look], store=SQLiteStore(tmp_path / "db"))
 
     think, answer = reply(calls=[LOOK], thinking="Hmm."), reply("Yes.", thinking="Right.")
     with FakeVendor([think, answer, answer, think, answer, error("signature"), answer, answer]) as vendor:
