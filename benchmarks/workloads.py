@@ -33,7 +33,7 @@ class Workload:
 
 
 WORKLOADS = {
-    "short": Workload("5 tool steps a run", 2.5, runs=15, tool_steps=5),
+    "short": Workload("5 tool steps a run", 2.5, runs=30, tool_steps=5),
     "long": Workload("100 tool steps a run", 3.5, runs=1, tool_steps=100),
     "crowd": Workload("200 runs at once", 3.5, runs=200, tool_steps=2, together=True),
     "flushed": Workload("2,000 deltas, each flushed", 3, runs=1, deltas=2000, delivery="flushed"),

@@ -34,6 +34,7 @@ class Job:
 
     def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         self.ended: asyncio.Future[Ended] = asyncio.get_running_loop().create_future()
+        self.on_end: Callable[[], object] = lambda: None  # a turn of the loop sooner than a callback on `ended`
         self._task: asyncio.Task[None] | None = None
         if inspect.iscoroutinefunction(function):
             self._await(lambda: function(*args, **kwargs))
@@ -52,12 +53,16 @@ class Job:
             await asyncio.wait([self.ended], timeout=finite(seconds))
         return self.ended.done()
 
+    def _end(self, ended: Ended) -> None:
+        self.ended.set_result(ended)
+        self.on_end()
+
     def _returned(self, thread: asyncio.Future[Ended]) -> None:
         ended = thread.result()
         if inspect.isawaitable(ended.value):  # a lambda or a decorator around async code
             self._await(lambda: ended.value)
         else:
-            self.ended.set_result(ended)
+            self._end(ended)
 
     def _await(self, start: Callable[[], Awaitable[Any]]) -> None:
         self._task = asyncio.create_task(self._guard(start))
@@ -73,10 +78,10 @@ class Job:
         if self._task:  # it ended by itself
             self._task.remove_done_callback(self._cut_short)
             self._task = None
-        self.ended.set_result(ended)
+        self._end(ended)
 
     def _cut_short(self, _: object) -> None:
-        self.ended.set_result(Ended(error=CutShort("cancelled")))
+        self._end(Ended(error=CutShort("cancelled")))
 
 
 def finite(seconds: float) -> float | None:

@@ -1,14 +1,17 @@
 """Reads run together, and each ends in its own result."""
 
 import asyncio
+import math
 import time
 
 from agentloop.engine import telemetry
 from agentloop.engine.checking import stop_with
-from agentloop.engine.jobs import Ended, Job, finite
+from agentloop.engine.jobs import Ended, Job
 from agentloop.engine.lending import Loan, lend, repay
 from agentloop.engine.results import refuse, show_to_hooks, success
 from agentloop.engine.worker import Halted, Planned, Worker
+
+TIMER_SLACK = time.get_clock_info("monotonic").resolution  # a timer may ring that much early
 
 
 def start(worker: Worker, planned: Planned, key: str = "", loan: Loan | None = None) -> Job:
@@ -22,13 +25,16 @@ async def run_reads(worker: Worker, plans: list[Planned]) -> None:
     loans = await lend(worker, plans)
     began = time.monotonic()
     running = {planned: start(worker, planned, loan=loans.get(planned)) for planned in plans}
+    changed, loop = asyncio.Event(), worker.lease.loop
+    timeouts = {planned.tool.timeout or math.inf for planned in plans} - {math.inf}
+    timers = [loop.call_later(timeout, changed.set) for timeout in timeouts]
+    for job in running.values():
+        job.on_end = changed.set
     try:
         while running:
-            soonest = min(planned.tool.timeout or float("inf") for planned in running)
-            ends = [job.ended for job in running.values()]
-            wait = finite(began + soonest - time.monotonic())
-            await worker.bounded(asyncio.wait(ends, timeout=wait, return_when=asyncio.FIRST_COMPLETED))
-            _collect(worker, running, time.monotonic() - began)
+            await worker.bounded(changed.wait())
+            changed.clear()
+            _collect(worker, running, time.monotonic() - began + TIMER_SLACK)
     except Halted:
         _collect(worker, running, time.monotonic() - began)
         # After a mere interruption they stay pending, and run again on resume.
@@ -36,6 +42,8 @@ async def run_reads(worker: Worker, plans: list[Planned]) -> None:
             refuse(worker, planned.call, "tool", "The tool had not finished when the time ran out.")
         raise
     finally:
+        for timer in timers:
+            timer.cancel()
         for job in running.values():
             job.cancel()
         repay(worker, loans)

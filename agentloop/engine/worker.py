@@ -16,7 +16,7 @@ from agentloop.core.run import CallRecord, Run
 from agentloop.core.turns import Attachment
 from agentloop.core.views import view
 from agentloop.engine.jobs import Ended, Job, finite
-from agentloop.engine.log import log_error, logger
+from agentloop.engine.log import RunLog, log_error
 from agentloop.engine.setup import Setup
 from agentloop.providers.fallback import Route
 from agentloop.stores.base import Key, Lease, Signal
@@ -79,7 +79,7 @@ class Worker:
         self._clock_zero: float | None = None
         self._is_late = False
         self._alarm: asyncio.Timeout | None = None
-        self._log = logger(agent=setup.name, conversation=conversation)
+        self._log = RunLog.open(setup.name, conversation)
 
     @property
     def run(self) -> Run:
@@ -102,8 +102,8 @@ class Worker:
                 self.sink(event)
         if self.trace:
             self.trace.saw(entry)
-        if self._log:
-            self._write_log(self._log, entry)
+        if self._log and type(entry) in self._log.kinds:
+            self._log.write(entry, self.conversation, self.route.model.name, self.setup.tools)
 
     def _stored_once(self, files: Iterable[Attachment]) -> Iterator[Attachment]:
         stored = set(self.conversation.files)
@@ -209,24 +209,3 @@ class Worker:
     def log_error(self, event: str, error: BaseException, **fields: Any) -> None:
         run = self.run.id if self.conversation.runs else None
         log_error(event, error, agent=self.setup.name, conversation=self.conversation.id, run=run, **fields)
-
-    def _write_log(self, log: Any, entry: j.Entry) -> None:
-        match entry:
-            case j.Moved():
-                run = self.run
-                log.debug("transition", run=run.started.run, move=str(entry.move), state=str(run.state))
-            case j.Replied() | j.Broke():
-                log.info(
-                    "model_request",
-                    run=self.run.id,
-                    model=self.route.model.name,
-                    stop=entry.reply.stop.value if isinstance(entry, j.Replied) else "broke",
-                    input_tokens=entry.tokens.input,
-                    output_tokens=entry.tokens.output,
-                )
-            case j.Finished():
-                name = self.conversation.calls[entry.call].name
-                tool = name if name in self.setup.tools else None  # else it is just something that the model wrote
-                log.info("call", run=self.run.id, call=entry.call, tool=tool, status=entry.status.value)
-            case j.Stopped():
-                log.info("stopped", run=self.run.id, reason=entry.reason.value)
