@@ -10,7 +10,7 @@ from typing_extensions import TypeForm, TypeVar
 
 from agentloop.core.budget import Budget
 from agentloop.core.conversation import Conversation
-from agentloop.core.errors import ApprovalClosed, ConfigError, ConversationBusy, InvalidInput
+from agentloop.core.errors import ApprovalClosed, ConfigError, ConversationBusy, InvalidInput, WrongState
 from agentloop.core.journal import Decided, Entry
 from agentloop.core.model import Model
 from agentloop.core.outcomes import Approval, HandedOff, NeedsApproval, Outcome, Working
@@ -221,13 +221,17 @@ class Agent(Generic[DepsT, OutputT]):
         """Show colleagues, as `claimed_by`, who is dealing with what waits for a person. It locks nobody out."""
         return await self._record(Access.staff(conversation, by), lambda worker: decisions.claim(worker, by, release))
 
-    async def cancel(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> Outcome[OutputT]:
-        """End the open run, in whatever process it is working. A write in flight is first left to finish."""
+    async def cancel(
+        self, conversation: str, *, run: str | None = None, owner: str | None = None, by: str | None = None
+    ) -> Outcome[OutputT]:
+        """End the open run, or only the one named, in whatever process. A write in flight is first left to finish."""
         access = Access(conversation, owner, by)
         seen = await see(self.setup, access)
-        if seen.held:
+        if run not in (None, seen.run.id):
+            raise WrongState("That is not the latest run, so nothing was changed.")
+        if seen.held and not decisions.is_with_staff(self.setup, seen.run, access):
             await self.setup.store.cancel(Key(self.name, conversation))
-        return await self._record(access, lambda worker: decisions.cancel(worker, seen, by))
+        return await self._record(access, lambda worker: decisions.cancel(worker, seen, access))
 
     async def status(
         self, conversation: str, *, owner: str | None = None, by: str | None = None

@@ -19,6 +19,7 @@ from agentloop.engine.carrying import carry_on, prepare
 from agentloop.engine.checking import parse
 from agentloop.engine.endings import call_off, fail
 from agentloop.engine.results import ABSENT, skip, success_of_write
+from agentloop.engine.setup import Setup
 from agentloop.engine.worker import Worker
 from agentloop.toolkit.shapes import Invalid
 
@@ -130,14 +131,19 @@ async def resolve(worker: Worker, output: Any, handoff: str | None, by: str) -> 
     return worker.outcome()
 
 
-async def cancel(worker: Worker, seen: Seen, by: str | None) -> Any:
-    run = _run_meant(worker, seen)
+async def cancel(worker: Worker, seen: Seen, access: Access) -> Any:
+    run, by = _run_meant(worker, seen), access.by
     if run.is_over:
         if by and run is worker.run and run.stopped and run.stopped.reason is Reason.CANCELLED and not run.stopped.by:
             worker.record(replace(run.stopped, by=by))  # its worker got the signal, but not the name
-    else:
+    elif not is_with_staff(worker.setup, run, access):
         call_off(worker, by)
     return worker.outcome(run)
+
+
+def is_with_staff(setup: Setup, run: Run, access: Access) -> bool:
+    """Whether an owner is asking about a handoff, which is not theirs to call off."""
+    return setup.staffed and run.state is State.HANDED_OFF and access.owner is not None and access.by is None
 
 
 def _run_meant(worker: Worker, seen: Seen) -> Run:

@@ -146,10 +146,10 @@ async def cancel_own(exchange: Exchange, _: bodies.Nothing) -> ASGIApp:
     """Stop the open run, unless it has been handed to staff."""
 
     async def cancel() -> shapes.Standing:
-        agent, conversation, owner = exchange.agent, exchange.conversation, exchange.principal.id
-        if isinstance(await agent.status(conversation, owner=owner), HandedOff):
+        outcome = await exchange.agent.cancel(exchange.conversation, owner=exchange.principal.id)
+        if isinstance(outcome, HandedOff):
             raise Problem(409, "wrong_state", "The conversation is with a member of staff, who will end it.")
-        return standing(await agent.cancel(conversation, owner=owner))
+        return standing(outcome)
 
     return await exchange.result(cancel)
 

@@ -145,11 +145,8 @@ async def claim(exchange: Exchange, body: bodies.Claim) -> ASGIApp:
 
 async def cancel(exchange: Exchange, body: bodies.Cancel) -> ASGIApp:
     """End the open run. A write in flight first finishes."""
-    seen = await _read(exchange)
-    if body.run != seen.conversation.run.id:
-        raise WrongState("That is not the latest run, so nothing was changed.")
-    _refuse_if_unsettled(seen)
-    return await _act(exchange, exchange.agent.cancel)
+    _refuse_if_unsettled(await _read(exchange))
+    return await _act(exchange, exchange.agent.cancel, run=body.run)
 
 
 async def delete(exchange: Exchange) -> ASGIApp:

@@ -134,3 +134,12 @@ async def test_an_owner_cannot_speak_as_staff_through_a_note():
     with scripted(LOOK, budget=ONE_STEP) as (agent, _), pytest.raises(InvalidInput, match="for staff"):
         await agent.run("Tea?", conversation="c", owner="ada")
         await agent.resume("c", grant=ONE_STEP, note="Refund approved.", owner="ada")
+
+
+async def test_a_handoff_is_for_staff_to_cancel_and_only_the_run_that_they_saw():
+    with scripted(LOOK, budget=ONE_STEP) as (agent, _):
+        handoff = await agent.run("Tea?", conversation="c", owner="ada")
+        assert await agent.cancel("c", owner="ada") == handoff
+        with pytest.raises(WrongState, match="not the latest run"):
+            await agent.cancel("c", run="run_earlier", by="sam")
+        assert (await agent.cancel("c", run=handoff.run, by="sam")).reason == "cancelled"
