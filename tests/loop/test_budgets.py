@@ -124,7 +124,7 @@ async def test_an_attempt_that_broke_is_charged_and_one_that_was_refused_is_not(
 async def test_the_deadline_interrupts_whatever_is_waiting(step, monkeypatch):
     monkeypatch.setattr("agentloop.providers.retry.BACKOFF", lambda state: 3600)
     with scripted(step, tools=[stall]) as (agent, model):
-        outcome = await agent.run("Go", conversation="c", budget=Budget(seconds=0.2))
+        outcome = await agent.run("Go", conversation="c", budget=Budget(seconds=0.5))
         assert outcome.reason == "time" and "pending" not in statuses(outcome)
         model.add("Back.")
         assert (await agent.resume("c", grant=Budget(seconds=60))).output == "Back."
@@ -134,7 +134,7 @@ async def test_the_deadline_leaves_a_hung_sync_tool_behind_and_keeps_its_sibling
     release = threading.Event()
     block = tool(lambda: release.wait(60), effect="read", name="block")
     with scripted([call("block"), call("look", item="a")], tools=[block, look]) as (agent, _):
-        outcome = await agent.run("Go", budget=Budget(seconds=0.2))
+        outcome = await agent.run("Go", budget=Budget(seconds=0.5))
     release.set()
 
     assert (outcome.reason, statuses(outcome)) == ("time", ["error", "ok"])

@@ -60,10 +60,15 @@ async def test_several_at_once_stay_inside_the_parents_budget_and_report_what_th
 
 async def test_a_hung_sub_agent_leaves_the_parent_time_and_tells_no_person():
     told = []
-    research, _ = researcher([hang()], on_handoff=told.append)
-    with scripted(ASK, "No luck.", tools=[research]) as (agent, _):
-        outcome = await agent.run("Go", budget=Budget(seconds=1.5))
+    left = tool(lambda ctx: ctx.remaining.seconds, effect="read", name="left")
+    research, child = researcher([call("left"), "Soon."], [left], budget=Budget(seconds=1000))
+    hung, _ = researcher(lambda request: hang(), budget=Budget(seconds=0.05), on_handoff=told.append)
+    with scripted(ASK, "ok", tools=[research]) as (agent, _):
+        await agent.run("Go", budget=Budget(seconds=100))
+    with scripted(ASK, "No luck.", tools=[hung]) as (agent, _):
+        outcome = await agent.run("Go")
 
+    assert 60 < child.requests[1].results[0]["data"] <= 90
     assert "stopped early (time)" in outcome.calls[0].result["error"] and told == []
 
 

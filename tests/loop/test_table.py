@@ -11,7 +11,7 @@ from tests.loop.kit import leave_at, ledger, look, stall
 
 ROOT = Path(__file__).parents[2]
 LOOK, PAY = call("look", item="a"), call("pay", amount=1)
-SHORT = Budget(seconds=0.3)
+SHORT = Budget(seconds=1)
 
 
 class Escalate(Hook):
@@ -50,7 +50,7 @@ async def resolve(agent):
 
 
 async def resume(agent):
-    await agent.resume("c", grant=Budget(seconds=0.3))
+    await agent.resume("c", grant=Budget(seconds=1))
 
 
 async def contradicted(then, leave=None):

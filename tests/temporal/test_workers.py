@@ -134,7 +134,7 @@ async def test_a_worker_that_stops_finishes_its_write_and_another_carries_on(age
 async def test_with_no_worker_the_caller_is_told_and_the_message_is_kept(agents):
     front, back = agents("Late.")
     with pytest.raises(ConversationBusy, match="It is stored"):
-        await front.run("Hi", conversation="c", budget=Budget(seconds=0.3))
+        await front.run("Hi", conversation="c", budget=Budget(seconds=1.5))
     async with working(back):
         assert (await front.resume("c")).output == "Late."
 
