@@ -29,7 +29,6 @@ from agentloop.engine.worker import Worker
 from agentloop.providers import resolve_model
 from agentloop.providers.fallback import Route
 from agentloop.stores import Store, open_store
-from agentloop.stores.base import Key
 from agentloop.toolkit.context import Context, Hook
 from agentloop.toolkit.files import File
 from agentloop.toolkit.outputs import output_of
@@ -229,9 +228,8 @@ class Agent(Generic[DepsT, OutputT]):
         seen = await see(self.setup, access)
         if run not in (None, seen.run.id):
             raise WrongState("That is not the latest run, so nothing was changed.")
-        if seen.held and not decisions.is_with_staff(self.setup, seen.run, access):
-            await self.setup.store.cancel(Key(self.name, conversation))
-        return await self._record(access, lambda worker: decisions.cancel(worker, seen, access))
+        async with decisions.signalling(self.setup, seen, access):
+            return await self._record(access, lambda worker: decisions.cancel(worker, seen, access))
 
     async def status(
         self, conversation: str, *, owner: str | None = None, by: str | None = None

@@ -7,7 +7,7 @@ from pydantic_core import to_json
 
 from agentloop.core.journal import Status
 from agentloop.core.run import CallRecord
-from agentloop.core.text import capped, note, quoted
+from agentloop.core.text import capped, envelope, note, quoted
 from agentloop.core.turns import Reply, Result, Results, Stop, Text, Turn
 
 SMALL_RESULT = 200  # characters; clearing one would save nothing
@@ -41,12 +41,19 @@ def without_files(turn: Turn, why: str) -> Turn:
     return turn
 
 
-def withheld(turn: Turn, request: Sequence[Text]) -> Turn:
+def withheld(turn: Turn, spoken: Sequence[Text] | None) -> Turn:
+    """In place of a turn that a vendor may have refused. Of texts, only those `spoken` go, or all if that is None."""
     if isinstance(turn, Results):
-        return Results(tuple(_cleared(result, 0) for result in turn.results))
-    return (
-        Text("user", note("A message was refused here, and has been taken out.")) if is_among(turn, request) else turn
-    )
+        return Results(tuple(map(_withheld, turn.results)))
+    if isinstance(turn, Text) and (spoken is None or is_among(turn, spoken)):
+        return Text(turn.role, note("A message was refused here, and has been taken out."))
+    return turn
+
+
+def _withheld(result: Result) -> Result:
+    effect = " The call took effect." if result.is_write and result.content.startswith('{"status":"ok"') else ""
+    content = envelope(Status.ERROR if result.is_error else Status.OK, hint=f"This result was taken out.{effect}")
+    return replace(result, content=content, files=())
 
 
 def has_files(turn: Turn) -> bool:

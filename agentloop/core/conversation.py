@@ -108,7 +108,7 @@ class Conversation:
                 approval.decided = entry
                 if entry.arguments is not None:
                     call = self.calls[approval.asked.call]
-                    call.arguments, call.pinned, call.was_edited = entry.arguments, "", True
+                    call.arguments, call.pinned, call.was_edited = entry.arguments, entry.pinned, True
             case j.Intended():
                 call = self.calls[entry.call]
                 if not call.intents:
@@ -162,7 +162,9 @@ class Conversation:
     def _withhold_refused(self) -> None:
         """What a vendor has refused would make it refuse each later message too."""
         for index in range(self.accepted, self.refused):
-            self.turns[index] = compaction.withheld(self.turns[index], self.run.request)
+            # If leaving out the last request did not help, the cause lies in something earlier.
+            is_again = any(run.stopped and run.stopped.reason is j.Reason.REFUSAL for run in self.runs[-2:-1])
+            self.turns[index] = compaction.withheld(self.turns[index], None if is_again else self.run.request)
             self.memo, self.anchor = {}, None
         self.refused = 0
 

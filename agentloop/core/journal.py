@@ -208,6 +208,7 @@ class Decided(_Entry):
     reason: str = ""
     arguments: str | None = None  # if the approver changed them
     digest: str | None = None
+    pinned: str = ""  # the changed arguments in full
     kind: Literal["decided"] = "decided"
 
 

@@ -29,7 +29,8 @@ def parse(worker: Worker, call: CallRecord, edited: str | None = None) -> Planne
     if tool.effect == "read":
         return Planned(call, tool, values)
     write = digest(tool.name, identity(tool.signature, values, written))
-    if call.pinned and edited is None:  # what was approved or started is what runs
+    is_current = call.intents or (call.approvals and call.approvals[-1].asked.fingerprint == tool.fingerprint)
+    if call.pinned and is_current and edited is None:  # what was approved or started is what runs
         with suppress(Invalid):  # a deploy has changed the tool, which voids both
             return Planned(call, tool, shape.parse(call.pinned), write, call.pinned)
     return Planned(call, tool, values, write, pinned(tool.signature, values, written))

@@ -1,19 +1,21 @@
 """What people decide: approvals, unknown writes, and the end of a handoff or of a run."""
 
-from collections.abc import Mapping
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 from itertools import dropwhile
 from typing import Any
 
 from pydantic_core import to_json
 
-from agentloop.core.errors import ApprovalClosed, InvalidInput, UnsettledWrite, WrongState, suggest
+from agentloop.core.errors import AgentLoopError, ApprovalClosed, InvalidInput, UnsettledWrite, WrongState, suggest
 from agentloop.core.journal import Answered, Claimed, Decided, Finished, Reason, Said, Status
 from agentloop.core.machine import Move, State
 from agentloop.core.run import ApprovalRecord, Run
 from agentloop.core.text import json_or_text
 from agentloop.core.views import attention
-from agentloop.engine.access import Access, Seen
+from agentloop.engine.access import Access, Seen, see
 from agentloop.engine.approvals import close, has_expired, is_outdated
 from agentloop.engine.carrying import carry_on, prepare
 from agentloop.engine.checking import parse
@@ -21,7 +23,11 @@ from agentloop.engine.endings import call_off, fail
 from agentloop.engine.results import ABSENT, skip, success_of_write
 from agentloop.engine.setup import Setup
 from agentloop.engine.worker import Worker
+from agentloop.stores.base import Key
+from agentloop.toolkit.arguments import unfilled
 from agentloop.toolkit.shapes import Invalid
+
+RESIGNAL_SECONDS = 0.05
 
 
 async def decide(
@@ -66,16 +72,17 @@ def _check_approver(approval: ApprovalRecord, access: Access) -> None:
 
 
 def _with_edit(worker: Worker, approval: ApprovalRecord, decision: Decided, arguments: Mapping[str, Any]) -> Decided:
+    call, shown = worker.conversation.calls[approval.asked.call], json_or_text(approval.asked.arguments)
     try:
-        text = to_json(arguments).decode()
-        if json_or_text(text) == json_or_text(approval.asked.arguments):
-            return decision
-        edited = parse(worker, worker.conversation.calls[approval.asked.call], text)
+        whole = to_json(arguments).decode()
+        # What was only filled in for the approver, such as a generated id, does not make this another write.
+        text = to_json(unfilled(json_or_text(whole), shown, json_or_text(call.arguments))).decode()
+        pinned, write = parse(worker, call, whole).pinned, parse(worker, call, text).digest
     except (Invalid, ValueError) as fault:
         raise InvalidInput(f"These arguments don't fit the tool, so nothing was decided. {fault}") from None
-    return (
-        decision if edited.digest == approval.asked.digest else replace(decision, arguments=text, digest=edited.digest)
-    )
+    if json_or_text(whole) == shown or write == approval.asked.digest:
+        return decision
+    return replace(decision, arguments=text, digest=write, pinned=pinned)
 
 
 async def settle(worker: Worker, call_id: str, happened: bool, result: Any, by: str) -> Any:
@@ -136,12 +143,34 @@ async def cancel(worker: Worker, seen: Seen, access: Access) -> Any:
     if run.is_over:
         if by and run is worker.run and run.stopped and run.stopped.reason is Reason.CANCELLED and not run.stopped.by:
             worker.record(replace(run.stopped, by=by))  # its worker got the signal, but not the name
-    elif not is_with_staff(worker.setup, run, access):
+    elif not _is_with_staff(worker.setup, run, access):
         call_off(worker, by)
     return worker.outcome(run)
 
 
-def is_with_staff(setup: Setup, run: Run, access: Access) -> bool:
+@contextlib.asynccontextmanager
+async def signalling(setup: Setup, seen: Seen, access: Access) -> AsyncIterator[None]:
+    """Tell whoever holds the conversation to cancel. The lease may pass to another worker first, who is told too."""
+    key = Key(setup.name, access.conversation)
+
+    async def repeat() -> None:
+        with contextlib.suppress(AgentLoopError):  # the verb itself will meet it
+            while True:
+                await asyncio.sleep(RESIGNAL_SECONDS)
+                now = await see(setup, access)
+                if now.held and now.run.id == seen.run.id and now.run.is_working:
+                    await setup.store.cancel(key)
+
+    if seen.held and not _is_with_staff(setup, seen.run, access):
+        await setup.store.cancel(key)
+    repeating = asyncio.create_task(repeat())
+    try:
+        yield
+    finally:
+        repeating.cancel()
+
+
+def _is_with_staff(setup: Setup, run: Run, access: Access) -> bool:
     """Whether an owner is asking about a handoff, which is not theirs to call off."""
     return setup.staffed and run.state is State.HANDED_OFF and access.owner is not None and access.by is None
 

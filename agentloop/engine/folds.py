@@ -4,13 +4,13 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import finalize
 
 from agentloop.core.conversation import Conversation
 from agentloop.core.journal import decode
 from agentloop.engine.setup import Setup
 from agentloop.providers.fallback import Route
-from agentloop.stores.base import Key, Store
+from agentloop.stores.base import Key
 
 T = TypeVar("T")
 MOST_FOLDS = 128
@@ -26,12 +26,12 @@ class Folded(NamedTuple):
 
 
 # By store, since a service may build an agent for each request.
-_kept: WeakKeyDictionary[Store, dict[Key, Folded]] = WeakKeyDictionary()
+_kept: dict[int, dict[Key, Folded]] = {}
 
 
 def take(setup: Setup, key: Key) -> Folded | None:
     """It leaves the cache, so that no two verbs ever share a fold."""
-    known = _kept.get(setup.store, {}).pop(key, None)
+    known = _kept.get(id(setup.store), {}).pop(key, None)
     if known and known.routes is not setup.routes:
         known.conversation.memo = {}
     return known
@@ -41,7 +41,9 @@ def keep(setup: Setup, conversation: Conversation, journal: str, length: int) ->
     """The oldest make room. The newest stays, whatever it weighs."""
     if not conversation.exists:
         return
-    kept, weight = _kept.setdefault(setup.store, {}), 0
+    if id(setup.store) not in _kept:
+        finalize(setup.store, _kept.pop, id(setup.store), None)
+    kept, weight = _kept.setdefault(id(setup.store), {}), 0
     kept[Key(setup.name, conversation.id)] = Folded(conversation, journal, length, setup.routes)
     for age, (key, folded) in enumerate(reversed(kept.copy().items())):
         weight += folded.conversation.weight

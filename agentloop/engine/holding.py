@@ -9,6 +9,7 @@ from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConversationBusy, StoreError
 from agentloop.engine import folds
 from agentloop.engine.access import Access, admit
+from agentloop.engine.endings import call_off
 from agentloop.engine.worker import Halted, Worker
 
 _queues: dict[object, list[asyncio.Event]] = {}
@@ -22,6 +23,9 @@ async def holding(worker: Worker, access: Access | None, patience: float) -> Asy
     async with _in_turn(worker, access, give_up):
         try:
             await _acquire(worker, access, give_up)
+            if lease.inherits_cancel and worker.conversation.exists and not worker.run.is_over:
+                call_off(worker)  # whoever is asking, as the store tells of it only once
+                await worker.commit()
             if access:
                 access.check(worker.conversation)
             yield

@@ -2,13 +2,13 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from contextvars import copy_context
-from itertools import islice
 from typing import Any, NamedTuple
 
 from agentloop.core.errors import CallbackTimeout
 from agentloop.threads import PerProcess, Threads
+from agentloop.toolkit.results import listed
 
 GRACE_SECONDS = 10.0  # how long closing, or exiting, waits for writes in flight
 
@@ -54,6 +54,8 @@ class Job:
         return self.ended.done()
 
     def _end(self, ended: Ended) -> None:
+        if ended.error is not None and not ended.error:  # an exception with a length must not pass for none
+            ended = Ended(error=BaseExceptionGroup("It raised an exception that is false.", [ended.error]))
         self.ended.set_result(ended)
         self.on_end()
 
@@ -102,9 +104,7 @@ async def call_within(seconds: float, function: Callable[..., Any], *args: Any) 
 
 def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ended:
     try:
-        value = function(*args, **kwargs)
         # A lazy result does its work as it is read, which must happen here and not on the event loop.
-        is_lazy = isinstance(value, Iterator) and not inspect.isawaitable(value)
-        return Ended(list(islice(value, 1_000_000)) if is_lazy else value)
+        return Ended(listed(function(*args, **kwargs)))
     except BaseException as error:
         return Ended(error=error)

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 
 from agentloop.engine import telemetry
 from agentloop.engine.checking import stop_with
@@ -10,8 +9,6 @@ from agentloop.engine.jobs import Ended, Job
 from agentloop.engine.lending import Loan, lend, repay
 from agentloop.engine.results import refuse, show_to_hooks, success
 from agentloop.engine.worker import Halted, Planned, Worker
-
-TIMER_SLACK = time.get_clock_info("monotonic").resolution  # a timer may ring that much early
 
 
 def start(worker: Worker, planned: Planned, key: str = "", loan: Loan | None = None) -> Job:
@@ -23,20 +20,25 @@ def start(worker: Worker, planned: Planned, key: str = "", loan: Loan | None = N
 
 async def run_reads(worker: Worker, plans: list[Planned]) -> None:
     loans = await lend(worker, plans)
-    began = time.monotonic()
     running = {planned: start(worker, planned, loan=loans.get(planned)) for planned in plans}
     changed, loop = asyncio.Event(), worker.lease.loop
+    passed: set[float] = set()  # by the timers' own word, as some loops ring them early
+
+    def ring(timeout: float) -> None:
+        passed.add(timeout)
+        changed.set()
+
     timeouts = {planned.tool.timeout or math.inf for planned in plans} - {math.inf}
-    timers = [loop.call_later(timeout, changed.set) for timeout in timeouts]
+    timers = [loop.call_later(timeout, ring, timeout) for timeout in timeouts]
     for job in running.values():
         job.on_end = changed.set
     try:
         while running:
             await worker.bounded(changed.wait())
             changed.clear()
-            _collect(worker, running, time.monotonic() - began + TIMER_SLACK)
+            _collect(worker, running, passed)
     except Halted:
-        _collect(worker, running, time.monotonic() - began)
+        _collect(worker, running, passed)
         # After a mere interruption they stay pending, and run again on resume.
         for planned in () if worker.signal else running:
             refuse(worker, planned.call, "tool", "The tool had not finished when the time ran out.")
@@ -50,11 +52,11 @@ async def run_reads(worker: Worker, plans: list[Planned]) -> None:
     await show_to_hooks(worker, [planned.call for planned in plans])
 
 
-def _collect(worker: Worker, running: dict[Planned, Job], elapsed: float) -> None:
+def _collect(worker: Worker, running: dict[Planned, Job], passed: set[float]) -> None:
     for planned, job in list(running.items()):
         if job.ended.done():
             _finish(worker, planned, running.pop(planned).ended.result())
-        elif (timeout := planned.tool.timeout) and elapsed >= timeout:
+        elif (timeout := planned.tool.timeout) and timeout in passed:
             running.pop(planned).cancel()
             refuse(worker, planned.call, "tool", f"The tool gave no answer within {timeout:g} s.")
 

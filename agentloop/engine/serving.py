@@ -14,7 +14,6 @@ from agentloop.core.journal import Finished, Notified
 from agentloop.core.outcomes import HandedOff
 from agentloop.core.views import untold
 from agentloop.engine.access import Access
-from agentloop.engine.endings import call_off
 from agentloop.engine.holding import holding
 from agentloop.engine.jobs import GRACE_SECONDS, call_within
 from agentloop.engine.results import result_of_write
@@ -88,9 +87,6 @@ async def _serve(
     current_sink.set(None)  # an agent that a tool calls has a stream of its own, or none
     try:
         async with holding(worker, access, patience):
-            if worker.lease.inherits_cancel and worker.conversation.exists and not worker.run.is_over:
-                call_off(worker)
-                await worker.commit()
             try:
                 result = await verb(worker)
                 if worker.writing:

@@ -5,15 +5,32 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from agentloop.toolkit.canonical import canonical
+from agentloop.toolkit.canonical import WHOLE, canonical
 from agentloop.toolkit.shapes import filled
 from agentloop.toolkit.signatures import ANYTHING, Signature
 
 
 def identity(signature: Signature, values: dict[str, Any], written: dict[str, Any]) -> Any:
-    """Equal for the same write, whatever a factory made for it."""
+    """Equal for the same write, whatever a factory or a validator made up for it."""
     made = _made(signature, written)
-    return canonical({name: value for name, value in values.items() if name not in made or not value}, written)
+    first, second = (
+        canonical({name: value for name, value in each.items() if name not in made or not value}, written)
+        for each in (values, signature.shape.convert(written))
+    )
+    return first if first == second else canonical(written, None)
+
+
+def unfilled(edited: Any, shown: Any, written: Any) -> Any:
+    """`edited`, less what `pinned` had added to `written` and the approver has left as it was `shown`."""
+    if isinstance(edited, dict) and isinstance(shown, dict) and isinstance(written, dict):
+        return {
+            key: unfilled(member, shown.get(key), written.get(key))
+            for key, member in edited.items()
+            if key in written or key not in shown or shown[key] != member
+        }
+    if all(isinstance(each, list) and len(each) == len(edited) for each in (edited, shown, written)):
+        return list(map(unfilled, edited, shown, written))
+    return edited
 
 
 def pinned(signature: Signature, values: dict[str, Any], written: dict[str, Any]) -> str:
@@ -24,10 +41,13 @@ def pinned(signature: Signature, values: dict[str, Any], written: dict[str, Any]
     for lean in (False, True):
         members = {keys[name]: values[name] for name in keys if not lean or name in made or keys[name] in written}
         with suppress(ValueError):
-            dump = ANYTHING.dump_python(members, mode="json", by_alias=True, round_trip=True, exclude_defaults=lean)
+            dump = ANYTHING.dump_python(
+                members, mode="json", by_alias=True, round_trip=True, exclude_defaults=lean, warnings=False
+            )
             if (whole := filled(written, dump)) == written:
                 break
-            if signature.shape.parse(text := to_json(whole).decode()) == values:
+            text = to_json(whole).decode()
+            if canonical(signature.shape.parse(text), WHOLE) == canonical(values, WHOLE):
                 return text
     return to_json(written).decode()
 

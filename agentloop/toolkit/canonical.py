@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_json, to_jsonable_python
 
+WHOLE = object()  # in place of `written`: leave out nothing that a factory made
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 
 
@@ -28,7 +29,7 @@ def canonical(value: Any, written: Any) -> Any:
             return value.astimezone(UTC).isoformat()
         case BaseModel():
             made = {name for name, field in type(value).model_fields.items() if field.default_factory}
-            return _record(dict(value), made - value.model_fields_set, written)
+            return _record(dict(value), set() if written is WHOLE else made - value.model_fields_set, written)
         case Mapping():
             pairs = ([canonical(key, None), canonical(member, _part(written, key))] for key, member in value.items())
             return sorted(pairs, key=to_json)
@@ -55,6 +56,6 @@ def _record(members: dict[str, Any], made: set[str], written: Any) -> Any:
 
 def _part(written: Any, key: Any) -> Any:
     try:
-        return written[key]
+        return written if written is WHOLE else written[key]
     except (LookupError, TypeError):
         return None

@@ -1,7 +1,8 @@
 """From whatever a tool returns to JSON that can be stored and shown to a model. This happens once, on entry."""
 
-from collections.abc import Callable
-from itertools import takewhile
+import inspect
+from collections.abc import Callable, Iterator
+from itertools import islice, takewhile
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -12,6 +13,7 @@ from agentloop.toolkit.files import File
 from agentloop.toolkit.redaction import Redactor
 
 DEEPEST = 190  # the JSON parser takes 200 levels, and an envelope adds some
+MOST_ITEMS = 1_000_000
 _LONGEST_SECRET = 1000
 
 
@@ -45,7 +47,14 @@ def as_words(text: str, redact: Redactor, limit: int) -> str:
     return capped(redact(clean(text)), limit)
 
 
+def listed(value: Any) -> Any:
+    """An iterator can be read only once."""
+    is_lazy = hasattr(value, "__next__") and not inspect.isawaitable(value)
+    return list(islice(value, MOST_ITEMS)) if is_lazy else value
+
+
 def _dump(value: Any, declared: TypeAdapter[Any], fallback: Callable[[Any], Any]) -> bytes:
+    value = {key: listed(member) for key, member in value.items()} if type(value) is dict else listed(value)
     try:
         return declared.dump_json(value, warnings="error", fallback=fallback)
     except ValueError:  # it is not of its declared type, or has lone surrogates, or bytes that are not text
@@ -94,6 +103,8 @@ def _cleaned(value: Any) -> Any:
             return {_cleaned(key) if isinstance(key, str) else key: _cleaned(member) for key, member in value.items()}
         case list() | tuple() | set() | frozenset():
             return [_cleaned(member) for member in value]
+        case Iterator():
+            raise ValueError("The result holds an iterator, which has been used up. Return a list.")
     return value
 
 

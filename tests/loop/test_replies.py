@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from agentloop import Agent, Budget, Done, Policy
+from agentloop import Agent, Budget, Done, Policy, tool
 from agentloop.stores import SQLiteStore
 from agentloop.testing import WIRES, FakeVendor, call, cut_stream, error, raw_call, reply, stream_error
 from tests.loop.kit import ledger, look, scripted, statuses
@@ -134,3 +134,16 @@ async def test_what_was_refused_is_not_sent_with_later_messages(served, refusal)
 
     assert [outcome.state for outcome in outcomes] == ["done", "failed", "done", "done"]
     assert vendor.requests[-1].texts[0] == "Hi"
+
+
+async def test_poison_in_a_result_or_an_unanswered_message_stops_being_sent():
+    def play(request):
+        return error("blocked") if "poison" in f"{request.texts}{request.results}" else "Fine."
+
+    send = tool(lambda: "poison", effect="write", name="send")
+    with scripted(call("send"), play, play, tools=[send]) as (agent, model):
+        assert [(await agent.run("Hi", conversation="c")).state for _ in range(2)] == ["failed", "done"]
+    assert "took effect" in model.requests[-1].results[0]["hint"]
+    with scripted(error(401), play, play, play) as (agent, _):
+        outcomes = [await agent.run(text, conversation="c") for text in ("poison", "a", "b", "c")]
+    assert outcomes[-1].output == "Fine."

@@ -183,3 +183,8 @@ async def test_a_huge_result_is_redacted_as_far_as_it_is_shown(value):
     data = (await sent(value, redact=["email", "card"]))[0]["data"]
 
     assert 10_000 < len(data) < 20_100 and data.endswith("more characters]") and "411" not in data and "@" not in data
+
+
+async def test_a_lazy_value_is_never_silently_empty():
+    assert (await sent({"rows": iter("ab")}, dict[str, list[str]]))[0]["data"] == {"rows": ["a", "b"]}
+    assert (await sent([[iter("ab")]], list[list[list[str]]]))[0]["status"] == "error"

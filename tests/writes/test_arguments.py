@@ -6,9 +6,10 @@ from decimal import Decimal
 from uuid import uuid4
 
 import pytest
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field, SecretStr, model_validator
 
 from agentloop import ConfigError, Happened, tool
+from agentloop.stores import MemoryStore
 from agentloop.testing import call
 from tests.loop.kit import scripted, statuses
 
@@ -77,3 +78,64 @@ def test_an_argument_that_could_be_read_only_once_is_refused():
 
     with pytest.raises(ConfigError, match=r"'ids'.*use a list"), scripted(tools=[tool(keep, effect="write")]):
         pass
+
+
+async def test_an_edited_write_is_known_again_whatever_was_filled_in_for_the_approver():
+    ran = []
+    with scripted(order(), order("4"), "ok", tools=[payer(ran, approval=True)]) as (agent, _):
+        [approval] = (await agent.run("Pay", conversation="c")).approvals
+        outcome = await agent.approve("c", approval.id, arguments=approval.arguments | {"amount": "4"}, by="sam")
+
+    assert statuses(outcome) == ["ok", "repeated"] and len(ran) == 1
+
+
+async def test_what_a_validator_makes_up_is_approved_once_and_is_no_new_write():
+    class Transfer(BaseModel):
+        cents: int
+        ref: str = ""
+        trace: str = Field(default_factory=uuid4)  # not even of its declared type
+
+        @model_validator(mode="after")
+        def stamp(self):
+            self.ref = self.ref or fresh()
+            return self
+
+    def send(transfer: Transfer) -> list:
+        return [transfer.ref, transfer.trace]
+
+    step = call("send", transfer={"cents": 5})
+    with scripted(step, step, "ok", tools=[tool(send, effect="write", approval=True)]) as (agent, _):
+        [approval] = (await agent.run("Pay", conversation="c")).approvals
+        outcome = await agent.approve("c", approval.id, by="sam")
+
+    shown = approval.arguments["transfer"]
+    assert statuses(outcome) == ["ok", "repeated"] and outcome.calls[0].result["data"] == [shown["ref"], shown["trace"]]
+
+
+async def test_a_default_that_a_deploy_changes_is_shown_anew():
+    def deployed(default):
+        def send(cents: int, currency: str = default) -> str:
+            return currency
+
+        return [tool(send, effect="write", approval=True)]
+
+    store = MemoryStore()
+    with scripted(call("send", cents=5), tools=deployed("USD"), store=store) as (old, _):
+        await old.run("Pay", conversation="c")
+    with scripted("ok", tools=deployed("EUR"), store=store) as (new, _):
+        [approval] = (await new.resume("c")).approvals
+        outcome = await new.approve("c", approval.id, by="sam")
+
+    assert approval.arguments["currency"] == outcome.calls[0].result["data"] == "EUR"
+
+
+async def test_an_exception_that_is_false_is_still_no_success():
+    class Faults(Exception):
+        def __len__(self):
+            return 0
+
+    async def send() -> None:
+        raise Faults
+
+    with scripted(call("send"), tools=[tool(send, effect="write")]) as (agent, _):
+        assert statuses(await agent.run("Pay")) == ["unknown"]

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from agentloop import Agent, ApprovalClosed, Budget, ConversationBusy, tool
+from agentloop import Agent, ApprovalClosed, Budget, ConversationBusy, ConversationNotFound, tool
 from agentloop.stores import MemoryStore
 from agentloop.stores.base import Key, Lease
 from agentloop.testing import ScriptedModel, call, hang
@@ -170,7 +170,27 @@ async def test_a_cancel_for_a_dead_worker_holds_even_if_a_sweep_comes_first(stor
     await store.cancel(key)
     store.transact(lambda execute: execute("UPDATE agentloop_conversations SET lease_until = 0", ()))
 
+    with pytest.raises(ConversationNotFound):
+        await bank.agent().run("Mine now", conversation="c", owner="stranger")
     await bank.agent().sweep()
     assert ((await bank.agent().status("c")).reason, bank.paid) == ("cancelled", [])
     bank.model = ScriptedModel(["Hello."])
     assert (await bank.agent().run("Hi", conversation="c")).output == "Hello."
+
+
+async def test_a_cancel_reaches_a_worker_that_takes_the_lease_after_it_was_sent(store_url):
+    bank = Bank(hang(), store=store_url)
+    running = begin(bank.agent())
+    await until(lambda: bank.model.requests)
+    with closing(store_at(store_url)) as elsewhere:
+        signals, store = [], Tapped(elsewhere)
+
+        async def first_goes_astray(key):
+            signals.append(key)
+            if len(signals) > 1:
+                await elsewhere.cancel(key)
+
+        store.cancel = first_goes_astray
+        assert (
+            (await bank.agent({"store": store}).cancel("c", by="ops")).reason == (await running).reason == "cancelled"
+        )
