@@ -13,7 +13,8 @@ from pydantic_core import from_json
 _START = re.compile(r"[{\[]")
 _TOKEN = re.compile(r'[\s,:]*+(?:(?P<mark>[{}\[\]"])|(?P<word>[^\s,:{}\[\]"]{1,400}+)(?=[\s,}\]]))?')
 # Stops before an escape that is not whole, and before the first half of a surrogate pair.
-_CHARACTERS = re.compile(r'(?:[^"\\]++|\\[^u]|\\u(?![dD][89abAB])\w{4}|\\u\w{4}\\u\w{4})*+')
+# The group is not possessive, as early releases of Python 3.11 match those wrongly.
+_CHARACTERS = re.compile(r'(?:[^"\\]++|\\[^u]|\\u(?![dD][89abAB])\w{4}|\\u\w{4}\\u\w{4})*')
 _LONGEST_REST = 400  # no unfinished number or escape is longer
 _DEEPEST = 200
 

@@ -9,7 +9,8 @@ Kind = Literal["email", "phone", "card"]
 
 _EMAIL = re.compile(r"(?<![\w.%+'-])[\w.%+'-]++@[\w-]++(?:\.[\w-]++)+")
 _GAP = r"[ \u00a0\u202f.\u2010-\u2013-]"
-_DIGIT_GROUPS = re.compile(rf"(?<!\d)\d{{3,}}+(?:{_GAP}\d{{3,}}+)*+")
+# No group is possessive, as early releases of Python 3.11 match those wrongly.
+_DIGIT_GROUPS = re.compile(rf"(?<!\d)\d{{3,}}(?:{_GAP}\d{{3,}})*")
 _CARD = re.compile(r"[2-6]\d{12,18}")
 # A phone number must look like one: bare digits, dates and amounts are more often something else.
 _PHONE = re.compile(
