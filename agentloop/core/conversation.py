@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from agentloop.core import compaction
 from agentloop.core import journal as j
 from agentloop.core.journal import Entry, Status
-from agentloop.core.machine import Move, State, fire
+from agentloop.core.machine import Move, fire
 from agentloop.core.model import Choice
 from agentloop.core.run import ApprovalRecord, CallRecord, Run
 from agentloop.core.text import json_or_text, note, quoted
@@ -138,7 +138,7 @@ class Conversation:
             self._return_results()
         elif not run.is_working:
             run.since = entry.at
-            if run.state in (State.DONE, State.FAILED):
+            if run.is_over:
                 self._return_results()
 
     def _return_results(self) -> None:
@@ -161,9 +161,9 @@ class Conversation:
 
     def _withhold_refused(self) -> None:
         """What a vendor has refused would make it refuse each later message too."""
+        # If leaving out the last request did not help, the cause lies in something earlier.
+        is_again = any(run.stopped and run.stopped.reason is j.Reason.REFUSAL for run in self.runs[-2:-1])
         for index in range(self.accepted, self.refused):
-            # If leaving out the last request did not help, the cause lies in something earlier.
-            is_again = any(run.stopped and run.stopped.reason is j.Reason.REFUSAL for run in self.runs[-2:-1])
             self.turns[index] = compaction.withheld(self.turns[index], None if is_again else self.run.request)
             self.memo, self.anchor = {}, None
         self.refused = 0

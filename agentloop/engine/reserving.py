@@ -65,8 +65,7 @@ async def reserve(worker: Worker, size: Size, out_of: Reason | None) -> Allowanc
     if steps_left < 1:
         return Allowance(0, 0, out_of or Reason.STEPS)
     if limits.wrap_up and not out_of:
-        late = worker.seconds >= WRITABLE_SHARE * limits.seconds
-        out_of = Reason.STEPS if steps_left == 1 else Reason.TIME if late else None
+        out_of = Reason.STEPS if steps_left == 1 else Reason.TIME if worker.in_last_tenth else None
     if not out_of:
         allowance = await _fit(worker, size, wrap_up=False)
         if allowance.cap or not limits.wrap_up:

@@ -47,14 +47,10 @@ async def _validate_write(worker: Worker, write: Planned, later: list[Planned]) 
         return None
     if is_waiting(call):
         return worker.move(Move.ASK_APPROVAL)
-    if is_too_late_to_write(worker):
+    if worker.in_last_tenth:
         needs = (worker.seconds + 0.1) / WRITABLE_SHARE
         return exceed(worker, Reason.TIME, needs=needs, detail=f"leaves too little time to start {call.name}")
     return _clear(worker, [write])
-
-
-def is_too_late_to_write(worker: Worker) -> bool:
-    return worker.seconds >= WRITABLE_SHARE * worker.run.limits.seconds
 
 
 def _clear(worker: Worker, plans: list[Planned]) -> None:

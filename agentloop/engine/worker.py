@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentloop.core import journal as j
-from agentloop.core.budget import Limits
+from agentloop.core.budget import WRITABLE_SHARE, Limits
 from agentloop.core.conversation import Conversation
 from agentloop.core.events import Progress, events_of
 from agentloop.core.machine import Move
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 LONGEST_TIMER = 1e9  # seconds; event loops take no infinity
-_WEIGHTY = {j.Intended, j.Finished, j.ApprovalAsked, j.Decided, j.Stopped}
+_DURABLE = j.Intended, j.ApprovalAsked, j.Decided, j.Stopped
 Sink = Callable[[Progress], None]
 
 
@@ -121,13 +122,15 @@ class Worker:
             self.lease,
             j.encode(self.uncommitted),
             self.setup.attention(self.conversation),
-            durable=any(self._must_survive(entry) for entry in self.uncommitted if type(entry) in _WEIGHTY),
+            durable=any(map(self._must_survive, self.uncommitted)),
             release=release,
         )
         self.uncommitted, self.holds_lease = [], not release
 
     def _must_survive(self, entry: j.Entry) -> bool:
-        return not isinstance(entry, j.Finished) or bool(self.conversation.calls[entry.call].intents)
+        if isinstance(entry, j.Finished):
+            return bool(self.conversation.calls[entry.call].intents)
+        return isinstance(entry, _DURABLE)
 
     def outcome(self, run: Run | None = None) -> Any:
         return view(self.conversation, run or self.run, self.setup.output.load, held=False)
@@ -157,6 +160,11 @@ class Worker:
         return self.run.limits.seconds - self.seconds
 
     @property
+    def in_last_tenth(self) -> bool:
+        """Too late to start a write, and time for a wrap-up."""
+        return self.seconds >= WRITABLE_SHARE * self.run.limits.seconds
+
+    @property
     def left(self) -> Limits:
         return self.run.limits.less(self.run.usage, self.seconds)
 
@@ -177,9 +185,9 @@ class Worker:
         if self.signal or self._is_late or self.seconds_left <= 0:
             raise Halted
 
-    async def bounded(self, awaitable: Awaitable[T], seconds: float | None = None) -> T:
-        """Wait, but raise `Halted` on a signal, or after `seconds`: by default, at the run's deadline."""
-        alarm = asyncio.timeout(0 if self.signal or self._is_late else None if seconds is None else finite(seconds))
+    async def bounded(self, awaitable: Awaitable[T], seconds: float = math.inf) -> T:
+        """Wait, but raise `Halted` on a signal, at the run's deadline, or after `seconds`."""
+        alarm = asyncio.timeout(0 if self.signal or self._is_late else finite(seconds))
         try:
             async with alarm:
                 self._alarm = alarm

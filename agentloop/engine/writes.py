@@ -11,7 +11,6 @@ from agentloop.engine.endings import hand_off
 from agentloop.engine.jobs import GRACE_SECONDS, Job
 from agentloop.engine.reads import start
 from agentloop.engine.results import ABSENT, result_of_write, show_to_hooks, skip, success_of_write
-from agentloop.engine.validating import is_too_late_to_write
 from agentloop.engine.worker import Halted, Planned, Worker, Writing
 from agentloop.stores.base import Signal
 from agentloop.toolkit.context import Absent, Happened
@@ -46,7 +45,7 @@ async def rescue(worker: Worker, call: CallRecord) -> None:
             error = error or TypeError("reconcile must return Happened(result), Absent() or None.")
             worker.log_error("reconcile_failed", error, call=call.id, tool=call.name)
     is_fresh = len(call.intents) == 1 and time.time() - intent.at < KEY_SECONDS
-    if planned.tool.idempotent and intent.idempotent and is_fresh and not is_too_late_to_write(worker):
+    if planned.tool.idempotent and intent.idempotent and is_fresh and not worker.in_last_tenth:
         worker.check_halt()
         await _attempt(worker, planned, intent.key)
     return None

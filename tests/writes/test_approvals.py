@@ -199,7 +199,7 @@ async def test_a_message_during_a_staff_approval_waits_for_the_model():
 
 
 async def test_an_approved_write_that_is_out_of_time_waits_with_its_approval(monkeypatch):
-    monkeypatch.setattr("agentloop.engine.validating.WRITABLE_SHARE", 0.01)
+    monkeypatch.setattr("agentloop.engine.worker.WRITABLE_SHARE", 0.01)
 
     async def slow_check():
         await asyncio.sleep(0.03)
