@@ -10,10 +10,12 @@ from pathlib import Path
 import gguf
 import ml_dtypes  # noqa: F401  (teaches numpy the checkpoint's bfloat16)
 import numpy
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
 QUANTIZATION = gguf.GGMLQuantizationType.Q8_0
+# Fetched by name, since a mirror of the hub may not list a commit's files.
+FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 
 
 def write_shape(writer: gguf.GGUFWriter, config: dict) -> None:
@@ -64,7 +66,8 @@ def write_weights(writer: gguf.GGUFWriter, folder: Path, config: dict) -> None:
 
 
 def convert(repo_id: str, output: str) -> None:
-    folder = Path(snapshot_download(repo_id, allow_patterns=["config.json", "tokenizer*.json", "model.safetensors"]))
+    paths = [Path(hf_hub_download(repo_id, name)) for name in FILES]
+    folder = paths[0].parent
     config = json.loads((folder / "config.json").read_bytes())
     writer = gguf.GGUFWriter(output, "llama")
     writer.add_name(repo_id)
