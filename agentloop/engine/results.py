@@ -86,10 +86,8 @@ def clean_failure(worker: Worker, planned: Planned, error: BaseException, source
         message = f"Not done: this was handed to a person. {handoff}"
     else:
         worker.log_error("tool_failed", error, call=call.id, tool=call.name)
-        if isinstance(error, CutShort) or not isinstance(error, tuple(planned.tool.clean_errors)):
+        if isinstance(error, CutShort) or not (message := planned.tool.clean_words(error) or ""):
             return None
-        # Its message was not written for a model, and may hold anything.
-        message = f"The call failed ({type(error).__name__}) and had no effect."
     hint = _words(worker, call, f"{hint}{_edit_notice(call)}")
     result = envelope(status, data=data, error=_words(worker, call, message), hint=hint)
     return Finished(call.id, status, result, source, handoff=handoff)

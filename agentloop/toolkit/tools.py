@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
@@ -19,6 +20,8 @@ P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 Effect = Literal["read", "write"]
+# The types that mean "nothing took effect". A mapping adds the words for the model, or a function that gives them.
+CleanErrors = Sequence[type[Exception]] | Mapping[type[Exception], str | Callable[[Any], str]]
 _CALLBACKS = ("function", "check", "approval", "describe", "reconcile")
 _ONLY_FOR_WRITES = ("approval", "describe", "idempotent", "reconcile")
 
@@ -33,7 +36,7 @@ class Options(TypedDict, total=False):
     idempotent: bool
     repeatable: bool
     reconcile: Callable[..., Any]
-    clean_errors: Sequence[type[Exception]]
+    clean_errors: CleanErrors
     timeout: float
     examples: Sequence[Mapping[str, Any]]
 
@@ -53,7 +56,7 @@ class Tool(Generic[P, R]):
     idempotent: bool = False
     repeatable: bool = False
     reconcile: Callable[..., Any] | None = None
-    clean_errors: Sequence[type[Exception]] = ()
+    clean_errors: CleanErrors = ()
     timeout: float | None = None
     examples: Sequence[Mapping[str, Any]] = ()
     agent: Any = field(default=None, repr=False)  # the set-up of the agent that it runs, on its caller's budget
@@ -104,6 +107,18 @@ class Tool(Generic[P, R]):
     def fingerprint(self) -> str:
         return digest(self.effect, self.definition)
 
+    def clean_words(self, error: BaseException) -> str | None:
+        """What the model is told of an error among `clean_errors`; None for any other."""
+        if not isinstance(error, tuple(self.clean_errors)):
+            return None
+        given = self.clean_errors if isinstance(self.clean_errors, Mapping) else {}
+        words = next((given[kind] for kind in type(error).__mro__ if kind in given), "")
+        with suppress(Exception):  # it had no effect, whatever becomes of the words
+            if text := str(words(error) if callable(words) else words).strip():
+                return text
+        # Its own message was not written for a model, and may hold anything.
+        return f"The call failed ({type(error).__name__}) and had no effect."
+
     def validated(self) -> Self:
         """Raise now whatever would otherwise go wrong at the first call."""
         _ = self.callbacks, self.spec
@@ -143,6 +158,16 @@ def check_options(name: str, effect: Effect, options: Mapping[str, Any]) -> None
         raise ConfigError(f'Tool {name!r} needs True, "owner", False or a function for approval=.')
     if (timeout := options.get("timeout")) is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise ConfigError(f"Tool {name!r} needs a timeout above zero, in seconds.")
-    errors = options.get("clean_errors", ())
-    if not isinstance(errors, Sequence) or not all(isinstance(e, type) and issubclass(e, Exception) for e in errors):
-        raise ConfigError(f"Tool {name!r} needs a list of exception classes for clean_errors=.")
+    if not _are_clean_errors(options.get("clean_errors", ())):
+        raise ConfigError(
+            f"Tool {name!r} needs a list of exception classes for clean_errors=, or a mapping from each to the words "
+            "for the model, such as {ValueError: str} for the error's own."
+        )
+
+
+def _are_clean_errors(errors: object) -> bool:
+    if isinstance(errors, Mapping) and not all(isinstance(words, str) or callable(words) for words in errors.values()):
+        return False
+    return isinstance(errors, Sequence | Mapping) and all(
+        isinstance(kind, type) and issubclass(kind, Exception) for kind in errors
+    )

@@ -90,3 +90,18 @@ async def test_a_write_stopped_between_its_intent_and_its_start_takes_the_later_
     assert (await agent.run("Pay", conversation="c", budget=Budget(seconds=0.5))).reason == "time"
     assert statuses(await agent.resume("c", grant=Budget(seconds=60))) == ["skipped", "skipped"]
     assert bank.keys == []
+
+
+@pytest.mark.parametrize(
+    ("errors", "told"),
+    [
+        ([LookupError], "The call failed (KeyError) and had no effect."),
+        ({LookupError: "No such account."}, "No such account."),
+        ({LookupError: "Not this one.", KeyError: lambda error: error.args[0]}, "Balance too low"),
+        ({KeyError: lambda error: error.missing}, "The call failed (KeyError) and had no effect."),
+    ],
+)
+async def test_clean_errors_can_give_the_words_for_the_model(errors, told):
+    bank = Bank(pay(), "Sorry.", troubles=[KeyError("Balance too low")])
+    outcome = await bank.agent(clean_errors=errors).run("Pay")
+    assert outcome.calls[0].result == {"status": "error", "error": told}
