@@ -1,10 +1,11 @@
 """The verbs that users call."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from secrets import token_hex
-from typing import Any, Generic
+from typing import Any, Generic, TypeAlias
 
 from typing_extensions import TypeForm, TypeVar
 
@@ -37,6 +38,18 @@ from agentloop.toolkit.tools import Tool
 
 DepsT = TypeVar("DepsT", default=Any)
 OutputT = TypeVar("OutputT", default=str)
+LoadDeps: TypeAlias = (
+    Callable[[Any], Awaitable[DepsT]]
+    | Callable[[Any], AsyncIterator[DepsT]]
+    | Callable[[Any], Iterator[DepsT]]
+    | Callable[[Any], DepsT]
+)
+
+
+def _staff_note(note: str | None, owner: str | None, by: str | None) -> str:
+    if note and owner is not None and by is None:
+        raise InvalidInput("note= is for staff, with by=. The owner's words are a message: send them with `run`.")
+    return words("note", note) if note else ""
 
 
 class Agent(Generic[DepsT, OutputT]):
@@ -58,7 +71,7 @@ class Agent(Generic[DepsT, OutputT]):
         budget: Budget | None = None,
         policy: Policy | None = None,
         store: str | Store | None = None,
-        load_deps: Callable[[Any], Awaitable[DepsT]] | Callable[[Any], DepsT] | None = None,
+        load_deps: LoadDeps[DepsT] | None = None,
         context: Callable[[Context[DepsT]], str | Awaitable[str]] | None = None,
         hooks: Iterable[Hook] = (),
         on_handoff: Callable[[HandedOff], object] | None = None,
@@ -149,12 +162,13 @@ class Agent(Generic[DepsT, OutputT]):
         approval_id: str,
         *,
         arguments: Mapping[str, Any] | None = None,
+        note: str = "",
         owner: str | None = None,
         by: str | None = None,
         deps: DepsT | None = None,
     ) -> Outcome[OutputT]:
-        """Allow a write, with other `arguments` if given, and carry on once the run can."""
-        decision = Decided(approval_id, "approved", by or owner)
+        """Allow a write, with other `arguments` if given, and carry on once the run can. `note` is for staff."""
+        decision = Decided(approval_id, "approved", by or owner, note=_staff_note(note, owner, by))
         return await self._decide(Access(conversation, owner, by), decision, arguments, deps)
 
     async def deny(
@@ -163,12 +177,14 @@ class Agent(Generic[DepsT, OutputT]):
         approval_id: str,
         *,
         reason: str = "",
+        note: str = "",
         owner: str | None = None,
         by: str | None = None,
         deps: DepsT | None = None,
     ) -> Outcome[OutputT]:
-        """Refuse a write, and those after it in the same reply. The model is told `reason`."""
-        decision = Decided(approval_id, "denied", by or owner, words("reason", reason) if reason else "")
+        """Refuse a write, and those after it in the same reply. The model is told `reason`; `note` is for staff."""
+        reason = words("reason", reason) if reason else ""
+        decision = Decided(approval_id, "denied", by or owner, reason, _staff_note(note, owner, by))
         return await self._decide(Access(conversation, owner, by), decision, None, deps)
 
     async def resume(
@@ -188,12 +204,10 @@ class Agent(Generic[DepsT, OutputT]):
         """
         if not isinstance(grant, Budget | None):
             raise InvalidInput("grant= takes a Budget, such as Budget(steps=5).")
-        if note and owner is not None and by is None:
-            raise InvalidInput("note= is for staff, with by=. The owner's words are a message: send them with `run`.")
-        access, text = Access(conversation, owner, by), words("note", note) if note else None
+        access, text = Access(conversation, owner, by), _staff_note(note, owner, by)
         seen = await see(self.setup, access)
         decisions.expect(seen.run, handoff)
-        return await self._carry(access, lambda worker: carrying.resume(worker, seen.run, grant, text, deps, by))
+        return await self._carry(access, lambda worker: carrying.resume(worker, seen.run, grant, text, deps, access))
 
     async def settle(
         self, conversation: str, call_id: str, *, happened: bool, result: Any = None, by: str
@@ -228,6 +242,8 @@ class Agent(Generic[DepsT, OutputT]):
         seen = await see(self.setup, access)
         if run not in (None, seen.run.id):
             raise WrongState("That is not the latest run, so nothing was changed.")
+        if run is not None and seen.run.is_over:  # whoever holds the conversation is at work on the next run
+            seen = seen._replace(held=False)
         async with decisions.signalling(self.setup, seen, access):
             return await self._record(access, lambda worker: decisions.cancel(worker, seen, access))
 
@@ -243,7 +259,9 @@ class Agent(Generic[DepsT, OutputT]):
 
     async def history(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> list[Entry]:
         """The whole journal, oldest entry first. It is for staff and for code: it holds every call and result."""
-        return (await read_as(self.setup, Access(conversation, owner, by))).entries
+        access = Access(conversation, owner, by)
+        entries = (await read_as(self.setup, access)).entries
+        return [replace(each, note="") if access.is_owner and isinstance(each, Decided) else each for each in entries]
 
     async def delete(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> None:
         """Erase a conversation for good."""

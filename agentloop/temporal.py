@@ -35,6 +35,7 @@ __all__ = ["Temporal", "work"]
 
 HEARTBEAT_SECONDS = 1.0
 AGAIN_SECONDS = 30.0  # after a callback or a notification has failed
+LONGEST_SLEEP = 30 * 86400.0
 _SECOND = timedelta(seconds=1)
 
 
@@ -152,7 +153,7 @@ async def _advance(setup: Setup, conversation: str) -> float | None:
     if due is None:
         return None
     if due > (now := time.time()):
-        return due - now
+        return min(due - now, LONGEST_SLEEP)
     return HEARTBEAT_SECONDS if folded.run.is_working else AGAIN_SECONDS
 
 

@@ -34,6 +34,10 @@ class Conversation:
     calls: dict[str, CallRecord] = field(default_factory=dict)
     approvals: dict[str, tuple[ApprovalRecord, Run]] = field(default_factory=dict)
     messages: dict[str, tuple[j.Said, Run]] = field(default_factory=dict)  # by message id
+    writes: list[CallRecord] = field(default_factory=list)  # those that started
+    writes_by_digest: dict[str, list[CallRecord]] = field(default_factory=dict)
+    speakers: list[str] = field(default_factory=list)
+    notifying: dict[str, tuple[float, int]] = field(default_factory=dict)  # until when, and the failures so far
     notified: set[str] = field(default_factory=set)
     files: dict[str, str] = field(default_factory=dict)  # their data, by id
     weight: int = 0  # roughly, the characters that it holds
@@ -98,22 +102,31 @@ class Conversation:
             case j.Repaid():
                 del self.run.loans[entry.call]
                 self.run.usage = self.run.usage.plus(entry.tokens, entry.cost, steps=0)
+            case j.Pinned():
+                call = self.calls[entry.call]
+                call.identity, call.pinned = entry.identity, entry.arguments
+                for form in entry.identity:
+                    self.writes_by_digest.setdefault(form.digest, []).append(call)
             case j.ApprovalAsked():
-                approval = ApprovalRecord(entry)
+                call = self.calls[entry.call]
+                versions = frozenset((entry.fingerprint, *(each.asked.fingerprint for each in call.approvals)))
+                approval = ApprovalRecord(entry, versions)
                 self.approvals[entry.approval] = approval, self.run
-                self.calls[entry.call].approvals += (approval,)
-                self.calls[entry.call].pinned = entry.arguments
+                call.approvals, call.in_full = (*call.approvals, approval), entry.arguments
             case j.Decided():
                 approval, _ = self.approvals[entry.approval]
                 approval.decided = entry
                 if entry.arguments is not None:
                     call = self.calls[approval.asked.call]
-                    call.arguments, call.pinned, call.was_edited = entry.arguments, entry.pinned, True
+                    call.arguments, call.in_full, call.was_edited = entry.arguments, entry.pinned, True
+                    for other in call.approvals:
+                        other.is_void = other is not approval
             case j.Intended():
                 call = self.calls[entry.call]
                 if not call.intents:
-                    self.run.writes.setdefault(entry.digest, []).append(call)
-                call.intents, call.pinned = (*call.intents, entry), entry.arguments
+                    self.writes.append(call)
+                    self.run.writes.append(call)
+                call.intents, call.in_full = (*call.intents, entry), entry.arguments
             case j.Stopped():
                 self.run.stopped = entry
                 self.refused = len(self.turns) if entry.reason is j.Reason.REFUSAL else self.refused
@@ -123,6 +136,8 @@ class Conversation:
                 self.run.interrupted, self.run.seconds = True, entry.seconds
             case j.Claimed():
                 self.run.claimed_by = None if entry.released else entry.by
+            case j.Notifying():
+                self.notifying[entry.id] = entry.until, self.notifying.get(entry.id, (0, 0))[1] + entry.failed
             case j.Notified():
                 self.notified.add(entry.id)
             case _:
@@ -147,7 +162,7 @@ class Conversation:
             return
         results = (
             Result(call.result, call.status not in (Status.OK, Status.NEEDS_INFO), call.files, bool(call.intents))
-            for call in run.batch
+            for call in run.slots
         )
         self.turns += [Results(tuple(results)), *self.held]
         for call in run.batch:
@@ -190,7 +205,7 @@ class Conversation:
         run, reply = self.run, entry.reply
         self.weight += len(reply.text) + len(reply.raw)
         is_summary = run.asking is not None and run.asking.wrap_up
-        run.asking, run.offered, run.recoveries = None, run.choice, 0
+        run.asking, run.offered, run.recoveries, run.unseen = None, run.choice, 0, []
         run.usage = run.usage.plus(entry.tokens, entry.cost, steps=1)
         run.cuts = run.cuts + 1 if reply.stop in (Stop.LENGTH, Stop.CONTEXT) else 0
         self.accepted, self.compacted = self.accepted if reply.stop is Stop.REFUSAL else len(self.turns), False
@@ -205,10 +220,15 @@ class Conversation:
             self.turns += [Text("assistant", reply.text)] if has_text and reply.stop is Stop.END else []
         elif reply.stop is Stop.END and (has_text or reply.calls):
             self.turns.append(reply)
-            for call in reply.calls:
-                record = CallRecord(f"call_{len(self.calls) + 1}", *_target(call))
+            run.slots = []
+            for position, call in enumerate(reply.calls):
+                if position in entry.copies:
+                    run.slots.append(run.slots[reply.calls.index(call)])
+                    continue
+                record = CallRecord(len(self.calls) + 1, len(self.runs) - 1, len(self.speakers), *_target(call))
                 self.calls[record.id] = record
                 run.batch.append(record)
+                run.slots.append(record)
             run.calls += run.batch
         elif reply.stop is Stop.PAUSE and not reply.calls:
             self.turns.append(reply)
@@ -217,6 +237,10 @@ class Conversation:
         run, call = self.run, self.calls[entry.call]
         call.status, call.result, call.source = entry.status, entry.result, entry.source
         call.files = entry.files and self._whole(entry.files)
+        call.stops_writes = entry.status not in (Status.OK, Status.REPEATED) or entry.overtaken is not None
+        call.wants_person = entry.handoff is not None
+        if entry.overtaken:
+            self.calls[entry.overtaken].is_overtaken = True
         self.weight += len(entry.result)
         if call.returned:
             self._show(note(f"A late result for the earlier call {call.name}({call.arguments}): {entry.result}"))
@@ -229,7 +253,10 @@ class Conversation:
 
     def _said(self, entry: j.Said) -> None:
         run = self.run
+        if entry.role == "user" or entry.by:
+            self.speakers.append("a member of staff" if entry.by else "the user")
         if entry.role == "user":
+            run.unseen += [entry] if run.said else []
             run.said.append(entry)
             if entry.message_id is not None:
                 self.messages[entry.message_id] = entry, run
@@ -239,6 +266,7 @@ class Conversation:
             run.said.append(entry)
             run.request.append(self._show(note(f"A member of staff answered the user: {entry.text}")))
         else:
+            run.notes.append(entry.text)
             run.faults += entry.role == "repair"
             run.wrapped_up |= entry.role == "wrap_up"
             shown = self._show(note(entry.text))

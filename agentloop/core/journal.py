@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
@@ -44,6 +44,7 @@ class Reason(StrEnum):
     COST = "cost"
     LOOP = "loop"
     UNKNOWN_WRITE = "unknown_write"
+    APPROVAL_EXPIRED = "approval_expired"
     REQUESTED = "requested"
     REFUSAL = "refusal"
     TRUNCATED = "truncated"
@@ -56,7 +57,16 @@ class Reason(StrEnum):
 Approver: TypeAlias = Literal["staff", "owner"]
 Verdict: TypeAlias = Literal["approved", "denied", "expired", "withdrawn"]
 # Where a call's result came from. "arguments" is the model's own mistake, and "loop" the runtime's word.
-Source: TypeAlias = Literal["tool", "arguments", "check", "loop", "late", "reconcile", "settle"]
+# "handoff" marks a write that was skipped because an earlier call had asked for a person.
+Source: TypeAlias = Literal["tool", "arguments", "check", "loop", "handoff", "late", "reconcile", "settle"]
+
+
+class Form(NamedTuple):
+    """One reading of a write's arguments. Defaults and generated values are kept out of its digest."""
+
+    digest: str
+    sent: dict[str, str]  # the digests of those that the call spelt out, by path
+    unsent: dict[str, str]  # and of those that it left out
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,13 +115,14 @@ class Moved(_Entry):
 
 @dataclass(frozen=True, slots=True)
 class Asked(_Entry):
-    """A request is about to be sent. Should its worker die, `input` is what it is charged."""
+    """A request is about to be sent. Should its worker die, it is charged `input`, and `cost`."""
 
     model: str
     prefix: str  # a digest of the instructions and tools
     input: int
     max_tokens: int
     wrap_up: bool = False
+    cost: float | None = None
     kind: Literal["asked"] = "asked"
 
 
@@ -120,6 +131,7 @@ class Replied(_Entry):
     reply: Reply
     tokens: Tokens
     cost: float | None
+    copies: tuple[int, ...] = ()  # the positions of calls that the server sent twice
     kind: Literal["replied"] = "replied"
 
 
@@ -188,15 +200,25 @@ class Repaid(_Entry):
 
 
 @dataclass(frozen=True, slots=True)
+class Pinned(_Entry):
+    """Which write a call is. It is worked out once, and again only for an approver's edit."""
+
+    call: str
+    identity: tuple[Form, ...]
+    arguments: str  # as sent, with the values that were generated for them
+    kind: Literal["pinned"] = "pinned"
+
+
+@dataclass(frozen=True, slots=True)
 class ApprovalAsked(_Entry):
     approval: str
     call: str
     approver: Approver
     summary: str
     arguments: str  # validated, as JSON
-    digest: str  # of the tool's name and those arguments
     fingerprint: str  # of the tool's definition
     expires: float
+    repeats: str | None = None  # the call that has made this write already
     kind: Literal["approval_asked"] = "approval_asked"
 
 
@@ -205,9 +227,9 @@ class Decided(_Entry):
     approval: str
     verdict: Verdict
     by: str | None = None
-    reason: str = ""
+    reason: str = ""  # for the model
+    note: str = ""  # for staff alone
     arguments: str | None = None  # if the approver changed them
-    digest: str | None = None
     pinned: str = ""  # the changed arguments in full
     kind: Literal["decided"] = "decided"
 
@@ -218,7 +240,6 @@ class Intended(_Entry):
 
     call: str
     key: str
-    digest: str
     idempotent: bool = False  # this and the next are as the tool declared at the time
     reconcilable: bool = False
     arguments: str = ""  # in full, so that a repeat or a `reconcile` gets the same ones
@@ -234,6 +255,7 @@ class Finished(_Entry):
     by: str | None = None
     handoff: str | None = None  # why the tool asked for a person
     files: tuple[Attachment, ...] = ()
+    overtaken: str | None = None  # for a repeat: the first call, if the model is told that it may ask again
     kind: Literal["finished"] = "finished"
 
 
@@ -280,6 +302,16 @@ class Claimed(_Entry):
 
 
 @dataclass(frozen=True, slots=True)
+class Notifying(_Entry):
+    """A callback is being told of a handoff or an approval, or has failed. Nobody else calls it before `until`."""
+
+    id: str
+    until: float
+    failed: bool = False
+    kind: Literal["notifying"] = "notifying"
+
+
+@dataclass(frozen=True, slots=True)
 class Notified(_Entry):
     id: str  # of a handoff or an approval
     kind: Literal["notified"] = "notified"
@@ -299,6 +331,7 @@ Entry: TypeAlias = (
     | FilesDropped
     | Lent
     | Repaid
+    | Pinned
     | ApprovalAsked
     | Decided
     | Intended
@@ -308,6 +341,7 @@ Entry: TypeAlias = (
     | Answered
     | Interrupted
     | Claimed
+    | Notifying
     | Notified
 )
 

@@ -54,11 +54,13 @@ class Approval:
     summary: str
     approver: Approver
     expires: datetime
+    repeats: str | None = None  # the id of the call that has made this very write already
 
     @classmethod
     def of(cls, conversation: str, name: str, asked: ApprovalAsked) -> "Approval":
         arguments, expires = json_or_text(asked.arguments), moment(asked.expires)
-        return cls(asked.approval, conversation, asked.call, name, arguments, asked.summary, asked.approver, expires)
+        details = asked.summary, asked.approver, expires, asked.repeats
+        return cls(asked.approval, conversation, asked.call, name, arguments, *details)
 
 
 @dataclass(frozen=True, slots=True)

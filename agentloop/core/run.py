@@ -8,6 +8,7 @@ from agentloop.core.journal import (
     ApprovalAsked,
     Asked,
     Decided,
+    Form,
     Intended,
     Lent,
     Said,
@@ -26,12 +27,9 @@ _UNANSWERED = frozenset((Status.PENDING, Status.UNKNOWN))
 @dataclass(slots=True, eq=False)
 class ApprovalRecord:
     asked: ApprovalAsked
+    versions: frozenset[str]  # of the tool, for which it holds: its own, and those of the approvals that it replaces
     decided: Decided | None = None
-
-    @property
-    def digest(self) -> str:
-        """Of the arguments that it covers."""
-        return (self.decided and self.decided.digest) or self.asked.digest
+    is_void: bool = False  # another approver has changed the arguments
 
     @property
     def is_live(self) -> bool:
@@ -40,10 +38,14 @@ class ApprovalRecord:
 
 @dataclass(slots=True, eq=False)
 class CallRecord:
-    id: str
+    number: int  # in the conversation
+    run: int  # the position of its run
+    heard: int  # how often people had spoken when the model made it
     name: str
     arguments: str  # the model's, or an approver's
-    pinned: str = ""  # the same in full, once they have been shown for approval or the write has started
+    identity: tuple[Form, ...] = ()  # of a write, once it has been validated
+    pinned: str = ""  # its arguments, with the values that were generated for them
+    in_full: str = ""  # and with their defaults, once they have been shown for approval or the write has started
     status: Status = Status.PENDING
     result: str = ""
     files: tuple[Attachment, ...] = ()
@@ -52,6 +54,13 @@ class CallRecord:
     approvals: tuple[ApprovalRecord, ...] = ()
     was_edited: bool = False  # by an approver
     returned: bool = False  # the model has its result
+    stops_writes: bool = False  # its result is one that the reply's later writes did not expect
+    wants_person: bool = False
+    is_overtaken: bool = False  # the model has been told that its result may no longer hold
+    id: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.id = f"call_{self.number}"
 
     @property
     def is_unsettled(self) -> bool:
@@ -71,13 +80,16 @@ class Run:
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0
     said: list[Said] = field(default_factory=list)  # by the user and by staff
+    notes: list[str] = field(default_factory=list)  # for the model
     request: list[Text] = field(default_factory=list)  # the same as turns, which compaction keeps
     last_words: str = ""
     asking: Asked | None = None  # a request with no outcome yet
     loans: dict[str, Lent] = field(default_factory=dict)  # to sub-agents at work, by call
     calls: list[CallRecord] = field(default_factory=list)
     batch: list[CallRecord] = field(default_factory=list)  # the last reply's calls, until their results are returned
-    writes: dict[str, list[CallRecord]] = field(default_factory=dict)  # those that started, by digest
+    slots: list[CallRecord] = field(default_factory=list)  # the same, with each copy that the server sent
+    writes: list[CallRecord] = field(default_factory=list)  # those that started
+    unseen: list[Said] = field(default_factory=list)  # the user's messages since the model last replied
     stopped: Stopped | None = None
     answered: Answered | None = None
     claimed_by: str | None = None

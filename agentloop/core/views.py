@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic_core import to_json
 
 from agentloop.core.conversation import Conversation
 from agentloop.core.journal import Status, Stopped
@@ -20,6 +22,11 @@ from agentloop.core.outcomes import (
     moment,
 )
 from agentloop.core.run import Run
+from agentloop.core.text import capped, envelope
+
+Row = TypeVar("Row", bound=HandedOff | NeedsApproval | Working)
+ROW_ITEMS = 50  # calls, or messages, in a row of the inbox
+ROW_TEXT = 2000  # characters of each
 
 
 def view(conversation: Conversation, run: Run, load: Callable[[str], Any], *, held: bool) -> Outcome[Any] | Working:
@@ -53,15 +60,43 @@ def view(conversation: Conversation, run: Run, load: Callable[[str], Any], *, he
 
 def _briefing(run: Run, stopped: Stopped, calls: tuple[Call, ...]) -> Briefing:
     request, *later = run.said
+    # The writes that a handoff cut off are still wanted, so whoever takes over must see them.
+    cut_off = {call.id for batch in run.returned[-1:] for call in batch if call.source == "handoff"}
     return Briefing(
         request=request.text,
         why=stopped.message,
-        done=tuple(call for call in calls if call.status not in (Status.PENDING, Status.UNKNOWN)),
-        open=tuple(call for call in calls if call.status is Status.PENDING),
+        done=tuple(
+            call for call in calls if call.status not in (Status.PENDING, Status.UNKNOWN) and call.id not in cut_off
+        ),
+        open=tuple(call for call in calls if call.status is Status.PENDING or call.id in cut_off),
         unknown=tuple(call for call in calls if call.status is Status.UNKNOWN),
         last_words=run.last_words,
         meanwhile=tuple((said.by or "user", said.text) for said in later),
     )
+
+
+def abridged(item: Row) -> Row:
+    """For the inbox, where a row has a bound whatever its run holds. Approvals are never cut."""
+    unfinished = [call for call in item.calls if call.status in (Status.PENDING, Status.UNKNOWN)]
+    short = {call.id: _abridged(call) for call in (*item.calls[-ROW_ITEMS:], *unfinished[:ROW_ITEMS])}
+
+    def kept(calls: tuple[Call, ...]) -> tuple[Call, ...]:
+        return tuple(short[call.id] for call in calls if call.id in short)
+
+    if isinstance(item, HandedOff):
+        whole = item.briefing
+        meanwhile = tuple((who, capped(text, ROW_TEXT)) for who, text in whole.meanwhile[-ROW_ITEMS:])
+        calls = kept(whole.done), kept(whole.open), kept(whole.unknown)
+        request, last_words = capped(whole.request, ROW_TEXT), capped(whole.last_words, ROW_TEXT)
+        item = replace(item, briefing=Briefing(request, whole.why, *calls, last_words, meanwhile))
+    return replace(item, calls=kept(item.calls))
+
+
+def _abridged(call: Call) -> Call:
+    result = call.result_json
+    if len(result) > ROW_TEXT:
+        result = envelope(call.status, data=to_json(capped(result, ROW_TEXT)).decode())
+    return replace(call, arguments_json=capped(call.arguments_json, ROW_TEXT), result_json=result)
 
 
 class Attention(NamedTuple):
@@ -84,6 +119,11 @@ def untold(conversation: Conversation) -> list[str]:
     return [each for each in ids if each not in conversation.notified]
 
 
+def unclaimed(conversation: Conversation, now: float) -> list[str]:
+    """Those of them whose callback is neither running nor waiting to be tried again."""
+    return [each for each in untold(conversation) if conversation.notifying.get(each, (0, 0))[0] <= now]
+
+
 def attention(conversation: Conversation, *, notifies: bool) -> Attention:
     run = conversation.run
     if run.is_over:
@@ -93,7 +133,8 @@ def attention(conversation: Conversation, *, notifies: bool) -> Attention:
         # Someone who pressed "stop" needs no attention, unless that left writes half done.
         touched = run.writes or any(call.approvals for call in run.batch)
         return Attention(since if touched else None, True, None)
-    if run.is_working or (notifies and untold(conversation)):
-        return Attention(since, run.is_working, since)
-    waiting = run.open_approvals if run.state is State.AWAITING_APPROVAL else []
-    return Attention(since, False, min((approval.asked.expires for approval in waiting), default=None))
+    if run.is_working:
+        return Attention(since, True, since)
+    due = [approval.asked.expires for approval in run.open_approvals if run.state is State.AWAITING_APPROVAL]
+    due += [conversation.notifying.get(each, (since, 0))[0] for each in untold(conversation) if notifies]
+    return Attention(since, False, min(due, default=None))

@@ -47,6 +47,10 @@ class Access:
     def staff(cls, conversation: str, by: str) -> "Access":
         return cls(conversation, by=identifier("by", by))
 
+    @property
+    def is_owner(self) -> bool:
+        return self.owner is not None and self.by is None
+
     def check(self, conversation: Conversation) -> None:
         if not conversation.exists and self.may_begin:
             return

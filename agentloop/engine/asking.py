@@ -1,11 +1,13 @@
 """One step's request: tried on each model in turn, with room made and the budget reserved before each attempt."""
 
 import asyncio
+from dataclasses import replace
 from typing import NamedTuple
 
 from agentloop.core.journal import Reason, Replied
 from agentloop.core.model import Fault, ModelFailure
-from agentloop.core.turns import Reply
+from agentloop.core.rules import MOST_CALLS
+from agentloop.core.turns import Reply, Stop
 from agentloop.engine.compacting import make_room, narrow_window
 from agentloop.engine.listening import Relay
 from agentloop.engine.reserving import Allowance, request_for, reserve
@@ -45,14 +47,22 @@ async def _ask_one(worker: Worker, out_of: Reason | None) -> Asking:
         if not allowance.cap:
             return Asking(allowance)
         request = request_for(worker, allowance.cap, wrap_up=allowance.wrap_up)
-        relay = Relay(worker.sink, worker.setup.output) if worker.sink else None
+        relay = (
+            Relay(worker.sink, worker.setup.output, holds_back=worker.setup.checks_answers and not allowance.wrap_up)
+            if worker.sink
+            else None
+        )
         try:
             reply, tokens = await send(worker, allowance, request, relay)
         except ModelFailure as failure:
             if failure.fault is Fault.OVERFLOW:
                 narrow_window(worker)
             raise
-        worker.record(Replied(reply, tokens, cost(worker, tokens)))
+        if len(reply.calls) > MOST_CALLS and reply.stop is Stop.END:
+            reply = replace(reply, stop=Stop.MALFORMED, detail=f"Make at most {MOST_CALLS} calls in one reply.")
+        calls = reply.calls if reply.stop is Stop.END else ()
+        copies = tuple(index for index, call in enumerate(calls) if call.wire_id.strip() and call in calls[:index])
+        worker.record(Replied(reply, tokens, cost(worker, tokens), copies))
         return Asking(allowance, reply)
 
     async def sleep(seconds: float) -> None:

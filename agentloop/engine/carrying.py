@@ -1,18 +1,20 @@
 """Picking a run up again: after a handoff, a decision, an interruption or a crash."""
 
+import time
 from typing import Any
 
-from agentloop.core.budget import Budget
-from agentloop.core.errors import BudgetExhausted, InvalidInput
+from agentloop.core.budget import LIMIT_NAMES, UNLIMITED, Budget
+from agentloop.core.errors import BudgetExhausted, InvalidInput, UnsettledWrite, WrongState
 from agentloop.core.journal import Reason, Resumed, Said
 from agentloop.core.machine import Move, State
 from agentloop.core.rules import shortfall
 from agentloop.core.run import Run
-from agentloop.core.views import untold
-from agentloop.engine.approvals import has_expired, is_outdated, is_waiting
+from agentloop.core.views import unclaimed, untold
+from agentloop.engine.access import Access
+from agentloop.engine.approvals import expire, has_expired, is_outdated, is_waiting
+from agentloop.engine.deps import load as load_deps
 from agentloop.engine.driver import advance
 from agentloop.engine.endings import hand_off, hand_off_unknown
-from agentloop.engine.jobs import call_within
 from agentloop.engine.sending import charge_lost_request
 from agentloop.engine.worker import Worker
 
@@ -23,7 +25,7 @@ async def find_deps(worker: Worker, given: Any, owner: str | None, seconds: floa
     load = worker.setup.load_deps
     if worker.setup.workers and given is not None and given is not worker.deps:
         raise InvalidInput("deps= can't travel to another process. Give the agent load_deps= instead.")
-    return await call_within(seconds, load, owner) if given is None and load else given
+    return await load_deps(load, owner, seconds) if given is None and load else given
 
 
 async def prepare(worker: Worker, deps: Any) -> None:
@@ -56,21 +58,23 @@ async def carry_on(worker: Worker, *, by: str | None) -> None:
     await advance(worker)
 
 
-async def resume(worker: Worker, before: Run, grant: Budget | None, note: str | None, deps: Any, by: str | None) -> Any:
+async def resume(worker: Worker, before: Run, grant: Budget | None, note: str | None, deps: Any, access: Access) -> Any:
     """`before` is how the run stood when the caller asked."""
-    run = worker.run
+    run, by = worker.run, access.by
     has_stopped = run.state in (State.HANDED_OFF, State.FAILED)
     # Whoever raced another resume, or joined a live run, has not seen this stop, so grants nothing for it.
     is_same_stop = (run.state, run.stopped) == (before.state, before.stopped)
-    if has_stopped and (not is_same_stop or run.unsettled or _was_ended_on_purpose(run)):
-        return worker.outcome()
-    if not has_stopped and not can_go_on(worker):
+    words = note and f"A member of staff adds: {note}"
+    if (not is_same_stop or run.unsettled or _was_ended_on_purpose(run)) if has_stopped else not can_go_on(worker):
+        if words and words not in run.notes:
+            error = UnsettledWrite if run.unsettled else WrongState
+            raise error(f"The run is {run.state} and can't be resumed now, so the note was not stored. See `status`.")
         return worker.outcome()
     await prepare(worker, deps)
     if has_stopped:
-        _reopen(worker, grant, by)
-    if note:
-        worker.record(Said("note", f"A member of staff adds: {note}", by))
+        _reopen(worker, grant, access)
+    if words:
+        worker.record(Said("note", words, by))
     await (advance(worker) if has_stopped else carry_on(worker, by=by))
     return worker.outcome()
 
@@ -79,9 +83,12 @@ def _was_ended_on_purpose(run: Run) -> bool:
     return run.stopped is not None and run.stopped.reason in (Reason.CANCELLED, Reason.SUPERSEDED)
 
 
-def _reopen(worker: Worker, grant: Budget | None, by: str | None) -> None:
-    run = worker.run
+def _reopen(worker: Worker, grant: Budget | None, access: Access) -> None:
+    run, by, cap = worker.run, access.by, worker.setup.policy.budget
     limits = run.limits.plus(grant) if grant else run.limits
+    for name in LIMIT_NAMES if grant and access.is_owner else ():
+        if getattr(grant, name) and getattr(limits, name) > (getattr(cap, name, None) or UNLIMITED):
+            raise InvalidInput(f"This grant passes the policy's limit on {name}, which only staff may do. Pass by=.")
     if gaps := shortfall(run, limits):
         short = " and ".join(f"{gap:,} {name.removesuffix('s') if gap == 1 else name}" for name, gap in gaps.items())
         raise BudgetExhausted(
@@ -107,9 +114,12 @@ async def sweep(worker: Worker) -> Any:
         else:
             hand_off(worker, Reason.REQUESTED, f"Its worker died {RECOVERIES + 1} times in a row at the same step.")
     elif run.is_working or (run.state is State.AWAITING_APPROVAL and any(map(has_expired, run.open_approvals))):
-        await prepare(worker, None)
-        await carry_on(worker, by=None)
-    elif not untold(worker.conversation):
+        if not run.is_working:
+            expire(worker)
+        if can_go_on(worker):
+            await prepare(worker, None)
+            await carry_on(worker, by=None)
+    elif not unclaimed(worker.conversation, time.time()):
         return None
     worker.news.update(untold(worker.conversation))
     return worker.outcome()

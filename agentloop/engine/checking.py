@@ -1,39 +1,59 @@
 """The checks that a call must pass: syntax, schema, then policy, hooks and the tool's own check."""
 
-from contextlib import suppress
 from typing import Any
 
 from agentloop.core.errors import suggest
-from agentloop.core.journal import Source
+from agentloop.core.journal import Pinned, Source
 from agentloop.core.outcomes import Call
 from agentloop.core.rules import times_run
 from agentloop.core.run import CallRecord
-from agentloop.core.text import digest
+from agentloop.core.text import json_or_text
+from agentloop.engine import deps
 from agentloop.engine.generating import instruction_for
-from agentloop.engine.jobs import Ended
-from agentloop.engine.results import clean_failure, finish, refuse
+from agentloop.engine.jobs import Ended, Job
+from agentloop.engine.results import clean_failure, finish, is_write, refuse
 from agentloop.engine.worker import Planned, Worker
-from agentloop.toolkit.arguments import identity, pinned
+from agentloop.toolkit.arguments import pinned, restored
 from agentloop.toolkit.context import ToolError
+from agentloop.toolkit.identity import identify
 from agentloop.toolkit.shapes import Invalid
+from agentloop.toolkit.tools import Tool
 
 
-def parse(worker: Worker, call: CallRecord, edited: str | None = None) -> Planned:
-    """Raises `Invalid`, or whatever the user's validators do."""
+def tool_of(worker: Worker, call: CallRecord) -> Tool[..., Any]:
     tools = worker.setup.tools
     if (tool := tools.get(call.name)) is None:
         raise Invalid(f"There is no tool named {call.name[:100]!r}. {suggest(call.name[:100], tools)}")
-    shape = tool.signature.shape
-    written = shape.read((edited or call.arguments).strip() or "{}")
-    values = shape.convert(written)
-    if tool.effect == "read":
-        return Planned(call, tool, values)
-    write = digest(tool.name, identity(tool.signature, values, written))
-    is_current = call.intents or (call.approvals and call.approvals[-1].asked.fingerprint == tool.fingerprint)
-    if call.pinned and is_current and edited is None:  # what was approved or started is what runs
-        with suppress(Invalid):  # a deploy has changed the tool, which voids both
-            return Planned(call, tool, shape.parse(call.pinned), write, call.pinned)
-    return Planned(call, tool, values, write, pinned(tool.signature, values, written))
+    return tool
+
+
+def parse(worker: Worker, call: CallRecord) -> Planned:
+    """Raises `Invalid`, or whatever the user's validators do."""
+    tool, sent = tool_of(worker, call), call.arguments.strip() or "{}"
+    signature, shape = tool.signature, tool.signature.shape
+    if not is_write(worker, call):
+        return Planned(call, tool, shape.parse(sent))
+    # What was approved or started is what runs.
+    is_shown = call.intents or (call.approvals and tool.fingerprint in call.approvals[-1].versions)
+    stored = call.in_full if is_shown else call.pinned
+    written = shape.read(sent)
+    values = restored(signature, stored, sent) if stored else shape.convert(written)
+    if not call.identity:
+        identity = identify(tool.name, signature, written, values)
+        worker.record(Pinned(call.id, identity, pinned(signature, values, written, defaults=False)))
+    return Planned(
+        call, tool, values, stored if is_shown and stored else pinned(signature, values, written, defaults=True)
+    )
+
+
+def pin_earlier(worker: Worker, tool: Tool[..., Any]) -> None:
+    """The writes of format 1 were stored with no identity."""
+    for call in worker.conversation.writes:
+        if not call.identity and call.name == tool.name:
+            try:
+                parse(worker, call)
+            except Exception:  # today's tool does not take its arguments
+                worker.record(Pinned(call.id, identify(tool.name, tool.signature, json_or_text(call.arguments)), ""))
 
 
 def plan(worker: Worker, call: CallRecord) -> Planned | None:
@@ -53,21 +73,34 @@ def plan(worker: Worker, call: CallRecord) -> Planned | None:
     return None
 
 
+async def objection_to(worker: Worker, planned: Planned, shown: Call | None = None) -> BaseException | None:
+    """Of the policy, the hooks or the tool's own check."""
+    refusal = ToolError("This call is not allowed.")
+    if words := _policy_objection(worker, planned.call):
+        return ToolError(words, hint="Do not try it again.")
+    for hook in worker.setup.hooks["on_call"]:
+        if error := (await worker.call(hook, shown or Call.of(planned.call))).objection(refusal):
+            return error
+    return (await consult(worker, planned, "check")).objection(refusal) if planned.tool.check else None
+
+
 async def passes(worker: Worker, planned: Planned) -> bool:
     """If not, the call has been given the objection as its result."""
-    if objection := _policy_objection(worker, planned.call):
-        refuse(worker, planned.call, "check", objection, "Do not try it again.")
-        return False
-    for hook in worker.setup.hooks["on_call"]:
-        if not _allows(worker, planned, await worker.call(hook, worker.context(), Call.of(planned.call))):
-            return False
-    return planned.tool.check is None or _allows(worker, planned, await consult(worker, planned, "check"))
+    if error := await objection_to(worker, planned):
+        stop_with(worker, planned, error, "check", "The call could not be checked, so it was not run.")
+    return not error
+
+
+def start_callback(worker: Worker, planned: Planned, role: str, key: str = "") -> Job:
+    callback = planned.tool.callbacks[role]
+    return deps.start(
+        callback.function, worker.context(key), lambda ctx: ((), callback.keywords(ctx, planned.arguments))
+    )
 
 
 async def consult(worker: Worker, planned: Planned, role: str, key: str = "") -> Ended:
     """Call one of the tool's callbacks."""
-    callback = planned.tool.callbacks[role]
-    return await worker.call(callback.function, **callback.keywords(worker.context(key), planned.arguments))
+    return await worker.wait_for(start_callback(worker, planned, role, key))
 
 
 def stop_with(worker: Worker, planned: Planned, error: BaseException, source: Source, otherwise: str) -> None:
@@ -76,14 +109,6 @@ def stop_with(worker: Worker, planned: Planned, error: BaseException, source: So
         finish(worker, finished)
     else:
         refuse(worker, planned.call, source, otherwise)
-
-
-def _allows(worker: Worker, planned: Planned, ended: Ended) -> bool:
-    # Whoever returns False from a check means "no".
-    error: Any = ended.error or (ended.value is False and ToolError("This call is not allowed."))
-    if error:
-        stop_with(worker, planned, error, "check", "The call could not be checked, so it was not run.")
-    return not error
 
 
 def _policy_objection(worker: Worker, call: CallRecord) -> str | None:

@@ -10,21 +10,24 @@ from typing import Any
 from pydantic_core import to_json
 
 from agentloop.core.errors import AgentLoopError, ApprovalClosed, InvalidInput, UnsettledWrite, WrongState, suggest
-from agentloop.core.journal import Answered, Claimed, Decided, Finished, Reason, Said, Status
+from agentloop.core.journal import Answered, Claimed, Decided, Finished, Pinned, Reason, Said, Status
 from agentloop.core.machine import Move, State
-from agentloop.core.run import ApprovalRecord, Run
+from agentloop.core.outcomes import Call
+from agentloop.core.run import ApprovalRecord, CallRecord, Run
 from agentloop.core.text import json_or_text
 from agentloop.core.views import attention
 from agentloop.engine.access import Access, Seen, see
 from agentloop.engine.approvals import close, has_expired, is_outdated
 from agentloop.engine.carrying import carry_on, prepare
-from agentloop.engine.checking import parse
+from agentloop.engine.checking import objection_to
 from agentloop.engine.endings import call_off, fail
-from agentloop.engine.results import ABSENT, skip, success_of_write
+from agentloop.engine.results import ABSENT, skip, success
 from agentloop.engine.setup import Setup
-from agentloop.engine.worker import Worker
+from agentloop.engine.worker import Planned, Worker
 from agentloop.stores.base import Key
-from agentloop.toolkit.arguments import unfilled
+from agentloop.toolkit.arguments import pinned, unfilled
+from agentloop.toolkit.context import HandOff, NeedsInfo, ToolError
+from agentloop.toolkit.identity import identify, is_equal
 from agentloop.toolkit.shapes import Invalid
 
 RESIGNAL_SECONDS = 0.05
@@ -36,21 +39,18 @@ async def decide(
     if decision.approval not in worker.conversation.approvals:
         raise InvalidInput(f"This conversation has no approval {decision.approval!r}. See `status` for the open ones.")
     approval, run = worker.conversation.approvals[decision.approval]
-    _check_approver(approval, access)
-    if arguments is not None:
-        decision = _with_edit(worker, approval, decision, arguments)
-    if earlier := approval.decided:
-        if (earlier.verdict, earlier.digest) != (decision.verdict, decision.digest):
-            edited = " with other arguments" if earlier.verdict == decision.verdict else ""
-            raise ApprovalClosed(
-                f"This approval was already {earlier.verdict}{edited}. See `status` for what followed."
-            )
+    call = worker.conversation.calls[approval.asked.call]
+    _check_approver(approval, access, worker.conversation.owner)
+    if approval.decided:
+        _refuse_another_decision(approval, call, decision, arguments)
         if run.is_working:  # whoever decided first did not get to the end
             await prepare(worker, deps)
             await carry_on(worker, by=access.by)
         return worker.outcome(run)
     if has_expired(approval):
-        raise ApprovalClosed("This approval has expired, which counts as a denial. `resume` tells the model so.")
+        raise ApprovalClosed("This approval has expired. `resume` carries the run on.")
+    if decision.verdict == "approved" and call.name not in worker.setup.tools:
+        raise WrongState(f"This process has no tool {call.name!r}. The approval stays open, for one that has it.")
     await prepare(worker, deps)
     if decision.verdict == "denied":
         close(worker, decision, f"Denied by the approver. {decision.reason}")
@@ -58,31 +58,69 @@ async def decide(
         worker.record(Decided(decision.approval, "withdrawn", reason="The tool changed."))
         await carry_on(worker, by=access.by)
         return ApprovalClosed("The tool has changed, so this approval was withdrawn. See `status` for a new one.")
+    elif edit := _edit_of(approval, call, arguments):
+        await _approve_edited(worker, call, decision, *edit)
     else:
         worker.record(decision)
     await carry_on(worker, by=access.by)
     return worker.outcome()
 
 
-def _check_approver(approval: ApprovalRecord, access: Access) -> None:
+def _check_approver(approval: ApprovalRecord, access: Access, owner: str | None) -> None:
     if approval.asked.approver == "staff" and access.by is None:
         raise InvalidInput("This approval is for staff to decide. Name who does with by=.")
+    if approval.asked.approver == "staff" and access.by == owner:
+        raise InvalidInput("This approval is for staff to decide, and not for the conversation's own owner.")
     if approval.asked.approver == "owner" and access.by is not None and access.owner is None:
         raise InvalidInput("This approval is for the conversation's owner to decide. Pass owner=, not by=.")
 
 
-def _with_edit(worker: Worker, approval: ApprovalRecord, decision: Decided, arguments: Mapping[str, Any]) -> Decided:
-    call, shown = worker.conversation.calls[approval.asked.call], json_or_text(approval.asked.arguments)
+def _refuse_another_decision(
+    approval: ApprovalRecord, call: CallRecord, decision: Decided, arguments: Mapping[str, Any] | None
+) -> None:
+    earlier = approval.decided
+    assert earlier
+    if earlier.verdict != decision.verdict:
+        how = ""
+    elif earlier.arguments is None if arguments is None else not _edit_of(approval, call, arguments):
+        if decision.reason in ("", earlier.reason) and decision.note in ("", earlier.note):
+            return
+        how = ", so these words were not stored"
+    else:
+        how = " with other arguments"
+    raise ApprovalClosed(f"This approval was already {earlier.verdict}{how}. See `status` for what followed.")
+
+
+def _edit_of(approval: ApprovalRecord, call: CallRecord, arguments: Mapping[str, Any] | None) -> tuple[str, str] | None:
+    """The arguments as given, and less what was only filled in for the approver. None if they change nothing."""
+    if arguments is None:
+        return None
     try:
         whole = to_json(arguments).decode()
-        # What was only filled in for the approver, such as a generated id, does not make this another write.
-        text = to_json(unfilled(json_or_text(whole), shown, json_or_text(call.arguments))).decode()
-        pinned, write = parse(worker, call, whole).pinned, parse(worker, call, text).digest
-    except (Invalid, ValueError) as fault:
-        raise InvalidInput(f"These arguments don't fit the tool, so nothing was decided. {fault}") from None
-    if json_or_text(whole) == shown or write == approval.asked.digest:
-        return decision
-    return replace(decision, arguments=text, digest=write, pinned=pinned)
+    except ValueError as fault:
+        raise InvalidInput(f"These arguments are not JSON data, so nothing was decided. {fault}") from None
+    shown, written = json_or_text(call.in_full), json_or_text(call.arguments)
+    text = to_json(unfilled(json_or_text(whole), shown, written)).decode()
+    return None if any(is_equal(json_or_text(a), b) for a, b in ((whole, shown), (text, written))) else (whole, text)
+
+
+async def _approve_edited(worker: Worker, call: CallRecord, decision: Decided, whole: str, text: str) -> None:
+    tool = worker.setup.tools[call.name]
+    signature = tool.signature
+    try:
+        given, sent = signature.shape.read(whole), signature.shape.read(text)
+        values = signature.shape.convert(given)
+    except Exception as fault:
+        words = fault if isinstance(fault, Invalid) else f"Validating them raised {type(fault).__name__}."
+        raise InvalidInput(f"These arguments don't fit the tool, so nothing was decided. {words}") from fault
+    planned = Planned(call, tool, values, pinned(signature, values, given, defaults=True))
+    if error := await objection_to(worker, planned, replace(Call.of(call), arguments_json=text)):
+        is_meant = isinstance(error, ToolError | NeedsInfo | HandOff)
+        why = f"{error} {getattr(error, 'hint', '')}".strip() if is_meant else tool.clean_words(error)
+        why = why or f"The check raised {type(error).__name__}."
+        raise InvalidInput(f"These arguments were refused, so nothing was decided. {why}") from error
+    worker.record(replace(decision, arguments=text, pinned=planned.in_full))
+    worker.record(Pinned(call.id, identify(tool.name, signature, sent, values), whole))
 
 
 async def settle(worker: Worker, call_id: str, happened: bool, result: Any, by: str) -> Any:
@@ -90,11 +128,20 @@ async def settle(worker: Worker, call_id: str, happened: bool, result: Any, by: 
     if call is None:
         unsettled = [each.id for each in worker.run.unsettled]
         raise InvalidInput(f"There is no call {call_id!r} to settle. {suggest(str(call_id), unsettled)}")
+    if not happened and result is not None:
+        raise InvalidInput("A write that did not happen has no result. Leave result= out.")
+    try:
+        finished = (
+            success(worker, call, result, "settle") if happened else Finished(call.id, Status.ERROR, ABSENT, "settle")
+        )
+    except Exception as error:
+        raise InvalidInput(f"This result can't be stored, so nothing was settled. {error}") from error
     if call.is_unsettled:
-        absent = Finished(call.id, Status.ERROR, ABSENT, "settle")
-        worker.record(replace(success_of_write(worker, call, result, "settle") if happened else absent, by=by))
+        worker.record(replace(finished, by=by))
     elif not call.intents or (call.status is Status.OK) != happened:
         raise WrongState(f"{call.name} ({call.id}) is not an unknown write: its status is {call.status}.")
+    elif result is not None and finished.result != call.result:
+        raise WrongState(f"{call.name} ({call.id}) has another result already, so this one was not stored.")
     return worker.outcome()
 
 
@@ -172,7 +219,7 @@ async def signalling(setup: Setup, seen: Seen, access: Access) -> AsyncIterator[
 
 def _is_with_staff(setup: Setup, run: Run, access: Access) -> bool:
     """Whether an owner is asking about a handoff, which is not theirs to call off."""
-    return setup.staffed and run.state is State.HANDED_OFF and access.owner is not None and access.by is None
+    return setup.staffed and run.state is State.HANDED_OFF and access.is_owner
 
 
 def _run_meant(worker: Worker, seen: Seen) -> Run:

@@ -8,7 +8,7 @@ from typing import Any
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConversationBusy
 from agentloop.core.events import Discard, TextDelta, events_of
-from agentloop.core.journal import Entry, Replied, Said
+from agentloop.core.journal import Answered, Entry, Replied, Said
 from agentloop.core.outcomes import Working
 from agentloop.core.turns import Stop
 from agentloop.core.views import view
@@ -38,7 +38,9 @@ async def dispatch(
         elif isinstance(result, Working):
             sink = current_sink.get()
             advice = "It is stored, and will be carried on. Call `resume` for the outcome."
-            return await _rest(setup, access, run, patience, advice, sink and _relay(sink, length))
+            return await _rest(
+                setup, access, run, patience, advice, sink and _relay(sink, length, setup.checks_answers)
+            )
         else:
             return result
 
@@ -64,14 +66,17 @@ async def _rest(
         raise ConversationBusy(f"No worker has taken up conversation {access.conversation!r}. {advice}") from None
 
 
-def _relay(sink: Sink, start: int) -> Callable[[Conversation, Entry, int], None]:
+def _relay(sink: Sink, start: int, holds_back: bool) -> Callable[[Conversation, Entry, int], None]:
     """The journal has no deltas, so each reply's text comes whole."""
 
     def relay(conversation: Conversation, entry: Entry, position: int) -> None:
         if position < start:
             return
         if isinstance(entry, Replied) and entry.reply.text and entry.reply.stop in (Stop.END, Stop.PAUSE):
-            sink(TextDelta(entry.reply.text))
+            if not holds_back or entry.reply.calls:
+                sink(TextDelta(entry.reply.text))
+        elif isinstance(entry, Answered) and holds_back:
+            sink(TextDelta(entry.output))
         elif (isinstance(entry, Said) and entry.role == "repair") or getattr(entry, "draft", None) is not None:
             sink(Discard())
         for event in events_of(conversation, entry):

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable
 
 from agentloop.core.journal import Interrupted, Reason, Said
 from agentloop.core.machine import Move, State
-from agentloop.core.rules import LOOP_LIMIT, LOOP_WARNING, REPAIRS, same_steps
+from agentloop.core.repeats import LOOP_LIMIT, LOOP_WARNING, same_steps
+from agentloop.core.rules import REPAIRS
 from agentloop.core.text import json_or_text
 from agentloop.engine import telemetry
 from agentloop.engine.endings import account_for_writes, call_off, exceed, fail, hand_off, hand_off_unknown
@@ -55,8 +56,9 @@ async def executing(worker: Worker) -> None:
 async def returning_results(worker: Worker) -> None:
     run, tools = worker.run, worker.setup.tools
     calls = run.returned[-1]
-    is_polling = any(call.name in tools and tools[call.name].repeatable for call in calls)
-    repeats = 1 if is_polling else same_steps(run)
+    repeats = same_steps(
+        run, lambda call: bool((tool := tools.get(call.name)) and tool.repeatable and tool.effect == "read")
+    )
     if run.wants_person:
         hand_off(worker, Reason.REQUESTED, run.wants_person)
     elif run.faults > REPAIRS:

@@ -32,7 +32,9 @@ def hand_off_unknown(worker: Worker) -> None:
 
 
 def fail(worker: Worker, reason: Reason, message: str, *, by: str | None = None) -> None:
-    if reason in worker.setup.policy.hand_off_on:
+    has_written = any(call.status is Status.OK for call in worker.run.writes)
+    is_on_purpose = reason in (Reason.CANCELLED, Reason.SUPERSEDED)
+    if reason in worker.setup.policy.hand_off_on or (has_written and worker.setup.staffed and not is_on_purpose):
         return hand_off(worker, reason, message)
     skip(worker, worker.run.pending, f"Not run: the request was {reason}.")
     _stop(worker, reason, message, by=by)

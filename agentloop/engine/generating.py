@@ -4,6 +4,7 @@ from typing import Any
 
 from agentloop.core.budget import LEAST_OUTPUT
 from agentloop.core.compaction import has_files
+from agentloop.core.events import TextDelta
 from agentloop.core.journal import Answered, FilesDropped, Reason, Said
 from agentloop.core.machine import Move
 from agentloop.core.model import Choice, Fault, ModelFailure
@@ -64,6 +65,7 @@ def _give_up(worker: Worker, failure: ModelFailure) -> None:
 
 async def _judge(worker: Worker, reply: Reply) -> None:
     if reply.calls:
+        _release(worker, reply.text)
         worker.move(Move.REQUEST_TOOLS)
     elif worker.run.choice.mode == "required":
         _repair(worker, instruction_for(worker.run.choice))
@@ -109,11 +111,16 @@ async def _judge_answer(worker: Worker, text: str) -> None:
     except Exception as error:
         return _reject(worker, error, stored)
     for check in worker.setup.hooks["on_answer"]:
-        verdict, objection = await worker.call(check, worker.context(), value)
-        if objection or verdict is False:
-            return _reject(worker, objection or ToolError("It did not pass a check."), stored)
+        if objection := (await worker.call(check, value)).objection(ToolError("It did not pass a check.")):
+            return _reject(worker, objection, stored)
+    _release(worker, text)
     worker.record(Answered(stored))
     return worker.move(Move.ANSWER)
+
+
+def _release(worker: Worker, text: str) -> None:
+    if worker.sink and worker.setup.checks_answers and text:
+        worker.sink(TextDelta(text))
 
 
 def _reject(worker: Worker, error: BaseException, draft: str | None) -> None:

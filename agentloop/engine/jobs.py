@@ -2,21 +2,28 @@
 
 import asyncio
 import inspect
+import threading
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from typing import Any, NamedTuple
 
-from agentloop.core.errors import CallbackTimeout
+from agentloop.core.errors import CallbackTimeout, ConversationBusy
 from agentloop.threads import PerProcess, Threads
 from agentloop.toolkit.results import listed
 
-GRACE_SECONDS = 10.0  # how long closing, or exiting, waits for writes in flight
+GRACE_SECONDS = 10.0  # how long closing, exiting or a cancelled verb waits for writes in flight
+MOST_THREADS = 2000
 
-_threads = PerProcess(Threads)  # with no limit, so that hung tools starve nobody
+_threads = PerProcess(Threads)
+_free_threads = PerProcess(lambda: threading.Semaphore(MOST_THREADS))
 
 
 class CutShort(TimeoutError):
     """Async code was cancelled, so nobody knows how far it got."""
+
+
+class NotStarted(ConversationBusy):
+    """The code was never called."""
 
 
 class Ended(NamedTuple):
@@ -28,6 +35,17 @@ class Ended(NamedTuple):
             raise self.error
         return self.value
 
+    def objection(self, refusal: Exception) -> BaseException | None:
+        """Of a check, which passes only by returning None or something true."""
+        if self.error or self.value is None:
+            return self.error
+        if isinstance(self.value, Exception):  # it was meant to be raised
+            return self.value
+        try:
+            return None if self.value else refusal
+        except Exception as error:
+            return error
+
 
 class Job:
     """`ended` never raises, and is done only when the code has really stopped."""
@@ -38,9 +56,12 @@ class Job:
         self._task: asyncio.Task[None] | None = None
         if inspect.iscoroutinefunction(function):
             self._await(lambda: function(*args, **kwargs))
-        else:
-            thread = _threads.get().run(copy_context().run, _call, function, args, kwargs)
+        elif thread := _start_thread(lambda: function(*args, **kwargs)):
             thread.add_done_callback(self._returned)
+        else:
+            self._end(
+                Ended(error=NotStarted(f"This process has no thread to spare. It uses at most {MOST_THREADS:,}."))
+            )
 
     def cancel(self) -> None:
         """Ask async code to stop. A thread can't be stopped."""
@@ -53,7 +74,18 @@ class Job:
             await asyncio.wait([self.ended], timeout=finite(seconds))
         return self.ended.done()
 
+    async def join(self) -> Ended:
+        """Passes a cancellation on to the code, and still waits until that has stopped."""
+        while not self.ended.done():
+            try:
+                await asyncio.wait([self.ended])
+            except asyncio.CancelledError:
+                self.cancel()
+        return self.ended.result()
+
     def _end(self, ended: Ended) -> None:
+        if inspect.isasyncgen(ended.value):  # none of its body has run
+            ended = Ended(error=TypeError("An async generator can't be used here. Return the result instead."))
         if ended.error is not None and not ended.error:  # an exception with a length must not pass for none
             ended = Ended(error=BaseExceptionGroup("It raised an exception that is false.", [ended.error]))
         self.ended.set_result(ended)
@@ -72,7 +104,10 @@ class Job:
 
     async def _guard(self, start: Callable[[], Awaitable[Any]]) -> None:
         try:
-            ended = Ended(await start())
+            value = await start()
+            while inspect.iscoroutine(value):  # an `await` was forgotten, and the work is still undone
+                value = await value
+            ended = Ended(value)
         except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
@@ -91,20 +126,36 @@ def finite(seconds: float) -> float | None:
     return None if seconds == float("inf") else seconds
 
 
-async def call_within(seconds: float, function: Callable[..., Any], *args: Any) -> Any:
-    """For callbacks outside a run's own clock. Their errors are raised."""
-    job = Job(function, *args)
+async def within(seconds: float, job: Job, name: str = "A callback") -> Ended:
+    """For callbacks outside a run's own clock."""
     try:
         if not await job.wait(seconds):
-            raise CallbackTimeout(f"{getattr(function, '__qualname__', 'A callback')} did not return in time.")
+            raise CallbackTimeout(f"{name} did not return in time.")
     finally:
         job.cancel()
-    return job.ended.result().get()
+    return job.ended.result()
 
 
-def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ended:
+async def call_within(seconds: float, function: Callable[..., Any], *args: Any) -> Any:
+    return (await within(seconds, Job(function, *args), getattr(function, "__qualname__", "A callback"))).get()
+
+
+def _start_thread(function: Callable[[], Any]) -> asyncio.Future[Ended] | None:
+    free = _free_threads.get()
+
+    def call() -> Ended:
+        try:
+            # A lazy result does its work as it is read, which must happen here and not on the event loop.
+            return Ended(listed(function()))
+        except BaseException as error:
+            return Ended(error=error)
+        finally:
+            free.release()
+
+    if not free.acquire(blocking=False):
+        return None
     try:
-        # A lazy result does its work as it is read, which must happen here and not on the event loop.
-        return Ended(listed(function(*args, **kwargs)))
-    except BaseException as error:
-        return Ended(error=error)
+        return _threads.get().run(copy_context().run, call)
+    except RuntimeError:  # the system allows no more
+        free.release()
+        return None

@@ -20,7 +20,8 @@ class _Writing:
 
 
 class Relay:
-    def __init__(self, sink: Sink, output: TextOutput) -> None:
+    def __init__(self, sink: Sink, output: TextOutput, *, holds_back: bool) -> None:
+        self._holds_back = holds_back
         self._sink, self._output = sink, output
         self._writings: dict[int | None, _Writing] = {}  # by the call's index; None for the answer
         self._changed: dict[int | None, _Writing] = {}
@@ -30,6 +31,8 @@ class Relay:
 
     def text(self, delta: str) -> None:
         self.heard.append(delta)
+        if self._holds_back:  # a hook may still refuse it
+            return
         self._sink(TextDelta(delta))
         if self._output.schema is not None:
             self._extend(None, "", delta)

@@ -1,7 +1,7 @@
 """A user's message: what it does to the run before it, and the run that it starts."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from secrets import token_hex
 from typing import Any
@@ -13,17 +13,19 @@ from agentloop.core.machine import State
 from agentloop.core.model import Choice
 from agentloop.core.text import clean
 from agentloop.core.turns import Attachment, Text
+from agentloop.engine import deps
 from agentloop.engine.approvals import close, expire
 from agentloop.engine.carrying import carry_on, find_deps, prepare
 from agentloop.engine.driver import advance
 from agentloop.engine.endings import fail, hand_off
 from agentloop.engine.generating import instruction_for
-from agentloop.engine.jobs import call_within
+from agentloop.engine.jobs import Ended, within
 from agentloop.engine.sending import charge_lost_request
 from agentloop.engine.worker import Worker
 from agentloop.toolkit.context import Context, HandOff
 
 MAX_TEXT = 1_000_000
+MOST_UNSEEN, MOST_UNSEEN_TEXT, MOST_UNSEEN_FILES = 200, 200_000, 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +78,7 @@ async def receive(worker: Worker, message: Message) -> Any:
     if not conversation.exists:
         worker.record(Opened(message.owner, message.history))
     elif not worker.run.is_over and not await _make_way(worker):
+        _refuse_a_pile([*worker.run.unseen, said])
         worker.record(said)
         if wants_person is not None and worker.run.state is not State.HANDED_OFF:
             hand_off(worker, Reason.REQUESTED, wants_person)
@@ -90,6 +93,16 @@ async def receive(worker: Worker, message: Message) -> Any:
         hand_off(worker, Reason.REQUESTED, wants_person)
     await advance(worker, spent=admission)
     return worker.outcome()
+
+
+def _refuse_a_pile(unseen: list[Said]) -> None:
+    """All of it will be in the model's next request, word for word."""
+    characters, files = sum(len(said.text) for said in unseen), sum(len(said.files) for said in unseen)
+    if len(unseen) > MOST_UNSEEN or characters > MOST_UNSEEN_TEXT or files > MOST_UNSEEN_FILES:
+        raise InvalidInput(
+            f"A conversation that waits for a person takes at most {MOST_UNSEEN} messages, {MOST_UNSEEN_TEXT:,} "
+            f"characters and {MOST_UNSEEN_FILES} files. This message was not stored: send it once it has gone on."
+        )
 
 
 async def _rejoin(worker: Worker, message: Message, message_id: str) -> Any:
@@ -109,13 +122,18 @@ async def _admit(worker: Worker, message: Message, deadline: float) -> tuple[Sai
     setup = worker.setup
     ctx = Context(worker.deps, message.owner, worker.conversation.id, message.roles, message.limits)
     wants_person = None
+
+    async def call(function: Callable[..., Any], *args: Any) -> Ended:
+        job = deps.start(function, ctx, lambda ctx: ((ctx, *args), {}))
+        return await within(deadline - time.monotonic(), job, getattr(function, "__qualname__", "A callback"))
+
     try:
         for hook in setup.hooks["on_message"]:
-            if await call_within(deadline - time.monotonic(), hook, ctx, message.text) is False:
-                raise InvalidInput("A hook refused this message.")
+            if error := (await call(hook, message.text)).objection(InvalidInput("A hook refused this message.")):
+                raise error
     except HandOff as request:
         wants_person = str(request)
-    context = await call_within(deadline - time.monotonic(), setup.context, ctx) if setup.context else ""
+    context = (await call(setup.context)).get() if setup.context else ""
     return Said("user", message.text, None, clean(str(context or "")), message.id, message.files), wants_person
 
 

@@ -4,7 +4,7 @@ import asyncio
 import math
 
 from agentloop.engine import telemetry
-from agentloop.engine.checking import stop_with
+from agentloop.engine.checking import start_callback, stop_with
 from agentloop.engine.jobs import Ended, Job
 from agentloop.engine.lending import Loan, lend, repay
 from agentloop.engine.results import refuse, show_to_hooks, success
@@ -12,10 +12,12 @@ from agentloop.engine.worker import Halted, Planned, Worker
 
 
 def start(worker: Worker, planned: Planned, key: str = "", loan: Loan | None = None) -> Job:
-    callback = planned.tool.callbacks["function"]
-    arguments = planned.arguments | {"loan": loan} if loan else planned.arguments
-    keywords = callback.keywords(worker.context(key), arguments)
-    return telemetry.execute(worker, planned.call, lambda: Job(callback.function, **keywords))
+    if loan:  # the sub-agent enters the deps for each call of its own
+        ctx = worker.context()
+        return telemetry.execute(
+            worker, planned.call, lambda: Job(planned.tool.function, ctx, **planned.arguments, loan=loan)
+        )
+    return telemetry.execute(worker, planned.call, lambda: start_callback(worker, planned, "function", key))
 
 
 async def run_reads(worker: Worker, plans: list[Planned]) -> None:
@@ -32,6 +34,8 @@ async def run_reads(worker: Worker, plans: list[Planned]) -> None:
     timers = [loop.call_later(timeout, ring, timeout) for timeout in timeouts]
     for job in running.values():
         job.on_end = changed.set
+        if job.ended.done():
+            changed.set()
     try:
         while running:
             await worker.bounded(changed.wait())
@@ -62,11 +66,8 @@ def _collect(worker: Worker, running: dict[Planned, Job], passed: set[float]) ->
 
 
 def _finish(worker: Worker, planned: Planned, ended: Ended) -> None:
-    call, batch, tools = planned.call, worker.run.batch, worker.setup.tools
-    overtook = any(each.name in tools and tools[each.name].effect == "write" for each in batch[: batch.index(call)])
-    hint = "This ran before the writes of the same reply, so it does not show their effect." if overtook else ""
     try:
-        result = None if ended.error else success(worker, call, ended.value, "tool", hint)
+        result = None if ended.error else success(worker, planned.call, ended.value, "tool")
     except Exception as error:
         result, ended = None, Ended(error=error)
     if result:

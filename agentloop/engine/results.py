@@ -8,9 +8,11 @@ from typing import Any
 from agentloop.core.errors import InvalidInput
 from agentloop.core.journal import Decided, Finished, Source, Status
 from agentloop.core.outcomes import Call
+from agentloop.core.rules import spoiled_by
 from agentloop.core.run import CallRecord
 from agentloop.core.text import envelope
-from agentloop.engine.jobs import CutShort, Ended
+from agentloop.engine.deps import ExitFailed
+from agentloop.engine.jobs import CutShort, Ended, NotStarted
 from agentloop.engine.worker import Planned, Worker
 from agentloop.toolkit.context import HandOff, NeedsInfo, ToolError
 from agentloop.toolkit.results import as_data, as_words
@@ -43,6 +45,27 @@ def refuse(
 def skip(worker: Worker, calls: Iterable[CallRecord], why: str) -> None:
     for call in calls:
         refuse(worker, call, "loop", f"Skipped. {why}", "It had no effect.", Status.SKIPPED)
+
+
+def is_write(worker: Worker, call: CallRecord) -> bool:
+    """One that was taken for a write stays one, whatever a deploy has done to its tool."""
+    tool = worker.setup.tools.get(call.name)
+    return bool(call.identity or call.approvals) or (tool is not None and tool.effect == "write")
+
+
+def skip_spoiled(worker: Worker) -> None:
+    """Skip the calls that were planned on top of one that has not gone as planned."""
+    run = worker.run
+    if not any(call.stops_writes for call in run.batch):
+        return
+    asker = next((call for call in run.batch if call.wants_person), None)
+    for call in run.pending:
+        is_cut_off = asker is not None and asker.number < call.number
+        cause = asker if is_cut_off else spoiled_by(run, call) if is_write(worker, call) else None
+        if cause and not call.intents:
+            source: Source = "handoff" if is_cut_off and is_write(worker, call) else "loop"
+            why = f"Skipped, because {cause.name[:64]} in the same reply ended as {cause.status}."
+            refuse(worker, call, source, why, "It had no effect. Call it again if it is still needed.", Status.SKIPPED)
 
 
 def give_up_on(worker: Worker, call: CallRecord) -> None:
@@ -86,7 +109,9 @@ def clean_failure(worker: Worker, planned: Planned, error: BaseException, source
         message = f"Not done: this was handed to a person. {handoff}"
     else:
         worker.log_error("tool_failed", error, call=call.id, tool=call.name)
-        if isinstance(error, CutShort) or not (message := planned.tool.clean_words(error) or ""):
+        if isinstance(error, NotStarted):
+            message = "The server could not start this call, so it had no effect."
+        elif isinstance(error, CutShort | ExitFailed) or not (message := planned.tool.clean_words(error) or ""):
             return None
     hint = _words(worker, call, f"{hint}{_edit_notice(call)}")
     result = envelope(status, data=data, error=_words(worker, call, message), hint=hint)
@@ -103,7 +128,7 @@ def result_of_write(worker: Worker, planned: Planned, ended: Ended, source: Sour
 async def show_to_hooks(worker: Worker, calls: Iterable[CallRecord]) -> None:
     for hook in worker.setup.hooks["on_result"]:
         for call in calls:
-            if error := (await worker.call(hook, worker.context(), Call.of(call))).error:
+            if error := (await worker.call(hook, Call.of(call))).error:
                 worker.log_error("hook_failed", error, call=call.id)
 
 

@@ -23,7 +23,10 @@ async def send(
 ) -> tuple[Reply, Tokens]:
     """The reply, and what it was billed, which the caller must record at once."""
     model, conversation = worker.route.model, worker.conversation
-    worker.record(Asked(model.name, worker.setup.prefix_digest, allowance.input, allowance.cap, allowance.wrap_up))
+    if_lost = cost(worker, Tokens(allowance.input, min(allowance.cap, LEAST_OUTPUT)))
+    worker.record(
+        Asked(model.name, worker.setup.prefix_digest, allowance.input, allowance.cap, allowance.wrap_up, if_lost)
+    )
     await worker.commit()
     request.listener = relay
     if request.turns is conversation.turns:  # only now is it known whether the prefix has changed
@@ -61,10 +64,10 @@ def in_flight(worker: Worker) -> Iterator[tuple[str | None, Tokens, float | None
     """What is reserved for the open request (None) and for each sub-agent at work (its call)."""
     if asked := worker.run.asking:
         tokens = Tokens(asked.input, min(asked.max_tokens, LEAST_OUTPUT), estimated=True)
-        yield None, tokens, cost(worker, tokens)
+        yield None, tokens, _dearest(worker, tokens) if asked.cost is None else asked.cost
     for lent in worker.run.loans.values():
         tokens = Tokens(0 if lent.tokens == UNLIMITED else int(lent.tokens), estimated=True)
-        yield lent.call, tokens, cost(worker, tokens) if lent.cost == UNLIMITED else lent.cost
+        yield lent.call, tokens, _dearest(worker, tokens) if lent.cost == UNLIMITED else lent.cost
 
 
 def charge_lost_request(worker: Worker) -> None:
@@ -81,6 +84,12 @@ def discard(worker: Worker) -> None:
 def cost(worker: Worker, tokens: Tokens) -> float | None:
     pricing = worker.route.pricing
     return cost_of(tokens, pricing(tokens.input)) if pricing else None
+
+
+def _dearest(worker: Worker, tokens: Tokens) -> float | None:
+    """Where the journal has no price."""
+    prices = [route.pricing(tokens.input) for route in worker.setup.routes if route.pricing]
+    return max((cost_of(tokens, price) for price in prices), default=None)
 
 
 def _estimate(allowance: Allowance, written: str, reported: Tokens | None = None) -> Tokens:

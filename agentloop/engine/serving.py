@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from agentloop.core.errors import StoreError
-from agentloop.core.journal import Finished, Notified
+from agentloop.core.journal import Finished, Notified, Notifying
 from agentloop.core.outcomes import HandedOff
-from agentloop.core.views import untold
+from agentloop.core.views import unclaimed, untold
 from agentloop.engine.access import Access
 from agentloop.engine.holding import holding
-from agentloop.engine.jobs import GRACE_SECONDS, call_within
+from agentloop.engine.jobs import GRACE_SECONDS, Job
 from agentloop.engine.results import result_of_write
 from agentloop.engine.setup import Setup
 from agentloop.engine.worker import Sink, Worker, Writing
@@ -46,8 +46,8 @@ async def serve(
         # The runtime's own work goes on: a run that a stopped sweep had interrupted would never be swept again.
         if checked:
             worker.halt(Signal.INTERRUPTED)
-            if not worker.writing:
-                await asyncio.wait([task], timeout=1)
+            # What the caller lent to a write in flight, such as a database session, must outlive that write.
+            await asyncio.wait([task], timeout=GRACE_SECONDS)
         raise
 
 
@@ -90,8 +90,9 @@ async def _serve(
             try:
                 result = await verb(worker)
                 if worker.writing:
+                    notifying = await _notify(worker)
                     await worker.commit()
-                    await _answer(_notify(worker), answer, result)
+                    await _answer(notifying, answer, result)
             except Exception as error:
                 if writing := worker.writing:  # it keeps the lease even if the store has failed meanwhile
                     _report(worker, answer, error)
@@ -102,7 +103,7 @@ async def _serve(
                     accept_late(worker, writing.key, late)
                     await worker.commit()
                 worker.writing = None
-            notifying = _notify(worker)
+            notifying = await _notify(worker)
         await _answer(notifying, answer, result)
     except Exception as error:
         _report(worker, answer, error)
@@ -153,17 +154,22 @@ async def _deliver_late(worker: Worker, writing: Writing) -> None:
         await patiently(serve, worker.setup, worker.conversation.id, accept, KEY_SECONDS)
 
 
-def _notify(worker: Worker) -> Callable[[], Awaitable[None]] | None:
-    """What tells `on_handoff` or `on_approval` of this worker's news. Call it once that has been committed."""
+async def _notify(worker: Worker) -> Callable[[], Awaitable[None]] | None:
+    """What tells `on_handoff` or `on_approval` of this worker's news. Call it once its claim has been committed."""
     setup, news = worker.setup, worker.news
     worker.news = set()
-    if not news or not (setup.on_handoff or setup.on_approval) or not news.intersection(untold(worker.conversation)):
+    if not news or not (setup.on_handoff or setup.on_approval):
+        return None
+    if not (news := news.intersection(unclaimed(worker.conversation, time.time()))):
         return None
     outcome = worker.outcome()
     callback = setup.on_handoff if isinstance(outcome, HandedOff) else setup.on_approval
     if callback is None:
         return None
     items = [outcome] if isinstance(outcome, HandedOff) else [each for each in outcome.approvals if each.id in news]
+    await worker.commit()  # apart from the claim, so that after a crash here the next sweep tells at once
+    for item in items:
+        worker.record(Notifying(item.id, time.time() + 2 * NOTIFY_SECONDS))
     # A prompt callback has been told by the time that the verb returns; a slow one can't hold up a deadline.
     wait = 0.05 if worker.writing else min(max(worker.seconds_left, 0.05), 2)
 
@@ -175,18 +181,32 @@ def _notify(worker: Worker) -> Callable[[], Awaitable[None]] | None:
 
 async def _tell(worker: Worker, callback: Callable[..., Any], items: list[Any]) -> None:
     """Without the lease, so that the callback may use any verb. The sweep repeats whatever is not marked as told."""
-    told = []
+    told: set[str] = set()
+
+    async def mark(holder: Worker, *, is_last: bool) -> None:
+        for item in items if holder.conversation.exists else ():
+            failures = holder.conversation.notifying.get(item.id, (0, 0))[1]
+            if item.id in told - holder.conversation.notified:
+                holder.record(Notified(item.id))
+            elif item.id in untold(holder.conversation):
+                pause = min(10 * 2 ** min(failures - 2, 10), 3600) if failures > 1 else 0
+                holder.record(Notifying(item.id, time.time() + (pause if is_last else 2 * NOTIFY_SECONDS), is_last))
+
+    async def record(*, is_last: bool) -> None:
+        with contextlib.suppress(Exception):
+            await serve(worker.setup, worker.conversation.id, lambda holder: mark(holder, is_last=is_last))
+
+    renewed = time.monotonic()
     for item in items:
-        try:
-            await call_within(NOTIFY_SECONDS, callback, item)
-            told.append(item.id)
-        except Exception as error:
+        job, began = Job(callback, item), time.monotonic()
+        # A thread can't be stopped, so its claim is renewed for as long as it runs.
+        while not await job.wait(renewed + NOTIFY_SECONDS - time.monotonic()):
+            if time.monotonic() - began >= 0.99 * NOTIFY_SECONDS:
+                job.cancel()
+            renewed = time.monotonic()
+            await record(is_last=False)
+        if error := job.ended.result().error:
             worker.log_error("notification_failed", error, id=item.id)
-
-    async def mark(holder: Worker) -> None:
-        for each in told if holder.conversation.exists else ():
-            holder.record(Notified(each))
-
-    with contextlib.suppress(Exception):
-        if told:
-            await serve(worker.setup, worker.conversation.id, mark)
+        else:
+            told.add(item.id)
+    await record(is_last=True)

@@ -89,6 +89,10 @@ class Setup:
         self.limits(None)
         self.choice(None)
 
+    @property
+    def checks_answers(self) -> bool:
+        return bool(self.hooks["on_answer"])
+
     def local(self) -> Self:
         """The same agent, advancing its runs in this process."""
         twin = copy(self)

@@ -12,7 +12,7 @@ from typing import Any
 from agentloop.core.errors import ConversationBusy, InvalidInput
 from agentloop.core.outcomes import HandedOff, NeedsApproval, Working
 from agentloop.core.text import clean
-from agentloop.core.views import view
+from agentloop.core.views import abridged, view
 from agentloop.engine import carrying
 from agentloop.engine.access import read
 from agentloop.engine.decisions import erase_if_idle
@@ -57,7 +57,8 @@ async def _waiting_at(setup: Setup, place: Place) -> list[Any]:
         return []
     if folded.run.is_working and setup.is_tended(folded, held=held):
         return []
-    return [view(folded, folded.run, setup.output.load, held=held)]
+    item: Any = view(folded, folded.run, setup.output.load, held=held)
+    return [abridged(item)]
 
 
 async def sweep(setup: Setup, on_error: OnError | None) -> list[Any]:

@@ -16,7 +16,8 @@ from agentloop.core.machine import Move
 from agentloop.core.run import CallRecord, Run
 from agentloop.core.turns import Attachment
 from agentloop.core.views import view
-from agentloop.engine.jobs import Ended, Job, finite
+from agentloop.engine import deps
+from agentloop.engine.jobs import Ended, Job, finite, within
 from agentloop.engine.log import RunLog, log_error
 from agentloop.engine.setup import Setup
 from agentloop.providers.fallback import Route
@@ -44,8 +45,7 @@ class Planned:
     call: CallRecord
     tool: Tool[..., Any]
     arguments: dict[str, Any]
-    digest: str = ""  # of a write
-    pinned: str = ""  # a write's arguments in full, as JSON
+    in_full: str = ""  # a write's arguments with their defaults, as JSON
 
 
 @dataclass(slots=True)
@@ -122,7 +122,8 @@ class Worker:
             self.lease,
             j.encode(self.uncommitted),
             self.setup.attention(self.conversation),
-            durable=any(map(self._must_survive, self.uncommitted)),
+            # What a verb returns is on disk. With workers, each of a verb's commits may be its last.
+            durable=release or bool(self.setup.workers) or any(map(self._must_survive, self.uncommitted)),
             release=release,
         )
         self.uncommitted, self.holds_lease = [], not release
@@ -201,8 +202,12 @@ class Worker:
 
     # Users' code
 
-    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Ended:
-        job = Job(function, *args, **kwargs)
+    async def call(self, hook: Callable[..., Any], subject: Any) -> Ended:
+        return await self.wait_for(deps.start(hook, self.context(), lambda ctx: ((ctx, subject), {})))
+
+    async def wait_for(self, job: Job) -> Ended:
+        if self._clock_zero is None:  # a verb is asking, before the run goes on
+            return await within(self.run.limits.seconds, job)
         try:
             return await self.bounded(asyncio.shield(job.ended))
         finally:

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from agentloop.core.journal import Finished, Intended, Reason, Status
-from agentloop.core.rules import idempotency_key
+from agentloop.core.repeats import idempotency_key
 from agentloop.core.run import CallRecord
 from agentloop.engine.checking import consult, parse
 from agentloop.engine.endings import hand_off
@@ -20,9 +20,7 @@ KEY_SECONDS = 3600  # how long a backend is trusted to remember an idempotency k
 
 
 async def run_write(worker: Worker, planned: Planned) -> None:
-    repeatable = planned.tool.repeatable
-    key = idempotency_key(worker.conversation.id, worker.run, planned.call, planned.digest, repeatable=repeatable)
-    await _attempt(worker, planned, key)
+    await _attempt(worker, planned, idempotency_key(worker.conversation, planned.call))
 
 
 async def rescue(worker: Worker, call: CallRecord) -> None:
@@ -31,8 +29,6 @@ async def rescue(worker: Worker, call: CallRecord) -> None:
     try:
         planned = parse(worker, call)
     except Exception:  # a deploy has changed the tool
-        return None
-    if planned.digest != intent.digest:
         return None
     # Both today's tool and the one that ran must offer it: the old code may not have sent the key at all.
     if planned.tool.reconcile and intent.reconcilable:
@@ -54,9 +50,7 @@ async def rescue(worker: Worker, call: CallRecord) -> None:
 async def _attempt(worker: Worker, planned: Planned, key: str) -> None:
     call, tool, timeout = planned.call, planned.tool, planned.tool.timeout
     is_repeat = bool(call.intents)
-    worker.record(
-        Intended(call.id, key, planned.digest, bool(tool.idempotent), tool.reconcile is not None, planned.pinned)
-    )
+    worker.record(Intended(call.id, key, bool(tool.idempotent), tool.reconcile is not None, planned.in_full))
     await worker.commit()
     if time.monotonic() > worker.lease.safe_until:  # frozen since the commit, and the heartbeat has yet to notice
         worker.halt(Signal.LEASE_LOST)

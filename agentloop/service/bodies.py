@@ -28,11 +28,16 @@ class Say(Nothing):
 
 
 class Deny(Nothing):
-    reason: str = Field("", description="The model is told this.")
+    reason: str = Field("", description="The model is told this, and may pass it on.")
+
+
+class DenyAsStaff(Deny):
+    note: str = Field("", description="For staff alone.")
 
 
 class Approve(Nothing):
     arguments: dict[str, Any] | None = Field(None, description="Replaces all of the call's arguments.")
+    note: str = Field("", description="For staff alone.")
 
 
 class Grant(Nothing):

@@ -86,26 +86,26 @@ async def history(exchange: Exchange) -> ASGIApp:
     return Json(shapes.History(entries=as_data((await _read(exchange)).entries)))
 
 
-async def _staff_approval(exchange: Exchange, *, approves: bool) -> str:
+async def _staff_approval(exchange: Exchange) -> str:
     seen = await _read(exchange)
     asked = approval_named(exchange, seen).asked
     if asked.approver != "staff":
         raise Problem(403, "forbidden", "This approval is the customer's to decide.")
-    if approves and seen.conversation.owner == exchange.principal.id:
-        raise Problem(403, "own_conversation", "This conversation is your own, so a colleague must approve.")
+    if seen.conversation.owner == exchange.principal.id:
+        raise Problem(403, "own_conversation", "This conversation is your own, so a colleague must decide.")
     return asked.approval
 
 
 async def approve(exchange: Exchange, body: bodies.Approve) -> ASGIApp:
     """Allow a write, and carry the run on."""
-    approval = await _staff_approval(exchange, approves=True)
-    return await _act(exchange, exchange.agent.approve, approval, arguments=body.arguments)
+    approval = await _staff_approval(exchange)
+    return await _act(exchange, exchange.agent.approve, approval, arguments=body.arguments, note=body.note.strip())
 
 
-async def deny(exchange: Exchange, body: bodies.Deny) -> ASGIApp:
+async def deny(exchange: Exchange, body: bodies.DenyAsStaff) -> ASGIApp:
     """Refuse a write, and carry the run on."""
-    approval = await _staff_approval(exchange, approves=False)
-    return await _act(exchange, exchange.agent.deny, approval, reason=body.reason.strip())
+    approval = await _staff_approval(exchange)
+    return await _act(exchange, exchange.agent.deny, approval, reason=body.reason.strip(), note=body.note.strip())
 
 
 async def resume(exchange: Exchange, body: bodies.Resume) -> ASGIApp:
@@ -163,7 +163,7 @@ OPERATIONS = [
     _staff("GET", f"{_ONE}/events", follow_case, events="`case` (a Case) and `error` (an Error)."),
     _staff("GET", f"{_ONE}/history", history, shapes.History),
     _staff("POST", _ONE + "/approvals/{approval}/approve", approve, shapes.Outcome, bodies.Approve),
-    _staff("POST", _ONE + "/approvals/{approval}/deny", deny, shapes.Outcome, bodies.Deny),
+    _staff("POST", _ONE + "/approvals/{approval}/deny", deny, shapes.Outcome, bodies.DenyAsStaff),
     _staff("POST", _ONE + "/calls/{call}/settle", settle, shapes.Outcome, bodies.Settle),
     _staff("POST", f"{_ONE}/resume", resume, shapes.Outcome, bodies.Resume),
     _staff("POST", f"{_ONE}/resolve", resolve, shapes.Outcome, bodies.Resolve),

@@ -73,6 +73,7 @@ class Approval(TypedDict):
     summary: str
     approver: Approver
     expires: datetime
+    repeats: str | None
 
 
 class Briefing(TypedDict):

@@ -1,23 +1,44 @@
-"""A write's arguments as a record: what identifies them, and what pins them down."""
+"""A write's arguments pinned down, as JSON that gives the same values in any process."""
 
 from contextlib import suppress
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
-from agentloop.toolkit.canonical import WHOLE, canonical
-from agentloop.toolkit.shapes import filled
+from agentloop.toolkit.identity import is_equal
+from agentloop.toolkit.shapes import Invalid, filled
 from agentloop.toolkit.signatures import ANYTHING, Signature
 
 
-def identity(signature: Signature, values: dict[str, Any], written: dict[str, Any]) -> Any:
-    """Equal for the same write, whatever a factory or a validator made up for it."""
-    made = _made(signature, written)
-    first, second = (
-        canonical({name: value for name, value in each.items() if name not in made or not value}, written)
-        for each in (values, signature.shape.convert(written))
-    )
-    return first if first == second else canonical(written, None)
+def pinned(signature: Signature, values: dict[str, Any], written: dict[str, Any], *, defaults: bool) -> str:
+    """What was written, with what factories and validators made and, if asked for, the defaults."""
+    keys = {name: field.alias or name for name, field in signature.fields.items()}
+    members = {
+        key: values[name]
+        for name, key in keys.items()
+        if defaults or key in written or signature.fields[name].default_factory
+    }
+    with suppress(ValueError):
+        dump = ANYTHING.dump_python(
+            members, mode="json", by_alias=True, round_trip=True, exclude_defaults=not defaults, warnings=False
+        )
+        text = to_json(whole := filled(written, dump)).decode()
+        if whole == written or is_equal(signature.shape.parse(text), values):
+            return text
+    # A default may not read back, as a secret does not.
+    return pinned(signature, values, written, defaults=False) if defaults else to_json(written).decode()
+
+
+def restored(signature: Signature, stored: str, sent: str) -> dict[str, Any]:
+    """The values of pinned arguments. Another version of the tool may have added defaults that this one lacks."""
+    shape = signature.shape
+    try:
+        values: dict[str, Any] = shape.parse(stored)
+    except Invalid:
+        written = shape.read(sent)
+        own = from_json(pinned(signature, shape.convert(written), written, defaults=True))
+        values = shape.parse(to_json(_overlaid(own, from_json(stored))).decode())
+    return values
 
 
 def unfilled(edited: Any, shown: Any, written: Any) -> Any:
@@ -33,24 +54,10 @@ def unfilled(edited: Any, shown: Any, written: Any) -> Any:
     return edited
 
 
-def pinned(signature: Signature, values: dict[str, Any], written: dict[str, Any]) -> str:
-    """What was written, with defaults and what factories made: JSON that gives these very values in any process."""
-    keys = {name: field.alias or name for name, field in signature.fields.items()}
-    made = _made(signature, written)
-    # A default may not read back, as a secret does not. Then only what was made is added.
-    for lean in (False, True):
-        members = {keys[name]: values[name] for name in keys if not lean or name in made or keys[name] in written}
-        with suppress(ValueError):
-            dump = ANYTHING.dump_python(
-                members, mode="json", by_alias=True, round_trip=True, exclude_defaults=lean, warnings=False
-            )
-            if (whole := filled(written, dump)) == written:
-                break
-            text = to_json(whole).decode()
-            if canonical(signature.shape.parse(text), WHOLE) == canonical(values, WHOLE):
-                return text
-    return to_json(written).decode()
-
-
-def _made(signature: Signature, written: dict[str, Any]) -> set[str]:
-    return {name for name, field in signature.fields.items() if field.default_factory and field.alias not in written}
+def _overlaid(own: Any, stored: Any) -> Any:
+    """The keys of `own`, with the values of `stored`."""
+    if isinstance(own, dict) and isinstance(stored, dict):
+        return {key: _overlaid(member, stored.get(key, member)) for key, member in own.items()}
+    if isinstance(own, list) and isinstance(stored, list) and len(own) == len(stored):
+        return list(map(_overlaid, own, stored))
+    return stored

@@ -69,7 +69,10 @@ class ToolRules(_Rules):
 
 def _is_within(amount: Any, limit: Decimal) -> bool:
     """What can't be compared (a None that means "all of it") is not. A negative amount moves money too."""
-    return isinstance(amount, int | float | Decimal) and abs(Decimal(str(amount))) <= limit
+    if isinstance(amount, bool) or not isinstance(amount, int | float | Decimal):
+        return False
+    exact = Decimal(repr(float(amount))) if isinstance(amount, float) else Decimal(amount)
+    return exact.is_finite() and exact.copy_abs() <= limit
 
 
 class Policy(_Rules):
@@ -79,7 +82,7 @@ class Policy(_Rules):
     redact: list[Kind] = []
     redact_patterns: list[re.Pattern[str]] = []
     hand_off_on: list[Literal["refusal", "truncated", "invalid_output", "model_error"]] = []
-    approval_hours: Annotated[float, Field(gt=0, le=24, strict=True)] = 24
+    approval_hours: Annotated[float, Field(gt=0, strict=True)] = 24
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -159,7 +159,7 @@ async def test_a_read_that_outlasts_its_timeout_costs_one_result():
     assert isinstance(outcome, Done) and statuses(outcome) == ["error", "ok"]
 
 
-async def test_reads_run_first_and_together_then_writes_in_order():
+async def test_calls_run_in_order_and_neighbouring_reads_together():
     log, barrier = [], threading.Barrier(40, timeout=30)
 
     @tool(effect="read")
@@ -172,19 +172,17 @@ async def test_reads_run_first_and_together_then_writes_in_order():
         await asyncio.sleep(0)
         log.append(f"write {n}")
 
-    calls = [call("meet", n=0), call("put", n=1), *(call("meet", n=n) for n in range(1, 40)), call("put", n=2)]
-    with scripted(calls, "ok", tools=[meet, put]) as (agent, model):
+    calls = [call("put", n=1), *(call("meet", n=n) for n in range(40)), call("put", n=2)]
+    with scripted(calls, "ok", tools=[meet, put]) as (agent, _):
         await agent.run("Go")
 
-    assert log == ["read"] * 40 + ["check 1", "write 1", "check 2", "write 2"]
-    before, _, after, *_ = model.requests[1].results
-    assert before == {"status": "ok"} and "ran before the writes" in after["hint"]
+    assert log == ["check 1", "write 1", *["read"] * 40, "check 2", "write 2"]
 
 
 @pytest.mark.parametrize(
     ("middle", "expected", "paid_then"),
     [
-        (call("look"), ["skipped", "error", "skipped"], []),
+        (call("look"), ["ok", "error", "skipped"], [1]),
         (call("pay", amount=-1), ["ok", "error", "skipped"], [1]),
         (call("pay", amount=1), ["ok", "repeated", "ok"], [1, 2]),
     ],

@@ -1,8 +1,10 @@
 import pytest
 
 from agentloop import Agent, Budget, ConfigError, Price
+from agentloop.stores import MemoryStore
 from agentloop.testing import FakeVendor, ScriptedModel, call, error, reply
 from tests.loop.kit import ledger, look
+from tests.support.stores import Crash, crashing
 
 
 def agent_on(*models, **options):
@@ -58,3 +60,13 @@ async def test_each_model_is_charged_at_its_own_price_and_all_need_one():
     assert (await agent_on(cheap, dear).run("Hi", budget=Budget(cost=1))).usage.cost == pytest.approx(0.011)
     with pytest.raises(ConfigError, match="needs a price"):
         agent_on(cheap, ScriptedModel(), budget=Budget(cost=1))
+
+
+async def test_a_crash_during_fallback_is_charged_at_the_price_of_the_model_that_was_asked():
+    store, costs = MemoryStore(), []
+    for name, before in (("alone", []), ("second", [ScriptedModel([error(400)], price=Price(0.1, 0.1))])):
+        dear = ScriptedModel(["Lost."], price=Price(100, 500))
+        with pytest.raises(Crash):
+            await agent_on(*before, dear, store=crashing(store, "replied", lands=False)).run("Hi", conversation=name)
+        costs.append((await agent_on(*before, dear, store=store).cancel(name)).usage.cost)
+    assert costs[0] == costs[1] > 0.1

@@ -141,7 +141,7 @@ async def test_poison_in_a_result_or_an_unanswered_message_stops_being_sent():
         return error("blocked") if "poison" in f"{request.texts}{request.results}" else "Fine."
 
     send = tool(lambda: "poison", effect="write", name="send")
-    with scripted(call("send"), play, play, tools=[send]) as (agent, model):
+    with scripted(call("send"), play, play, tools=[send], staffed=False) as (agent, model):
         assert [(await agent.run("Hi", conversation="c")).state for _ in range(2)] == ["failed", "done"]
     assert "took effect" in model.requests[-1].results[0]["hint"]
     with scripted(error(401), play, play, play) as (agent, _):

@@ -118,3 +118,10 @@ def test_a_sync_stream_gives_the_same_events_and_can_be_left():
                 break
         assert agent.status_sync("c").abandoned
         assert shown(agent.stream_resume_sync("c")) == "Done."
+
+
+async def test_text_that_a_hook_may_refuse_is_held_back():
+    steps = reply("Let me look.", calls=[call("look", item="a")]), "You get $900.", "It is in stock."
+    with scripted(*steps, check_output=lambda ctx, text: "$" not in text) as (agent, _):
+        texts = [event.text async for event in agent.stream("Well?") if event.type == "text_delta"]
+    assert texts == ["Let me look.", "It is in stock."]

@@ -207,3 +207,21 @@ async def test_three_workers_finish_everything_while_one_is_killed_and_one_froze
     pickups = [sum(entry.kind == "resumed" for entry in await front.history(str(number))) for number in range(count)]
     assert done > count // 2 and sum(times > 1 for times in pickups) >= 2, "runs were taken over"
     await front.aclose()
+
+
+async def test_no_write_starts_after_cancel_has_returned(agents):
+    pay, paid = ledger(repeatable=True)
+    front, _ = agents(tools=[pay])
+    script = ScriptedModel(lambda seen: reply(calls=[call("pay", amount=len(seen.results))], delay=0.01))
+    back = Agent(script, name=front.name, tools=[pay], store=front.setup.store, workers=front.setup.workers)
+    async with working(back):
+        for pause in (0, 0.01, 0.03, 0.1):
+            running = asyncio.create_task(front.run("Pay", conversation=f"c{pause}", budget=Budget(steps=1000)))
+            await asyncio.sleep(pause)
+            while isinstance(
+                (await asyncio.gather(front.cancel(f"c{pause}"), return_exceptions=True))[0], ConversationNotFound
+            ):
+                await asyncio.sleep(0)
+            count = len(paid)
+            assert (await running).reason == "cancelled"
+            assert len(paid) == count

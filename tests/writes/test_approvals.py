@@ -2,7 +2,19 @@ import asyncio
 
 import pytest
 
-from agentloop import ApprovalClosed, Budget, Done, InvalidInput, NeedsApproval, Policy, ToolError, ToolRules
+from agentloop import (
+    ApprovalClosed,
+    Budget,
+    Done,
+    Hook,
+    InvalidInput,
+    NeedsApproval,
+    Policy,
+    ToolError,
+    ToolRules,
+    WrongState,
+    tool,
+)
 from tests.support.stores import Crash, crashing
 from tests.writes.bank import Bank, pay, skip_ahead, statuses
 
@@ -37,7 +49,7 @@ async def test_a_predicate_chooses_the_approver_and_one_that_raises_runs_nothing
 
 
 async def test_all_are_asked_together_decided_in_any_order_and_run_in_call_order():
-    bank = Bank([pay(1), pay(2), pay(1), pay(3)], "Paid.")
+    bank = Bank([pay(1), pay(2), pay(2), pay(3)], "Paid.")
     agent = bank.agent(approval=True, describe=lambda amount: f"Pay ${amount}")
     waiting = await agent.run("Pay", conversation="c")
     assert [approval.summary for approval in waiting.approvals] == ["Pay $1", "Pay $2", "Pay $3"]
@@ -151,16 +163,17 @@ async def test_a_deploy_withdraws_an_approval_that_was_given_but_not_yet_used():
 
 
 @pytest.mark.parametrize("then", ["resume", "sweep", "message"])
-async def test_after_a_day_it_expires_as_a_denial(monkeypatch, then):
+@pytest.mark.parametrize("approver", ["owner", "staff"])
+async def test_after_a_day_the_owners_or_one_with_no_staff_expires_as_a_denial(monkeypatch, then, approver):
     bank = Bank([pay(1), pay(2)], "Nobody approved.")
-    agent = bank.agent(approval=True)
+    agent = bank.agent({"staffed": approver == "owner"}, approval=approver)
     first, _ = await ask(agent)
     skip_ahead(monkeypatch, hours=23.9)
     assert await agent.sweep() == []
     assert isinstance(await agent.resume("c", **OWNER), NeedsApproval)
     skip_ahead(monkeypatch, hours=0.2)
     with pytest.raises(ApprovalClosed, match="expired"):
-        await agent.approve("c", first, **STAFF)
+        await agent.approve("c", first, **(STAFF if approver == "staff" else OWNER))
     if then == "message":
         await agent.run("Well?", conversation="c", **OWNER)
     else:
@@ -209,3 +222,156 @@ async def test_an_approved_write_that_is_out_of_time_waits_with_its_approval(mon
     (asked,) = await ask(agent, budget=Budget(seconds=5))
     assert ((await agent.approve("c", asked, **STAFF)).reason, bank.paid) == ("time", [])
     assert (await agent.resume("c", grant=Budget(seconds=1000), **STAFF)).output == "Paid."
+
+
+class Undecided:
+    def __bool__(self):
+        raise ValueError("The truth value of an array is ambiguous.")
+
+
+@pytest.mark.parametrize("answer", [None, 0, "", [], "nobody", Undecided()])
+async def test_from_an_approval_function_only_false_means_nobody(answer):
+    bank = Bank(pay())
+    (approval,) = (await bank.agent(approval=lambda: answer).run("Pay")).approvals
+    assert (approval.approver, bank.paid) == ("staff", [])
+
+
+async def says_no():
+    return False
+
+
+async def forgets_to_await():
+    return says_no()
+
+
+async def never_runs():
+    yield
+
+
+@pytest.mark.parametrize("where", ["check", "on_call", "on_answer", "on_message"])
+@pytest.mark.parametrize(
+    "verdict", [lambda: 0, str, list, Undecided, lambda: ToolError("No."), forgets_to_await, never_runs]
+)
+async def test_a_check_passes_only_by_returning_none_or_something_true(where, verdict):
+    bank = Bank(pay(), *["Paid."] * 3)
+    hook = type("Guard", (Hook,), {where: lambda *_: verdict()})()
+    agent = bank.agent(check=lambda: verdict()) if where == "check" else bank.agent({"hooks": [hook]})
+    (outcome,) = await asyncio.gather(agent.run("Pay"), return_exceptions=True)
+    if where == "on_answer":
+        assert outcome.reason == "invalid_output"
+    else:
+        assert bank.paid == [] and isinstance(outcome, Exception) == (where == "on_message")
+
+
+@pytest.mark.parametrize("by", ["check", "hook"])
+async def test_an_edit_that_is_refused_leaves_the_approval_open(by):
+    def check(amount):
+        if amount > 100:
+            raise ToolError("More than was paid.")
+
+    class Guard(Hook):
+        def on_call(self, ctx, call):
+            check(**call.arguments)
+
+    bank = Bank(pay(100), "Paid.")
+    agent = bank.agent(approval=True, check=check) if by == "check" else bank.agent({"hooks": [Guard()]}, approval=True)
+    (asked,) = await ask(agent)
+    before = await agent.history("c", **STAFF)
+    with pytest.raises(InvalidInput, match="More than was paid"):
+        await agent.approve("c", asked, arguments={"amount": 1200}, **STAFF)
+    assert await agent.history("c", **STAFF) == before
+    for _ in range(2):
+        await agent.approve("c", asked, arguments={"amount": 12}, **STAFF)
+    with pytest.raises(ApprovalClosed, match="other arguments"):
+        await agent.approve("c", asked, **STAFF)
+    assert bank.paid == [12]
+
+
+async def test_the_owner_cannot_decide_as_staff():
+    agent = Bank(pay()).agent(approval=True)
+    (asked,) = await ask(agent)
+    for verb in (agent.approve, agent.deny):
+        for who in ({"by": "ann"}, {"by": "ann", **OWNER}):
+            with pytest.raises(InvalidInput, match="own owner"):
+                await verb("c", asked, **who)
+
+
+@pytest.mark.parametrize("then", ["sweep", "message", "resume"])
+async def test_staff_who_were_away_have_denied_nothing(monkeypatch, then):
+    bank = Bank([pay(1), pay(2)], "Paid.")
+    agent = bank.agent(approval=True)
+    before = await ask(agent)
+    skip_ahead(monkeypatch, hours=25)
+    if then != "resume":
+        await (agent.sweep() if then == "sweep" else agent.run("Well?", conversation="c", **OWNER))
+        (handoff,) = await agent.inbox()
+        assert (handoff.reason, len(handoff.briefing.open)) == ("approval_expired", 2)
+    for again in (await agent.resume("c", **STAFF)).approvals:
+        assert again.id not in before
+        await agent.approve("c", again.id, **STAFF)
+    assert bank.paid == [1, 2]
+
+
+@pytest.mark.parametrize("hours", [72, 1e12, float("inf")])
+async def test_an_approval_can_outlast_a_weekend(monkeypatch, hours):
+    agent = Bank(pay(), "Paid.").agent({"policy": Policy(approval_hours=hours)}, approval=True)
+    (asked,) = await ask(agent)
+    skip_ahead(monkeypatch, hours=71)
+    assert await agent.sweep() == []
+    assert (await agent.approve("c", asked, **STAFF)).output == "Paid."
+
+
+@pytest.mark.parametrize("last", ["old", "new"])
+async def test_a_rolling_deploy_cannot_bounce_an_approval(last):
+    def newer(amount: int, urgent: bool = False) -> None:
+        bank.paid.append(amount)
+
+    bank = Bank(pay(), "Paid.")
+    agents = {"old": bank.agent(approval=True), "new": bank.agent({"tools": [tool(newer, name="pay", effect="write")]})}
+    await ask(agents["old"])
+    (again,) = (await agents["new"].resume("c", **STAFF)).approvals
+    assert (await agents["old"].resume("c", **STAFF)).approvals == (again,)
+    assert ((await agents[last].approve("c", again.id, **STAFF)).output, bank.paid) == ("Paid.", [5])
+
+
+@pytest.mark.parametrize("then", ["approve", "deny", "cancel"])
+async def test_a_process_that_lacks_the_tool_leaves_its_approval_open(then):
+    bank = Bank([pay(1), pay(2)], "Over.")
+    having, lacking = bank.agent(approval=True), bank.agent({"tools": []})
+    first, second = await ask(having)
+    with pytest.raises(WrongState, match="stays open"):
+        await lacking.approve("c", first, **STAFF)
+    assert [each.id for each in (await lacking.resume("c", **STAFF)).approvals] == [first, second]
+    verbs = {"approve": having.approve, "deny": lacking.deny, "cancel": lambda name, _, by: lacking.cancel(name, by=by)}
+    expected = {"approve": ["ok", "pending"], "deny": ["denied", "skipped"], "cancel": ["skipped", "skipped"]}
+    assert statuses(await verbs[then]("c", first, **STAFF)) == expected[then]
+
+
+@pytest.mark.parametrize("verb", ["approve", "deny"])
+async def test_a_note_is_for_staff_alone_and_is_stored_or_refused(verb):
+    bank = Bank(pay(), "Over.")
+    agent = bank.agent(approval=True)
+    (asked,) = await ask(agent)
+    for _ in range(2):
+        await getattr(agent, verb)("c", asked, note="Suspected fraud", **STAFF)
+    with pytest.raises(ApprovalClosed, match="not stored"):
+        await getattr(agent, verb)("c", asked, note="Seems fine", by="colleague")
+    assert "fraud" in str(await agent.history("c", **STAFF))
+    assert "fraud" not in f"{bank.heard} {await agent.history('c', **OWNER)} {await agent.status('c', **OWNER)}"
+
+
+async def test_a_resume_that_changes_nothing_does_not_swallow_its_note():
+    agent = Bank(pay(), "Paid.").agent(approval=True)
+    (asked,) = await ask(agent)
+    for _ in range(2):
+        with pytest.raises(WrongState, match="not stored"):
+            await agent.resume("c", note="Be kind.", **STAFF)
+        await agent.approve("c", asked, **STAFF)
+
+
+async def test_only_staff_can_grant_more_than_the_policy_allows():
+    agent = Bank(pay(), "Paid.").agent({"policy": Policy(budget=Budget(steps=1))})
+    await agent.run("Pay", conversation="c", **OWNER)
+    with pytest.raises(InvalidInput, match="only staff"):
+        await agent.resume("c", grant=Budget(steps=1), **OWNER)
+    assert (await agent.resume("c", grant=Budget(steps=1), **STAFF)).output == "Paid."

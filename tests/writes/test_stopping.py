@@ -73,7 +73,7 @@ async def test_an_interruption_lets_the_write_finish_and_aclose_waits_for_it(sto
     agent = bank.agent()
     running = begin(agent)
     await gate.reached()
-    await interrupt(running)
+    running.cancel()
     closed = asyncio.create_task(agent.aclose())
     await asyncio.sleep(0)
     gate.open()
@@ -114,7 +114,8 @@ def test_the_end_of_asyncio_run_waits_for_a_sync_write(store_url):
     agent = Bank([pay(1), pay(2)], troubles=[gate], store=store_url).agent()
 
     async def main():
-        begin(agent).add_done_callback(lambda _: gate.open())  # only once the loop is shutting down
+        begin(agent)
+        asyncio.create_task(asyncio.Event().wait()).add_done_callback(lambda _: gate.open())  # at the loop's shutdown
         await gate.reached()
 
     asyncio.run(main())
@@ -194,3 +195,24 @@ async def test_a_cancel_reaches_a_worker_that_takes_the_lease_after_it_was_sent(
         assert (
             (await bank.agent({"store": store}).cancel("c", by="ops")).reason == (await running).reason == "cancelled"
         )
+
+
+async def test_a_cancel_that_names_a_finished_run_leaves_the_next_one_alone(store_url):
+    gate, bank = Gate(), Bank("One.", "Two.", store=store_url)
+    first = await bank.agent().run("First", conversation="c")
+    second = begin(bank.agent({"load_deps": lambda owner: gate()}), "Second")
+    await gate.reached()
+    cancelling = asyncio.create_task(bank.agent().cancel("c", run=first.run))
+    await asyncio.sleep(0.1)
+    gate.open()
+    assert ((await cancelling).output, (await second).output) == ("One.", "Two.")
+
+
+async def test_what_a_verb_returns_is_in_a_durable_commit():
+    store, durable = MemoryStore(), []
+    tapped = Tapped(store)
+    tapped.append = lambda *args, **options: durable.append(options["durable"]) or store.append(*args, **options)
+    agent = Bank("Hello.", store=tapped).agent()
+    await agent.run("Hi", conversation="c")
+    await agent.reply("c", "Hello from us too.", by="ops")
+    assert durable == [False, True, True]

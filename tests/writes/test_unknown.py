@@ -153,3 +153,19 @@ async def test_a_new_message_after_a_crash_is_only_stored_if_the_write_stays_unk
     await bank.crash("finished")
     outcome = await bank.agent().run("Well?", conversation="c")
     assert (outcome.reason, outcome.briefing.meanwhile) == ("unknown_write", (("user", "Well?"),))
+
+
+async def test_settle_stores_its_result_or_raises():
+    class Unreadable:
+        def __str__(self):
+            raise ValueError
+
+    agent = Bank(pay(), troubles=[OSError()]).agent()
+    await agent.run("Pay", conversation="c")
+    for bad in ({"happened": False, "result": "R-1"}, {"happened": True, "result": Unreadable()}):
+        with pytest.raises(InvalidInput):
+            await agent.settle("c", "call_1", **bad, by="ops")
+    for _ in range(2):
+        await agent.settle("c", "call_1", happened=True, result="R-1", by="ops")
+    with pytest.raises(WrongState, match="not stored"):
+        await agent.settle("c", "call_1", happened=True, result="R-2", by="ops")

@@ -8,6 +8,7 @@ import agentloop
 from agentloop.cli import options
 from agentloop.cli.loader import opened
 
+staff_note = click.option("--note", default="", help="Words for staff alone, kept in the history.")
 as_owner = click.option("--owner", help="Decide as this user, for an approval that is the owner's.")
 
 
@@ -16,6 +17,7 @@ as_owner = click.option("--owner", help="Decide as this user, for an approval th
 @options.conversation
 @click.argument("approval")
 @click.option("--arguments", type=options.parse_arguments, metavar="JSON", help="Run it with these instead.")
+@staff_note
 @as_owner
 @options.by
 @options.as_json
@@ -30,7 +32,8 @@ def approve(target: str, conversation: str, approval: str, as_json: bool, **give
 @options.agent
 @options.conversation
 @click.argument("approval")
-@click.option("--reason", default="", help="What the model is told.")
+@click.option("--reason", default="", help="What the model is told, and may pass on.")
+@staff_note
 @as_owner
 @options.by
 @options.as_json

@@ -1,0 +1,83 @@
+"""What the record says of a call that has been made before: whether it may run, and under which key."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from agentloop.core.conversation import Conversation
+from agentloop.core.journal import Form, Status
+from agentloop.core.machine import State
+from agentloop.core.run import CallRecord, Run
+from agentloop.core.text import digest, json_or_text
+
+LOOP_WARNING, LOOP_LIMIT = 3, 4
+
+
+class Repeat(NamedTuple):
+    first: CallRecord  # the latest call that made this write
+    since: list[str]  # what has happened since, in words for the model
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.first.is_overtaken
+
+
+def is_same_write(first: Sequence[Form], second: Sequence[Form]) -> bool:
+    return any(
+        one.digest == other.digest and _agrees(one, other) and _agrees(other, one)
+        for one, other in zip(first, second, strict=False)
+    )
+
+
+def _agrees(one: Form, other: Form) -> bool:
+    """Whatever `one` spelt out is what `other` has, if it has such a member."""
+    return all(other.sent.get(path, other.unsent.get(path, value)) == value for path, value in one.sent.items())
+
+
+def earlier_tries(conversation: Conversation, call: CallRecord) -> list[CallRecord]:
+    """The calls that started the same write, latest first."""
+    alike = {each for form in call.identity for each in conversation.writes_by_digest.get(form.digest, ())}
+    tries = (
+        each for each in alike if each.intents and each is not call and is_same_write(each.identity, call.identity)
+    )
+    return sorted(tries, key=lambda each: -each.number)
+
+
+def repeat_of(conversation: Conversation, call: CallRecord) -> Repeat | None:
+    """Within this run, and the runs just before it that ended without an answer."""
+    first = next((each for each in earlier_tries(conversation, call) if each.status is Status.OK), None)
+    if first is None or any(run.state is State.DONE for run in conversation.runs[first.run : -1]):
+        return None
+    later = conversation.writes[conversation.writes.index(first) + 1 :]
+    since = [f"{each.name} has run" for each in later if each.status is Status.OK]
+    # The model saw what was said while the first call waited only after its result, so that counts too.
+    since += [f"{speaker} has spoken" for speaker in conversation.speakers[first.heard :]]
+    return Repeat(first, list(dict.fromkeys(since)))
+
+
+def idempotency_key(conversation: Conversation, call: CallRecord) -> str:
+    """A write that was only judged absent keeps its key: were the judgement wrong, the backend could still tell."""
+    for earlier in earlier_tries(conversation, call):
+        if earlier.status is Status.OK:
+            break
+        if earlier.source in ("reconcile", "settle"):
+            return earlier.intents[0].key
+    return digest(conversation.id, conversation.run.id, call.id)
+
+
+def same_steps(run: Run, is_poll: Callable[[CallRecord], bool]) -> int:
+    """For how many steps in a row, up to `LOOP_LIMIT`, the same calls have had the same results."""
+    latest = run.returned[-1]
+    if any(map(is_poll, latest)) and not any(call.identity for call in latest):
+        return 1
+    *earlier, last = ([call for call in batch if not is_poll(call)] for batch in run.returned[-LOOP_LIMIT:])
+    count = 1
+    while earlier and _is_same_step(earlier.pop(), last):
+        count += 1
+    return count
+
+
+def _is_same_step(first: list[CallRecord], second: list[CallRecord]) -> bool:
+    if sorted((call.name, call.result) for call in first) != sorted((call.name, call.result) for call in second):
+        return False
+    ours, theirs = ([(call.name, json_or_text(call.arguments)) for call in batch] for batch in (first, second))
+    return all(call in theirs for call in ours) and all(call in ours for call in theirs)

@@ -1,0 +1,210 @@
+"""What makes two calls the same write: digests of their arguments, which are equal in every process."""
+
+import dataclasses
+import decimal
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+from pydantic_core import to_json, to_jsonable_python
+
+from agentloop.core.journal import Form
+from agentloop.core.model import Schema
+from agentloop.core.schemas import resolve
+from agentloop.core.text import digest
+from agentloop.toolkit.signatures import Signature
+
+_EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
+_FORMATS: dict[str, Any] = {
+    "decimal": decimal.Decimal,
+    "date-time": datetime.fromisoformat,
+    "iso-date-time": datetime.fromisoformat,
+    "uuid": UUID,
+}
+_MISSING: Any = dataclasses.MISSING
+
+
+def identify(name: str, signature: Signature, sent: Any, values: dict[str, Any] | None = None) -> tuple[Form, ...]:
+    """The arguments as sent, as the schema reads them, and as validated. The first two run none of the user's code."""
+    reader = _SchemaReader(signature.shape.schema, has_sets=bool(signature.fields))
+    forms = [
+        Form(digest(name, "sent", _ValueReader().read(sent, None, None)), {}, {}),
+        Form(digest(name, "schema", reader.read(sent, signature.shape.schema, "")), reader.sent, reader.unsent),
+    ]
+    if values is not None:
+        each = _ValueReader()
+        with suppress(ValueError, TypeError, RecursionError):  # an object of a kind that can't be compared
+            read = each.record(values, signature.fields, sent, "")
+            forms.append(Form(digest(name, "values", read), each.sent, each.unsent))
+    return tuple(forms)
+
+
+class _Reader:
+    """Brings equal data to one spelling. A default, or what a factory makes, is set aside under its path."""
+
+    def __init__(self) -> None:
+        self.sent: dict[str, str] = {}
+        self.unsent: dict[str, str] = {}
+
+    def set_aside(self, path: str, value: Any, *, was_sent: bool) -> None:
+        (self.sent if was_sent else self.unsent)[path] = digest(value)[:16]
+
+
+class _SchemaReader(_Reader):
+    def __init__(self, root: Schema, *, has_sets: bool) -> None:
+        super().__init__()
+        self._root, self._has_sets = root, has_sets  # in a schema made by hand, unique items may still have an order
+
+    def read(self, value: Any, schema: Any, path: str | None) -> Any:
+        branches = [each for each in self._branches(schema) if _may_hold(each, value)]
+        only = branches[0] if len(branches) == 1 else {}
+        if isinstance(value, dict):
+            # In a union, the members that have their default may be all that tells the branches apart.
+            is_contested = only and sum("properties" in each for each in self._branches(schema)) > 1
+            return [sorted(only.get("properties", ())) if is_contested else None, self._object(value, only, path)]
+        if isinstance(value, list):
+            if self._has_sets and only.get("uniqueItems"):
+                return sorted({to_json(self.read(each, only.get("items"), None)).decode() for each in value})
+            items = dict(enumerate(only.get("prefixItems", ())))
+            return [
+                self.read(each, items.get(index, only.get("items")), _below(path, index))
+                for index, each in enumerate(value)
+            ]
+        if isinstance(value, str) and only.get("format") in _FORMATS:
+            with suppress(ValueError, ArithmeticError):
+                return _scalar(_FORMATS[only["format"]](value))
+        return _scalar(value)
+
+    def _object(self, value: dict[str, Any], schema: Schema, path: str | None) -> dict[str, Any]:
+        properties, members = schema.get("properties", {}), {}
+        for name in sorted({*value, *properties}):
+            below, described = _below(path, name), properties.get(name, schema.get("additionalProperties"))
+            # A secret's default is shown masked.
+            if below and isinstance(described, dict) and "default" in described and not described.get("writeOnly"):
+                default = self.read(described["default"], described, None)
+                if name not in value or to_json(self.read(value[name], described, None)) == to_json(default):
+                    self.set_aside(below, default, was_sent=name in value)
+                    continue
+            if name in value:
+                members[name] = self.read(value[name], described, below)
+        return members
+
+    def _branches(self, schema: Any) -> Iterator[Schema]:
+        if not isinstance(schema, dict):
+            yield {}
+        elif "$ref" in schema and "properties" not in schema:
+            yield from self._branches(resolve(schema["$ref"], self._root))
+        elif "properties" not in schema and (branches := schema.get("anyOf") or schema.get("oneOf")):
+            for branch in branches:
+                yield from self._branches(branch)
+        else:
+            yield schema
+
+
+def _may_hold(schema: Schema, value: Any) -> bool:
+    kind = "object" if isinstance(value, dict) else "array" if isinstance(value, list) else "string"
+    if kind not in schema.get("type", kind):
+        return False
+    if not isinstance(value, dict) or not (properties := schema.get("properties")):
+        return True
+    tags = {name: each["const"] for name, each in properties.items() if isinstance(each, dict) and "const" in each}
+    return (
+        all(name in value for name in schema.get("required", ()))
+        and all(value.get(name, tag) == tag for name, tag in tags.items())
+        and (value.keys() <= properties.keys() or bool(schema.get("additionalProperties")))
+    )
+
+
+class _ValueReader(_Reader):
+    """Unlike a dump this sees secrets and excluded fields, so what it gives is only ever hashed."""
+
+    def read(self, value: Any, sent: Any, path: str | None) -> Any:
+        match value:
+            case Enum():
+                return [type(value).__name__, self.read(value.value, None, None)]
+            case None | str() | int() | float():
+                return _scalar(value)
+            case BaseModel():
+                members = dict(value) | (value.__pydantic_private__ or {})
+                return [type(value).__name__, self.record(members, type(value).model_fields, sent, path)]
+            case Mapping():
+                pairs = (
+                    [self.read(key, None, None), self.read(each, _part(sent, key), _below(path, key))]
+                    for key, each in value.items()
+                )
+                return {"": sorted(pairs, key=to_json)}
+            case set() | frozenset():
+                return sorted((self.read(each, None, None) for each in value), key=to_json)
+            case list() | tuple():
+                return [self.read(each, _part(sent, index), _below(path, index)) for index, each in enumerate(value)]
+        if dataclasses.is_dataclass(value):
+            fields = {field.name: field for field in dataclasses.fields(value)}
+            members = {name: getattr(value, name, None) for name in (*fields, *getattr(value, "__dict__", ()))}
+            return [type(value).__name__, self.record(members, fields, sent, path)]
+        if hasattr(value, "get_secret_value"):
+            return self.read(value.get_secret_value(), None, None)
+        return _scalar(value)
+
+    def record(self, members: dict[str, Any], fields: Mapping[str, Any], sent: Any, path: str | None) -> dict[str, Any]:
+        keys = {name: _key(name, field) for name, field in fields.items()}
+        # Only if every key that was sent is accounted for is it certain which fields were left out.
+        is_certain = isinstance(sent, dict) and all(key in keys or key in keys.values() for key in sent)
+        read = {}
+        for name, member in sorted(members.items()):
+            below, field, key = _below(path, name), fields.get(name), keys.get(name, name)
+            one = self.read(member, _part(sent, key), below)
+            was_sent = not is_certain or key in sent or name in sent
+            is_made = _factory(field) and not isinstance(one, list | dict)
+            default = getattr(field, "default", _MISSING)
+            if below and (is_made or (type(default) is type(member) and default == member)):
+                self.set_aside(below, one, was_sent=was_sent)
+            elif one not in ([], {"": []}) or not _factory(field):  # an empty collection is as good as a default
+                read[name] = one
+        return read
+
+
+def _factory(field: Any) -> Any:
+    factory = getattr(field, "default_factory", None)
+    return None if factory is _MISSING else factory
+
+
+def _key(name: str, field: Any) -> str:
+    alias = field.validation_alias if isinstance(field, FieldInfo) else None
+    return alias if isinstance(alias, str) else name
+
+
+def _scalar(value: Any) -> Any:
+    match value:
+        case None | str() | int():
+            return value
+        case float():
+            return int(value) if value.is_integer() else value
+        case decimal.Decimal():
+            return str(value.normalize(_EXACT) if value else 0)
+        case datetime() if value.tzinfo:
+            return value.astimezone(UTC).isoformat()
+    return to_jsonable_python(value, bytes_mode="hex")
+
+
+def _below(path: str | None, key: Any) -> str | None:
+    """None where members have no fixed place, as in a set. Nothing there is set aside."""
+    return None if path is None else f"{path}/{key}"
+
+
+def _part(sent: Any, key: Any) -> Any:
+    try:
+        return sent[key]
+    except (LookupError, TypeError):
+        return None
+
+
+def is_equal(first: Any, second: Any) -> bool:
+    """Of two validated values, in every part."""
+    with suppress(ValueError, TypeError, RecursionError):
+        return to_json(_ValueReader().read(first, None, None)) == to_json(_ValueReader().read(second, None, None))
+    return bool(first == second)

@@ -1,0 +1,122 @@
+"""A `load_deps` that yields, and what a caller lends to a write."""
+
+import asyncio
+import contextlib
+import sqlite3
+import threading
+
+import pytest
+
+from agentloop import Agent, Context, Hook, ToolError, tool
+from agentloop.testing import ScriptedModel, call
+from tests.writes.bank import Bank, Gate, begin, pay, statuses
+
+
+def sessions(log, style, fail=None, swallow=False):
+    def load(owner):
+        if fail == "entry" and log.count("open") == 0:
+            raise ToolError("No connection.")
+        log.append("open")
+        try:
+            yield object()
+        except Exception as error:
+            log.append(f"rollback {type(error).__name__}")
+            if not swallow:
+                raise
+        else:
+            if fail == "exit":
+                raise ToolError("The commit was lost.")
+            log.append("commit")
+
+    async def load_async(owner):
+        with contextlib.contextmanager(load)(owner) as session:
+            yield session
+
+    return {
+        "sync": load,
+        "async": load_async,
+        "lambda": lambda owner: load(owner),
+        "decorated": contextlib.contextmanager(load),
+        "async decorated": contextlib.asynccontextmanager(load_async),
+    }[style]
+
+
+styles = pytest.mark.parametrize("style", ["sync", "async", "lambda", "decorated", "async decorated"])
+
+
+@styles
+async def test_each_call_and_callback_has_a_session_of_its_own_which_ends_before_its_result(style):
+    log, seen = [], []
+
+    class Watch(Hook):
+        async def on_result(self, ctx, call):
+            seen.append(ctx.deps)
+
+    @tool(effect="write", check=lambda ctx: seen.append(ctx.deps))
+    async def pay(ctx: Context) -> None:
+        seen.append(ctx.deps)
+        log.append("pay")
+
+    model = ScriptedModel([call("pay"), "Paid."])
+    agent = Agent(model, tools=[pay], hooks=[Watch()], load_deps=sessions(log, style), store="memory://")
+    assert statuses(await agent.run("Pay")) == ["ok"]
+    assert log == ["open", "commit", "open", "pay", "commit", "open", "commit"]
+    assert len(set(seen)) == 3
+
+
+@styles
+@pytest.mark.parametrize(
+    ("trouble", "fail", "status"),
+    [
+        (ToolError("No."), None, "error"),
+        (OSError(), None, "unknown"),
+        (None, "exit", "unknown"),
+        (None, "entry", "error"),
+    ],
+)
+async def test_the_tools_error_is_thrown_in_and_a_failed_commit_is_unknown(style, trouble, fail, status):
+    log, bank = [], Bank(pay(), "Over.", troubles=[trouble])
+    agent = bank.agent({"load_deps": sessions(log, style, fail, swallow=True)}, clean_errors=[ToolError])
+    assert statuses(await agent.run("Pay")) == [status]
+    assert log[1:] == ([f"rollback {type(trouble).__name__}"] if trouble else [])
+    assert len(bank.keys) == (fail != "entry")
+
+
+async def test_a_sync_tool_uses_its_connection_in_the_thread_that_opened_it(tmp_path):
+    def connect(owner):
+        with contextlib.closing(sqlite3.connect(tmp_path / "shop.db")) as connection, connection:
+            yield connection
+
+    @tool(effect="read")
+    def count(ctx: Context) -> list:
+        together.wait()
+        return ctx.deps.execute("SELECT 1")
+
+    together = threading.Barrier(3, timeout=30)
+    helper = Agent(ScriptedModel([[call("count")] * 3, "Three."]), name="helper", tools=[count], store="memory://")
+    model = ScriptedModel([call("helper", task="Count"), [call("count")] * 3, "Six."])
+    outcome = await Agent(model, tools=[count, helper.as_tool("Counts.")], load_deps=connect, store="memory://").run(
+        "Go"
+    )
+    assert [each.result["data"] for each in outcome.calls] == ["Three.", *[[[1]]] * 3]
+
+
+async def test_an_async_session_stays_open_for_as_long_as_its_sync_write_runs():
+    log, gate = [], Gate()
+    agent = Bank(pay(), troubles=[gate]).agent({"load_deps": sessions(log, "async")}, timeout=0.05)
+    assert ((await agent.run("Pay", conversation="c")).reason, log) == ("unknown_write", ["open"])
+    gate.open()
+    await agent.aclose()
+    assert (statuses(await agent.status("c")), log) == (["ok"], ["open", "commit"])
+
+
+async def test_a_cancelled_verb_raises_only_once_its_write_has_ended():
+    gate = Gate()
+    bank = Bank(pay(), troubles=[gate])
+    running = begin(bank.agent())
+    await gate.reached()
+    running.cancel()
+    assert not (await asyncio.wait([running], timeout=0.1))[0]
+    gate.open()
+    await asyncio.wait([running])
+    assert running.cancelled() and statuses(await bank.agent().status("c")) == ["ok"]
