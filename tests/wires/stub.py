@@ -8,10 +8,11 @@ from aiohttp import web
 
 from agentloop.core.model import ModelFailure, Prefix, Request, ToolSpec
 from agentloop.core.turns import Text
-from agentloop.providers import AnthropicModel, OpenAIChatModel, OpenAIModel
+from agentloop.providers import AnthropicModel, GeminiModel, OpenAIChatModel, OpenAIModel
 
 WIRES = {"anthropic": AnthropicModel, "responses": OpenAIModel, "chat": OpenAIChatModel}
-NAMES = {"anthropic": "claude-haiku-4-5", "responses": "gpt-5.5", "chat": "gpt-5.5"}
+EVERY_WIRE = WIRES | {"gemini": GeminiModel}
+NAMES = {"anthropic": "claude-haiku-4-5", "responses": "gpt-5.5", "chat": "gpt-5.5", "gemini": "gemini-4-hydrogen"}
 KEY = "sk-not-a-real-key-0123456789"
 SCHEMA = {"type": "object", "properties": {"q": {"type": "string"}}}
 PREFIX = Prefix("Be brief.", (ToolSpec("find", "Find it.", SCHEMA), ToolSpec("book", "Book it.", SCHEMA)))
@@ -49,7 +50,7 @@ class Stub:
         return [entry for entry in self.sent.get("messages") or self.sent["input"] if entry.get("role") != "system"]
 
     def model(self, wire, name=None, **settings):
-        return WIRES[wire](name or NAMES[wire], **{"api_key": KEY, "base_url": self.url} | settings)
+        return EVERY_WIRE[wire](name or NAMES[wire], **{"api_key": KEY, "base_url": self.url} | settings)
 
     def answers(self, body, status=200, content_type="application/json", headers=None):
         data = body if isinstance(body, bytes) else (body if isinstance(body, str) else json.dumps(body)).encode()
@@ -62,9 +63,9 @@ class Stub:
     def streams(self, *events):
         self.answers(sse(*events), content_type="text/event-stream")
 
-    def trickles(self, chunks, then=None):
+    def trickles(self, chunks, then=None, status=200, content_type="text/event-stream"):
         async def respond(request):
-            response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+            response = web.StreamResponse(status=status, headers={"content-type": content_type})
             await response.prepare(request)
             for chunk in chunks:
                 await response.write(chunk)
@@ -126,6 +127,11 @@ def chunk(finish=None, **delta):
     return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
 
+def candidate(*parts, reason="STOP"):
+    usage = {"promptTokenCount": 10, "candidatesTokenCount": 5}
+    return {"candidates": [{"content": {"parts": parts}, "finishReason": reason}], "usageMetadata": usage}
+
+
 def plain(wire, text="Hi", calls=()):
     """A normal reply. Each call is (id, name, arguments)."""
     if wire == "anthropic":
@@ -134,6 +140,9 @@ def plain(wire, text="Hi", calls=()):
     if wire == "responses":
         uses = [{"type": "function_call", "call_id": i, "name": n, "arguments": a} for i, n, a in calls]
         return response(said(text), *uses)
+    if wire == "gemini":
+        uses = [{"functionCall": {"id": i, "name": n, "args": _input(a)}} for i, n, a in calls]
+        return candidate({"text": text}, *uses)
     uses = [{"type": "function", "id": i, "function": {"name": n, "arguments": a}} for i, n, a in calls]
     return completion(content=text, tool_calls=uses)
 
@@ -159,5 +168,7 @@ def spoken(wire, *deltas):
     if wire == "responses":
         closing = {"type": "response.completed", "response": response(said("".join(deltas)))}
         return [{"type": "response.output_text.delta", "delta": delta} for delta in deltas], [closing]
+    if wire == "gemini":
+        return [candidate({"text": delta}, reason=None) for delta in deltas], [candidate()]
     usage = {"choices": [], "usage": {"prompt_tokens": 10, "completion_tokens": 5}}
     return [chunk(content=delta) for delta in deltas], [chunk("stop"), usage, "[DONE]"]

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from inspect import signature
 
 import httpx2
 import pytest
@@ -171,3 +172,12 @@ assert agent.run_sync("Hi").output == asyncio.run(agent.run("Hi")).output == "He
         command = [sys.executable, "-W", "error", "-c", program]
         done = subprocess.run(command, env=os.environ | vendor.env, capture_output=True, text=True)
         assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_the_private_names_of_the_sdk_that_are_used_exist():
+    with Client(api_key=KEY, vertexai=False) as client:
+        api = client._api_client
+        assert client.aio._api_client is api and api._credentials is None
+        assert api._http_options.base_url and api._http_options.aiohttp_client is None
+        assert [*signature(api._build_request).parameters] == ["http_method", "path", "request_dict", "http_options"]
+        assert [*signature(api._async_request_once).parameters] == ["http_request", "stream", "implicit_retry"]

@@ -12,6 +12,7 @@ from agentloop.providers.net.failures import VendorError
 CONTENT_TYPE = "application/vnd.amazon.eventstream"
 
 _PRELUDE = struct.Struct(">III")  # the frame's length, its headers' length, and a checksum of those two
+_LONGEST_FRAME = 32_000_000  # bytes
 # A header is its name, the byte 7 for a string, and two bytes of length before the value.
 _FAULT = re.compile(rb":(?:exception-type|error-code)\x07..([A-Za-z]+)", re.DOTALL)
 _STATUSES = {"validationException": 400, "accessDeniedException": 403}  # the others may pass
@@ -24,6 +25,8 @@ async def as_server_sent(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         while len(pending) >= _PRELUDE.size:
             length, headers_length, _ = _PRELUDE.unpack_from(pending)
             _verify(pending[: _PRELUDE.size])
+            if length > _LONGEST_FRAME:
+                raise VendorError({"message": "A frame of the event stream is too long."})
             if len(pending) < length:
                 break
             frame = bytes(pending[:length])

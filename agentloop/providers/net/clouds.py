@@ -5,7 +5,8 @@ from urllib.parse import quote
 
 from agentloop.providers.codec import Json, dumps, loads
 
-_VERSION = "2026-10-21"  # of Anthropic's API
+ANTHROPIC_VERSION = "2026-10-21"
+
 _BETAS = "anthropic-beta"
 
 
@@ -30,7 +31,7 @@ def routed(client: Any, path: str, content: bytes, headers: dict[str, str]) -> t
         if "AsyncAnthropicBedrock" in kinds
         else _for_vertex(client, name, body)
     )
-    return path, {"content": dumps({"anthropic_version": _VERSION} | body)}
+    return path, {"content": dumps({"anthropic_version": ANTHROPIC_VERSION} | body)}
 
 
 def _for_vertex(client: Any, name: str, body: Json) -> str:

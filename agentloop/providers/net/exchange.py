@@ -1,6 +1,8 @@
 """One HTTP exchange through a vendor's SDK."""
 
 import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from typing import Any
 
 from agentloop.core.model import Fault
@@ -8,8 +10,9 @@ from agentloop.providers.codec import Json, loads
 from agentloop.providers.net import aws_events
 from agentloop.providers.net.clients import borrow
 from agentloop.providers.net.clouds import routed
-from agentloop.providers.net.endpoint import Endpoint
+from agentloop.providers.net.endpoint import NO_KEY, Endpoint
 from agentloop.providers.net.failures import VendorError, describe, diagnose, timed_out
+from agentloop.providers.net.limits import Overrun, most_bytes
 from agentloop.providers.net.streams import Assembler
 from agentloop.providers.settings import Settings
 
@@ -17,10 +20,11 @@ from agentloop.providers.settings import Settings
 class Exchange:
     """It remembers how far it got, which decides what a failure means."""
 
-    def __init__(self, endpoint: Endpoint, settings: Settings, stream: Assembler | None = None) -> None:
+    def __init__(self, endpoint: Endpoint, settings: Settings, cap: int = 0) -> None:
+        self.stream: Assembler | None = None
         self._settings = settings
         self._endpoint = endpoint
-        self._stream = stream
+        self._room = most_bytes(cap, has_server_tools=bool(settings.server_tools))
         self._sent_at: float | None = None
         self._accepted = False
         self._plain: Json = {}
@@ -28,31 +32,40 @@ class Exchange:
     @property
     def body(self) -> Json:
         """As much of the reply as has come."""
-        return self._plain or (self._stream.body if self._stream else {})
+        return self.stream.body if self.stream else self._plain
 
-    async def post(self, path: str, content: bytes) -> Json:
+    @property
+    def written(self) -> int:
+        """An estimate of the tokens that have streamed in."""
+        return self.stream.words.estimate + self.stream.thoughts.estimate if self.stream else 0
+
+    async def post(
+        self, path: str, content: bytes, assembler: Callable[[], Assembler] | None = None, *, streamed: bool = False
+    ) -> Json:
+        """A server may stream a reply that was asked for whole, and the other way round."""
         async with borrow(self._endpoint) as client:
-            response = await self._send(client, path, content)
+            response = await self._send(client, path, content, streamed)
             self._accepted = True
             try:
-                kind = response.headers.get("content-type", "")
-                if self._stream and kind.startswith(aws_events.CONTENT_TYPE):
-                    await self._stream.read(aws_events.as_server_sent(response.aiter_bytes()))
-                elif self._stream and "json" not in kind:
-                    await self._stream.read(response.aiter_bytes())
+                kind, chunks = response.headers.get("content-type", ""), response.aiter_bytes()
+                if kind.startswith(aws_events.CONTENT_TYPE):
+                    chunks = aws_events.as_server_sent(chunks)
+                if assembler and ("json" not in kind if streamed else "event-stream" in kind):
+                    self.stream = assembler()
+                    await self.stream.read(chunks, self._room)
                 else:
-                    self._plain = _parse(await response.aread())
+                    self._plain = await _parse(chunks, self._room)
             finally:
                 await response.aclose()
         if self.body.get("error"):
             raise VendorError(self.body, headers=response.headers)
         return self.body
 
-    async def _send(self, client: Any, path: str, content: bytes) -> Any:
+    async def _send(self, client: Any, path: str, content: bytes, streamed: bool) -> Any:
         import httpx2
 
         # llama.cpp drops its connection after a stream, unannounced. Without TLS a new one costs little.
-        single_use = self._stream and self._endpoint.base.scheme == "http"
+        single_use = streamed and self._endpoint.base.scheme == "http"
         headers = {"Connection": "close"} if single_use else {}
         options: Json = {"headers": headers | self._settings.headers, "max_retries": 0}
         if self._settings.timeout:
@@ -65,13 +78,18 @@ class Exchange:
             return await client.post(url, cast_to=httpx2.Response, options=options, stream=True, **body)
         except Exception as error:
             if hasattr(error, "status_code") and hasattr(error, "response"):
-                raise VendorError.of_response(error.response) from None
+                response, said = error.response, b""
+                with suppress(httpx2.ResponseNotRead):
+                    said = response.content
+                raise VendorError.of_response(response.status_code, said, response.headers) from None
             raise
 
     def explain(self, error: Exception) -> tuple[Fault, str, bool]:
         """The fault, its cause in words, and whether the vendor may have billed the attempt."""
         if isinstance(error, VendorError):
-            return error.fault, str(error), self._accepted
+            lacks_key = error.status in (401, 403) and self._endpoint.key == NO_KEY
+            hint = "No key was sent. If this server needs one, pass api_key= to the model. " if lacks_key else ""
+            return error.fault, f"{hint}{error}", self._accepted
         if timed_out(error):
             limit = f"{self._settings.timeout:g} s" if self._settings.timeout else "as long as the client waits"
             return Fault.TRANSIENT, f"The server was silent for {limit}.", True
@@ -82,7 +100,13 @@ class Exchange:
         return diagnose(error, time.monotonic() - self._sent_at)
 
 
-def _parse(content: bytes) -> Json:
+async def _parse(chunks: AsyncIterator[bytes], room: int) -> Json:
+    parts = []
+    async for chunk in chunks:
+        if (room := room - len(chunk)) < 0:
+            raise Overrun
+        parts.append(chunk)
+    content = b"".join(parts)
     try:
         body = loads(content)
     except ValueError:

@@ -39,7 +39,7 @@ _BY_MESSAGE = {
 # An error inside a 200 has no status of its own, so its label must tell whether the request was at fault.
 _REJECTED = r"invalid_.*|.*image.*|(authentication|permission|not_found)_error|model_not_found|data_residency_mismatch"
 _BAD_GENERATION = r"tool_use_failed|json_validate_failed|output_parse_failed"
-_BAD_FILE_LABEL = r"invalid_(image|file).*|image_(parse_error|too_large|too_small)|unsupported_(image|file).*"
+_BAD_FILE_LABEL = r"(invalid_|unsupported_|empty_)?(base64_)?(image|file|media|document|pdf)(_.*)?"
 _BAD_FILE = (
     r"could not process (image|pdf)|\.(image|pdf|document)\.source|pdf pages|too (much media|many images)"
     r"|unable to process input image|image is not valid|document has no pages|represent a valid image"
@@ -75,13 +75,13 @@ class VendorError(Exception):
                 self.message += f": {upstream}"
 
     @classmethod
-    def of_response(cls, response: Any) -> "VendorError":
-        body = response.text.strip() or response.reason_phrase
-        if 300 <= response.status_code < 400:
+    def of_response(cls, status: int, content: bytes, headers: Mapping[str, str]) -> "VendorError":
+        body = content.decode(errors="replace").strip() or "The server gave no reason."
+        if 300 <= status < 400:
             body = "The server redirects the request, and the key must not follow. Correct the base URL."
         with suppress(ValueError, RecursionError):
             body = loads(body)
-        return cls(body, response.status_code, response.headers)
+        return cls(body, status, headers)
 
     def __str__(self) -> str:
         status = [] if self.status == 200 else [f"HTTP {self.status}"]

@@ -2,6 +2,7 @@
 
 Its public methods convert the whole history for each request, and add loops of their own for retries, continuation and
 function calls. So bytes go in beneath them, where the SDK still supplies the URL, credentials and connections.
+That takes private names of the SDK, so pyproject.toml pins its minor version.
 """
 
 from collections.abc import AsyncIterator
@@ -13,6 +14,7 @@ from urllib.parse import urlsplit
 
 from agentloop.core.errors import ConfigError
 from agentloop.providers.codec import Json, dumps, loads
+from agentloop.providers.net.endpoint import NO_KEY
 from agentloop.providers.net.failures import VendorError
 from agentloop.providers.settings import merged
 
@@ -60,7 +62,7 @@ class GoogleClient:
 
         request, silence = self._request(url, content), options.get("timeout", _SILENCE)
         headers = (*request.headers.items(), *options["headers"].items())
-        request.headers = {name.lower(): value for name, value in headers}
+        request.headers = {name.lower(): value for name, value in headers if value != NO_KEY}
         try:
             async with patience(silence):  # the SDK's own timeout is for a whole reply, however lively
                 answer = await self.sdk._api_client._async_request_once(request, stream=True, implicit_retry=False)
@@ -71,14 +73,12 @@ class GoogleClient:
         return _Response(answer.response_stream, silence)
 
     def _request(self, url: str, content: bytes) -> Any:
-        from google.genai._transformers import t_model
-
         api, target = self.sdk._api_client, urlsplit(url)
         path = target.path.removeprefix(urlsplit(self.base_url).path.rstrip("/") if target.scheme else "")
         name, _, method = path[1:].rpartition(":")
         is_alias = name.endswith("-latest") and api.is_default_api_version and not api.vertexai
         options = {"api_version": "v1beta"} if is_alias else None  # the default version has no aliases
-        request = api._build_request("post", f"{t_model(api, name)}:{method}", {}, options)
+        request = api._build_request("post", f"{_resource(name, self.is_vertex)}:{method}", {}, options)
         if query := "&".join(filter(None, ("alt=sse" if method.startswith("stream") else "", target.query))):
             request.url += f"?{query}"
         # So far the data is only the `extra_body` of a user's client.
@@ -97,7 +97,7 @@ class PooledClient(GoogleClient):
             base_url=base_url,
             client_args={"verify": tls},
             # aiohttp would take the key along to wherever a redirect points.
-            async_client_args={"verify": tls, "ssl": tls, "allow_redirects": False},
+            async_client_args={"verify": tls, "ssl": tls, "allow_redirects": False, "raise_for_status": _refuse},
         )
         return cls(Client(vertexai=False, api_key=api_key, http_options=options))
 
@@ -113,6 +113,22 @@ class PooledClient(GoogleClient):
         if session := self.sdk._api_client._http_options.aiohttp_client:
             await session.close()
         await self.sdk.aio.aclose()
+
+
+def _resource(name: str, is_vertex: bool) -> str:
+    """The model's name in a URL."""
+    if name.startswith(("models/", "projects/", "publishers/") if is_vertex else ("models/", "tunedModels/")):
+        return name
+    publisher, model = name.split("/", 1) if "/" in name else ("google", name)
+    return f"publishers/{publisher}/models/{model}" if is_vertex else f"models/{name}"
+
+
+async def _refuse(answer: Any) -> None:
+    """The SDK would read an error's body to its end, however long."""
+    from agentloop.providers.net.http import read_error
+
+    if answer.status != 200:
+        raise VendorError.of_response(answer.status, await read_error(answer), answer.headers)
 
 
 class _Response:
@@ -133,9 +149,6 @@ class _Response:
             if chunk is None:
                 return
             yield chunk
-
-    async def aread(self) -> bytes:
-        return b"".join([chunk async for chunk in self.aiter_bytes()])
 
     async def aclose(self) -> None:
         if self._is_httpx:

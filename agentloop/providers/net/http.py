@@ -6,7 +6,7 @@ redirects and content encodings in between, which costs as much as the request i
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from ssl import SSLContext
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,10 +17,13 @@ import httpx2
 from yarl import URL
 
 from agentloop.core.errors import ConfigError
+from agentloop.providers.net.endpoint import NO_KEY
 
 KEEP_ALIVE = 30.0  # seconds; the SDKs' 5 would cost a handshake after every slow tool
 CONNECT = 5.0  # seconds, where the SDK sets no limit of its own
 _LONGEST_HEADER = 65_536  # bytes; a gateway's cookie can pass aiohttp's 8,190
+_LONGEST_ERROR = 1_000_000  # bytes
+_NO_BEARER = f"Bearer {NO_KEY}".encode()
 
 
 def open_session(address: str, tls: SSLContext) -> aiohttp.ClientSession:
@@ -31,6 +34,15 @@ def open_session(address: str, tls: SSLContext) -> aiohttp.ClientSession:
         cookie_jar=aiohttp.DummyCookieJar(),
         max_field_size=_LONGEST_HEADER,
     )
+
+
+async def read_error(answer: aiohttp.ClientResponse) -> bytes:
+    """As much of an error's body as is of use. If it is cut, the status and `retry-after` still say what to do."""
+    body = bytearray()
+    with suppress(aiohttp.ClientError), closing(answer):
+        while len(body) < _LONGEST_ERROR and (chunk := await answer.content.readany()):
+            body += chunk
+    return bytes(body)
 
 
 @asynccontextmanager
@@ -89,12 +101,15 @@ class DirectClient(httpx2.AsyncClient):
             answer = await self._session.request(
                 request.method,
                 url,
-                headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
+                headers=[(name.decode(), value.decode()) for name, value in request.headers.raw if value != _NO_BEARER],
                 data=request.extensions["content"],
                 allow_redirects=False,  # the key must not follow one
                 timeout=aiohttp.ClientTimeout(connect=limits["connect"], sock_read=limits["read"]),
             )
-        return _Response(answer, request)
+        if 200 <= answer.status < 300:
+            return _Response(answer, request)
+        headers = [pair for pair in answer.raw_headers if pair[0].lower() != b"content-encoding"]  # aiohttp decodes
+        return httpx2.Response(answer.status, headers=headers, content=await read_error(answer), request=request)
 
     async def aclose(self) -> None:
         await super().aclose()
@@ -109,15 +124,6 @@ class _Response(httpx2.Response):
 
     def aiter_bytes(self, chunk_size: int | None = None) -> AsyncIterator[bytes]:  # type: ignore[override]
         return self._answer.content.iter_any()
-
-    async def aread(self) -> bytes:
-        try:
-            self._content = await self._answer.read()
-        except aiohttp.ClientError:
-            if self.is_success:
-                raise
-            self._content = b""  # the status and `retry-after` still say what to do
-        return self._content
 
     async def aclose(self) -> None:
         self.is_closed = True

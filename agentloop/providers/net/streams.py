@@ -9,6 +9,7 @@ from contextlib import suppress
 from agentloop.core.model import Listener
 from agentloop.providers.codec import Json, clean, loads
 from agentloop.providers.net.failures import VendorError
+from agentloop.providers.net.limits import Meter, Overrun
 
 DONE = "[DONE]"  # stands in the `type` of the one event that is not JSON
 
@@ -19,11 +20,12 @@ _LINGER = 0.05  # seconds
 class Assembler(ABC):
     """Builds `body` from a wire's events, and tells the listener as it goes."""
 
-    def __init__(self, listener: Listener | None) -> None:
+    def __init__(self, listener: Listener | None, cap: int) -> None:
         self.body: Json = {}
         self.closed = False  # the closing event has come
         self.spoke = False  # the listener has heard text
         self.answer_tool = ""  # its arguments are heard as text
+        self.words, self.thoughts = Meter.for_words(cap), Meter.for_thoughts(cap)
         self._listener = listener
 
     @abstractmethod
@@ -33,9 +35,12 @@ class Assembler(ABC):
     def finish(self) -> bool:
         """Complete `body`, and say whether the stream held a whole reply."""
 
-    async def read(self, chunks: AsyncIterator[bytes]) -> None:
+    async def read(self, chunks: AsyncIterator[bytes], room: int) -> None:
+        """`room` is the most bytes that it may take."""
         pending = bytearray(b"\n")
         async for chunk in chunks:
+            if (room := room - len(chunk)) < 0:
+                raise Overrun
             searched = len(pending) - 1
             pending += chunk.replace(b"\r", b"")
             if (end := pending.rfind(b"\n\n", searched)) >= 0:
@@ -58,17 +63,23 @@ class Assembler(ABC):
                 self.feed(event)
 
     def tell_text(self, delta: str) -> None:
+        self.words.add(delta)
+        self.say(delta)
+
+    def say(self, delta: str) -> None:
         if delta and self._listener is not None:
             self.spoke = True
             self._listener.text(clean(delta))
 
     def tell_thinking(self, delta: str) -> None:
+        self.thoughts.add(delta)
         if delta and self._listener is not None:
             self._listener.thinking(clean(delta))
 
     def tell_arguments(self, index: int, name: str, delta: str) -> None:
+        self.words.add(delta)
         if name and name == self.answer_tool:
-            self.tell_text(delta)
+            self.say(delta)
         elif delta and self._listener is not None:
             self._listener.arguments(index, clean(name), clean(delta))
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
+from itertools import dropwhile, takewhile
 from typing import Any, Protocol
 
 from agentloop.core.model import Request
@@ -12,6 +13,7 @@ from agentloop.core.turns import Attachment, Reply, Result, Results, Stop, Text,
 from agentloop.providers.codec import Json, dumps, loads, parse_object
 
 _CARRY_ON = Text("user", note("Carry on with the user's request."))
+_ONLY_A_NOTE = re.compile(note("((?!runtime_note>).)*"), re.DOTALL)
 _SUSPECTS = 6  # files that are left out one at a time, as each try is a request
 
 
@@ -67,6 +69,9 @@ class History:
         self._midway = False  # the last reply was encoded for its turn to go on
 
     def encode(self, request: Request) -> bytearray:
+        if self._refused and (again := self._refused & {file.id for file in current_files(request.turns)}):
+            self._refused -= again  # the user has sent it once more, and must hear if it is refused
+            self._reset()
         new = [request.turns[index] for index in range(self._count, len(request.turns))]
         if self._midway and self._is_interrupted(new):
             self._reset()
@@ -86,15 +91,17 @@ class History:
         if self._guesses[0] != len(turns):
             self._guesses = len(turns), self._guess(turns, self._refused)
         guess = next(self._guesses[1], None)
-        if guess is None:  # it was no file's fault
+        if guess is None:  # leaving files out does not help
             self._guesses = 0, iter(())
         self._refused = guess or frozenset()
         self._reset()
         return guess is not None
 
     def _guess(self, turns: Sequence[Turn], refused: frozenset[str]) -> Iterator[frozenset[str]]:
-        """One file at a time from the newest, then all but the newest turn's, then all."""
-        by_turn = [ids for turn in turns if (ids := [file.id for file in _files_of(turn) if self._takes(file)])]
+        """One file at a time from the newest, then all but the newest turn's, then all. Never the current message's."""
+        needed = {file.id for file in current_files(turns)}
+        sent = ([file.id for file in _files_of(turn) if self._takes(file) and file.id not in needed] for turn in turns)
+        by_turn = [ids for ids in sent if ids]
         newest_first = [*dict.fromkeys(file for ids in reversed(by_turn) for file in ids)]
         every = frozenset(newest_first)
         guesses = [*(frozenset([file]) for file in newest_first[:_SUSPECTS]), every.difference(*by_turn[-1:]), every]
@@ -180,6 +187,20 @@ class History:
             call_id, usable = sha256(f"{len(self._ids)} {call_id}".encode()).hexdigest()[:9], True
         self._ids.add(call_id)
         return call_id
+
+
+def current_files(turns: Sequence[Turn]) -> list[Attachment]:
+    """The files of the user's latest message, and of those just before it that no model has answered."""
+    from_latest = dropwhile(lambda turn: not _is_users(turn), reversed(turns))
+    unanswered = takewhile(lambda turn: isinstance(turn, Text) and turn.role == "user", from_latest)
+    return [file for turn in unanswered for file in _files_of(turn)]
+
+
+def _is_users(turn: Turn) -> bool:
+    """The runtime's notes have the user's role too, but nobody else can write their closing tag."""
+    return (
+        isinstance(turn, Text) and turn.role == "user" and (bool(turn.files) or not _ONLY_A_NOTE.fullmatch(turn.text))
+    )
 
 
 def _files_of(turn: Turn) -> tuple[Attachment, ...]:

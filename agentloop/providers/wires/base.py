@@ -5,10 +5,12 @@ import logging
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, ClassVar, Unpack
 
 from agentloop.core.errors import ConfigError
 from agentloop.core.model import ModelFailure, Price, Request
+from agentloop.core.text import capped
 from agentloop.core.turns import Reply, Stop, Tokens, ToolCall
 from agentloop.providers.catalog import Quirks, changes_rates, check_quirk, quirks_of, vendor_of
 from agentloop.providers.codec import Json, clean, dumps
@@ -16,8 +18,10 @@ from agentloop.providers.net.clients import release
 from agentloop.providers.net.endpoint import Endpoint, Sdk
 from agentloop.providers.net.exchange import Exchange
 from agentloop.providers.net.failures import VendorError
+from agentloop.providers.net.limits import Overrun
 from agentloop.providers.net.streams import Assembler
 from agentloop.providers.requests.encoder import Encoder
+from agentloop.providers.requests.history import current_files
 from agentloop.providers.requests.openings import Opening
 from agentloop.providers.schemas import SUBSETS
 from agentloop.providers.settings import Settings, check_basics, checked_effort, checked_fields, merged
@@ -83,22 +87,29 @@ class WireModel(Encoder):
         opening = self._openings_of(request.prefix).current
         # Only a stream tells a model that is silent from one that is writing a long reply.
         streamed = request.listener is not None or self.settings.timeout is not None or self.must_stream(request)
-        stream = self.assembler(request.listener) if streamed else None
-        if stream:
+        exchange = Exchange(self._endpoint, self.settings, request.max_tokens)
+
+        def assembler() -> Assembler:
+            stream = self.assembler(request.listener, request.max_tokens)
             stream.answer_tool = opening.answer_tool
-        exchange = Exchange(self._endpoint, self.settings, stream)
+            return stream
+
         try:
             fields = merged(self.generation_fields(request, streamed), self.user_fields(request))
-            body = await exchange.post(self.path_for(streamed), self._encode(request, opening, fields))
+            content = self._encode(request, opening, fields)
+            body = await exchange.post(self.path_for(streamed), content, assembler, streamed=streamed)
             reply = self.decode(body, request)
+        except Overrun:
+            return self._cut(exchange, request.max_tokens)
         except Exception as error:
-            failure = self._failure(error, exchange)
+            failure = self._failure(error, exchange, request)
             if isinstance(error, VendorError) and error.is_bad_generation:
                 return Reply(self.origin, Stop.MALFORMED, tokens=failure.tokens, detail=self._safe(error.message))
-            mended = isinstance(error, VendorError) and not failure.began and self._give_way(error, request, opening)
+            is_free = not (failure.tokens or exchange.written)
+            mended = isinstance(error, VendorError) and is_free and self._give_way(error, request, opening)
         else:
-            if stream and not stream.spoke:
-                stream.tell_text(reply.text)
+            if request.listener is not None and reply.text and not (exchange.stream and exchange.stream.spoke):
+                request.listener.text(reply.text)
             return reply
         if mended:  # nothing was generated or billed, so it is the same attempt
             return await self.complete(request)
@@ -185,8 +196,16 @@ class WireModel(Encoder):
             return False
         return True
 
-    def _failure(self, error: Exception, exchange: Exchange) -> ModelFailure:
+    def _cut(self, exchange: Exchange, cap: int) -> Reply:
+        """In place of a reply that would not end. Its words are not worth keeping."""
+        tokens = replace(self._billed(exchange.body) or Tokens(), output=max(exchange.written, cap), estimated=True)
+        return Reply(self.origin, Stop.LENGTH, tokens=tokens, detail="The server wrote on far past the output cap.")
+
+    def _failure(self, error: Exception, exchange: Exchange, request: Request) -> ModelFailure:
         fault, cause, began = exchange.explain(error)
+        if isinstance(error, VendorError) and error.is_bad_file and (files := current_files(request.turns)):
+            names = " or ".join(repr(capped(file.name, 40)) if file.name else file.media_type for file in files)
+            cause = f"The message's file ({names}) was refused. {cause}"
         return ModelFailure(
             fault,
             self._safe(f"{self.name} at {self._endpoint.address}: {cause}"),

@@ -33,8 +33,8 @@ class _OpenCall:
 
 
 class ChatAssembler(Assembler):
-    def __init__(self, listener: Listener | None) -> None:
-        super().__init__(listener)
+    def __init__(self, listener: Listener | None, cap: int) -> None:
+        super().__init__(listener, cap)
         self._message: Json = {"role": "assistant", "content": None}
         self._pieces: defaultdict[str, list[Any]] = defaultdict(list)
         self._calls: list[_OpenCall] = []
@@ -65,14 +65,19 @@ class ChatAssembler(Assembler):
             elif key == "tool_calls":
                 for fragment in value:
                     self._add_fragment(fragment)
-            elif key in ("reasoning", "reasoning_content", "refusal"):
+            elif key in ("reasoning", "reasoning_content"):
                 self._pieces[key].append(value)
+            elif key == "refusal":
+                self._pieces[key].append(value)
+                self.words.add(value)
             elif isinstance(value, list):
                 self._message.setdefault(key, []).extend(value)
             elif value:
                 self._message[key] = value
         if thought := delta.get("reasoning_content") or delta.get("reasoning"):
             self.tell_thinking(thought)
+        elif details := delta.get("reasoning_details"):
+            self.tell_thinking("".join(detail.get("text") or "" for detail in details))
 
     def _add_content(self, content: str | list[Json]) -> None:
         if isinstance(content, str):

@@ -15,20 +15,20 @@ _LONGEST_ERROR = 16_384  # bytes
 class GeminiAssembler(Assembler):
     """There is no closing event. A reply is whole if its stream ends after a finish reason."""
 
-    def __init__(self, listener: Listener | None) -> None:
-        super().__init__(listener)
+    def __init__(self, listener: Listener | None, cap: int) -> None:
+        super().__init__(listener, cap)
         self._candidate: Json = {}
         self._parts: list[Json] = []
         self._calls = 0
         self._tail = b""
 
-    async def read(self, chunks: AsyncIterator[bytes]) -> None:
+    async def read(self, chunks: AsyncIterator[bytes], room: int) -> None:
         async def keeping_the_tail() -> AsyncIterator[bytes]:
             async for chunk in chunks:
                 self._tail = (self._tail + chunk)[-_LONGEST_ERROR:]
                 yield chunk
 
-        await super().read(keeping_the_tail())
+        await super().read(keeping_the_tail(), room)
 
     def feed(self, event: Json) -> None:
         if event.get("error"):
@@ -46,7 +46,7 @@ class GeminiAssembler(Assembler):
             self.tell_arguments(self._calls, own_name(call.get("name")), dumps(call.get("args") or {}).decode())
             self._calls += 1
         else:
-            (self.tell_thinking if part.get("thought") else self.tell_text)(part.get("text", ""))
+            (self.tell_thinking if part.get("thought") else self.tell_text)(part.get("text") or "")
 
     def finish(self) -> bool:
         # Google breaks a stream off with an error in bare JSON, which is no event.

@@ -35,8 +35,8 @@ _MOST_UNSTREAMED = 21_333  # tokens; more may take over ten minutes, which Anthr
 
 
 class _MessageAssembler(Assembler):
-    def __init__(self, listener: Listener | None) -> None:
-        super().__init__(listener)
+    def __init__(self, listener: Listener | None, cap: int) -> None:
+        super().__init__(listener, cap)
         self._blocks: dict[int, Json] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
         self._calls: dict[int, int] = {}  # a block's index -> its number among the calls
@@ -65,7 +65,7 @@ class _MessageAssembler(Assembler):
         if block["type"] == "tool_use":
             self._calls[index] = len(self._calls)
         elif block["type"] == "text":
-            self.tell_text(block.get("text", ""))
+            self.tell_text(block.get("text") or "")
 
     def _extend(self, index: int, delta: Json) -> None:
         match delta["type"]:
@@ -76,6 +76,8 @@ class _MessageAssembler(Assembler):
                 self._pieces[index, "input"].append(delta["partial_json"])
                 if index in self._calls:
                     self.tell_arguments(self._calls[index], self._blocks[index]["name"], delta["partial_json"])
+                else:
+                    self.words.add(delta["partial_json"])
             case "thinking_delta":
                 self._pieces[index, "thinking"].append(delta["thinking"])
                 self.tell_thinking(delta["thinking"])

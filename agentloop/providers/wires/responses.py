@@ -24,17 +24,16 @@ _THE_MODELS_OWN = ("message", "reasoning", "function_call")  # any other item co
 class _ResponseAssembler(Assembler):
     """The closing event holds the whole response, so deltas are only for the listener."""
 
-    def __init__(self, listener: Listener | None) -> None:
-        super().__init__(listener)
+    def __init__(self, listener: Listener | None, cap: int) -> None:
+        super().__init__(listener, cap)
         self._items: list[Json] = []
         self._calls: list[Json] = []
         self._commentary = False
 
     def feed(self, event: Json) -> None:
         match event.get("type"):
-            case "response.output_text.delta":
-                if not self._commentary:  # which is part of the text only if no answer follows
-                    self.tell_text(event["delta"])
+            case "response.output_text.delta" if not self._commentary:  # which is the text only if no answer follows
+                self.tell_text(event["delta"])
             case "response.function_call_arguments.delta" if self._calls:
                 index = self._call_index(event.get("item_id"))
                 self.tell_arguments(index, self._calls[index].get("name") or "", event["delta"])
@@ -51,6 +50,8 @@ class _ResponseAssembler(Assembler):
                 self.closed = True
             case kind if kind == "error" or event.get("error"):
                 raise VendorError(event)
+            case "response.output_text.delta" | "response.refusal.delta" | "response.function_call_arguments.delta":
+                self.words.add(event["delta"])
 
     def _call_index(self, item_id: str | None) -> int:
         latest = len(self._calls) - 1

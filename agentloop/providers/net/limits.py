@@ -1,0 +1,55 @@
+"""Limits on a reply that does not end. Each lies well above what a server that keeps to the output cap can send."""
+
+import re
+
+from agentloop.core.sizing import size_of_text
+
+BODY_BYTES = 16_000_000
+SERVER_TOOL_BYTES = 128_000_000  # what a vendor's own tools fetch and draw comes back in the reply
+BYTES_A_TOKEN = 1000  # a stream wraps each token in an event
+SPARE_WORDS = 1000
+SPARE_THOUGHTS = 32_000  # some servers do not count thinking against the cap
+
+# A word, with the spaces and signs before it. Tokenizers make at least one token of that.
+_WORD = re.compile(r"[\W_]{0,128}[^\W_]{1,32}|[\W_]{1,128}")
+_STRIDE = 4096  # characters between two counts
+
+
+class Overrun(Exception):
+    """The reply has passed a limit."""
+
+
+def most_bytes(cap: int, *, has_server_tools: bool) -> int:
+    return (SERVER_TOOL_BYTES if has_server_tools else BODY_BYTES) + BYTES_A_TOKEN * cap
+
+
+class Meter:
+    """Counts words as they stream in. Most replies are too short to need a count."""
+
+    def __init__(self, most_words: int) -> None:
+        self._words_left = self._until_count = most_words
+        self._uncounted: list[str] = []
+        self._estimate = 0
+
+    @classmethod
+    def for_words(cls, cap: int) -> "Meter":
+        return cls(2 * cap + SPARE_WORDS)
+
+    @classmethod
+    def for_thoughts(cls, cap: int) -> "Meter":
+        return cls(2 * cap + SPARE_THOUGHTS)
+
+    @property
+    def estimate(self) -> int:
+        """Of the tokens so far."""
+        return self._estimate + size_of_text("".join(self._uncounted), frame=0).estimate
+
+    def add(self, delta: str) -> None:
+        self._uncounted.append(delta)
+        self._until_count -= len(delta)
+        if self._until_count < 0:
+            self._words_left -= len(_WORD.findall("".join(self._uncounted)))
+            self._estimate, self._uncounted = self.estimate, []
+            self._until_count = max(self._words_left, _STRIDE)
+            if self._words_left < 0:
+                raise Overrun
