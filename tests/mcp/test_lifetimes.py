@@ -10,10 +10,10 @@ import sys
 
 import pytest
 
-from agentloop import Budget
+from agentloop import Budget, WrongState, tool
 from agentloop.mcp import MCPServer
 from agentloop.testing import call
-from tests.mcp.kit import Site, command, is_running, orders, pid_of, run, statuses
+from tests.mcp.kit import Site, agent, command, is_running, orders, pid_of, run, statuses
 from tests.support.processes import Child, until
 
 SCRIPT = """
@@ -89,6 +89,24 @@ def test_a_forked_worker_and_a_closed_server_connect_again(http):
         assert worker.result() == {"result": 3}
     http.close()
     assert asyncio.run(price(item="milk")) == {"result": 4}
+
+
+def test_tools_can_set_up_and_close_a_server_under_run_sync(site):
+    @tool(effect="read")
+    def in_a_thread() -> int:
+        with site.server() as server:
+            return len(server.tools(only=["price"]))
+
+    @tool(effect="read")
+    async def on_the_loop() -> object:
+        with site.server() as server:
+            with pytest.raises(WrongState, match="to_thread"):
+                server.tools()
+            [price] = await asyncio.to_thread(server.tools, only=["price"])
+            return await price(item="tea")
+
+    outcome = agent([in_a_thread, on_the_loop], call("in_a_thread"), call("on_the_loop")).run_sync("Go")
+    assert [each.result["data"] for each in outcome.calls] == [1, {"result": 3}]
 
 
 def test_a_script_prints_nothing_shares_no_secrets_and_leaves_no_process(ledger):

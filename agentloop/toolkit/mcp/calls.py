@@ -9,9 +9,10 @@ from mcp import MCPError
 from mcp.types import INVALID_PARAMS, CallToolResult
 from pydantic_core import to_json
 
+from agentloop.background import submit
 from agentloop.toolkit.context import Context, ToolError
 from agentloop.toolkit.mcp.addresses import hidden
-from agentloop.toolkit.mcp.connections import Connection, Link, NotSent, submit
+from agentloop.toolkit.mcp.connections import Connection, Link, NotSent
 from agentloop.toolkit.mcp.contents import value_of, words_of
 
 T = TypeVar("T")
@@ -77,6 +78,6 @@ def _not_sent(why: str) -> ToolError:
 
 
 async def _within(seconds: float, work: Coroutine[Any, Any, T]) -> T:
-    """The clock runs on the caller's loop, where nothing in the SDK can hold it up."""
+    """The work is a task of its own, so nothing that the SDK does on a cancel can hold the caller up."""
     async with asyncio.timeout(seconds):
         return await asyncio.wrap_future(submit(work))

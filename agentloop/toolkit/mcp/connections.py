@@ -1,25 +1,21 @@
-"""Connections live on one event loop in a thread of its own, so that any loop, or none, can use them."""
+"""Connections live on the background loop, so that any loop, or none, can use them."""
 
 import asyncio
-import atexit
 import contextvars
 import logging
 import math
-import threading
-from collections.abc import Coroutine
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 from mcp import Client, MCPError
 from mcp.types import METHOD_NOT_FOUND, CallToolResult
 
+from agentloop import background
 from agentloop.threads import PerProcess
 from agentloop.toolkit.mcp.addresses import Command, Url
 from agentloop.toolkit.mcp.listing import Listed, Listing
 from agentloop.toolkit.mcp.transports import Http, Stdio
 
-T = TypeVar("T")
 PROBE_SECONDS = 5.0  # an idle server that is silent for this long has hung
 GRACE_SECONDS = 10.0  # how long closing, or exiting, waits for calls in flight
 
@@ -148,21 +144,5 @@ async def _close(connections: list[Connection]) -> None:
     await asyncio.gather(*(each.close() for each in connections))
 
 
-def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
-    return asyncio.run_coroutine_threadsafe(work, _loop.get())
-
-
-def _start_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="agentloop-mcp", daemon=True).start()
-    return loop
-
-
-@atexit.register
-def _close_all() -> None:
-    if connections := list(_open.get()):
-        submit(_close(connections)).result()
-
-
-_loop = PerProcess(_start_loop)
 _open: PerProcess[set[Connection]] = PerProcess(set)
+background.at_exit(lambda: _close(list(_open.get())))

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self
 
-from agentloop.core.errors import ConfigError, suggest
+from agentloop import background
+from agentloop.core.errors import ConfigError, WrongState, suggest
 from agentloop.core.journal import Approver
 from agentloop.threads import PerProcess
 from agentloop.toolkit.context import Context
@@ -34,7 +35,7 @@ class MCPServer:
     ) -> None:
         if find_spec("mcp") is None or find_spec("mcp_types") is None:
             raise ConfigError("MCP servers need version 2 of the MCP SDK. Run: pip install 'agentloop[mcp]'")
-        from agentloop.toolkit.mcp.connections import Link, submit
+        from agentloop.toolkit.mcp.connections import Link
 
         address = (
             addresses.url(server, headers or {})
@@ -44,9 +45,9 @@ class MCPServer:
         if (env or cwd) if isinstance(server, str) else headers:
             raise ConfigError("env= and cwd= are for a command, and headers= is for a URL.")
         _check_seconds("connect_timeout", connect_timeout)
-        self._label, self._connect_timeout, self._submit = address.label, connect_timeout, submit
+        self._label, self._connect_timeout = address.label, connect_timeout
         self._link = link = PerProcess(lambda: Link(address, connect_timeout))
-        weakref.finalize(self, lambda: submit(link.get().close())).atexit = False
+        weakref.finalize(self, lambda: background.submit(link.get().close())).atexit = False
 
     def __repr__(self) -> str:
         return f"MCPServer({self._label!r})"
@@ -92,7 +93,7 @@ class MCPServer:
 
     def close(self) -> None:
         """Disconnect, and end the server's process. A later call connects again."""
-        self._submit(self._link.get().close()).result()
+        background.clean_up(self._link.get().close())
 
     def __enter__(self) -> Self:
         return self
@@ -101,7 +102,9 @@ class MCPServer:
         self.close()
 
     def _listed(self) -> dict[str, "Listed"]:
-        connection = self._submit(self._link.get().connection()).result()
+        if background.is_here():
+            raise WrongState("tools() would block the event loop that it needs. Call it through `asyncio.to_thread`.")
+        connection = background.wait(self._link.get().connection())
         if connection.failure:
             raise ConfigError(f"Can't connect to {self}. {connection.failure}")
         return connection.tools
