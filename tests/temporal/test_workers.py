@@ -94,12 +94,12 @@ async def exists(agent):
 
 async def test_a_timer_expires_an_approval_with_no_sweep(agents):
     pay, paid = ledger(approval=True)
-    front, back = agents(call("pay", amount=5), "Not paid.", tools=[pay], policy=Policy(approval_hours=1 / 3600))
+    front, back = agents(call("pay", amount=5), tools=[pay], policy=Policy(approval_hours=1 / 3600))
     async with working(back):
         await front.run("Pay", conversation="c")
         await (await workflows(front)).result()
 
-    assert (statuses(await front.status("c")), paid) == (["denied"], [])
+    assert ((await front.status("c")).reason, paid) == ("approval_expired", [])
 
 
 async def test_a_run_outlives_its_caller_and_can_be_cancelled(agents):
