@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from agentloop.lazy import exports
 
 if TYPE_CHECKING:
-    from agentloop.agent import Agent
+    from agentloop.agent import Agent, Config, Stream, SyncStream
     from agentloop.core.budget import UNLIMITED, Budget, Limits, Usage
     from agentloop.core.errors import (
         AgentLoopError,
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         WrongState,
     )
     from agentloop.core.events import (
+        Begun,
         CallEvent,
         Discard,
         Event,
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
         WrapUp,
     )
     from agentloop.core.journal import Reason, Status
-    from agentloop.core.machine import State
     from agentloop.core.model import Model, Price
     from agentloop.core.outcomes import (
         Approval,
@@ -49,6 +49,8 @@ if TYPE_CHECKING:
         Outcome,
         Working,
     )
+    from agentloop.core.states import State
+    from agentloop.observers.projection import View
     from agentloop.providers import AnthropicModel, GeminiModel, OpenAIChatModel, OpenAIModel
     from agentloop.toolkit.context import Absent, Context, HandOff, Happened, Hook, NeedsInfo, ToolError
     from agentloop.toolkit.files import File
@@ -57,8 +59,16 @@ if TYPE_CHECKING:
 else:
     __getattr__, __dir__ = exports(
         __name__,
-        *("core.errors", "core.model", "core.budget", "core.machine", "core.journal", "core.outcomes", "core.events"),
-        *("toolkit.context", "toolkit.files", "toolkit.tools", "toolkit.policy", "providers", "agent"),
+        *("core.errors", "core.model", "core.budget", "core.states", "core.journal", "core.outcomes", "core.events"),
+        *(
+            "toolkit.context",
+            "toolkit.files",
+            "toolkit.tools",
+            "toolkit.policy",
+            "providers",
+            "observers.projection",
+            "agent",
+        ),
     )
 
 __all__ = [
@@ -69,12 +79,14 @@ __all__ = [
     "AnthropicModel",
     "Approval",
     "ApprovalClosed",
+    "Begun",
     "Briefing",
     "Budget",
     "BudgetExhausted",
     "Call",
     "CallEvent",
     "CallbackTimeout",
+    "Config",
     "ConfigError",
     "Context",
     "ConversationBusy",
@@ -110,6 +122,8 @@ __all__ = [
     "StateEvent",
     "Status",
     "StoreError",
+    "Stream",
+    "SyncStream",
     "TextDelta",
     "ThinkingDelta",
     "Tool",
@@ -117,6 +131,7 @@ __all__ = [
     "ToolRules",
     "UnsettledWrite",
     "Usage",
+    "View",
     "Working",
     "WrapUp",
     "WrongState",

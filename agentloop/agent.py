@@ -1,32 +1,37 @@
 """The verbs that users call."""
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import aclosing
 from datetime import timedelta
 from secrets import token_hex
 from typing import Any, Generic, TypeAlias
 
 from typing_extensions import TypeForm, TypeVar
 
+from agentloop.background import blocking
 from agentloop.core.budget import Budget
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ApprovalClosed, ConfigError, ConversationBusy, InvalidInput, WrongState
+from agentloop.core.inputs import Access, Message, earlier_turns, identifier, words
 from agentloop.core.journal import Decided, Entry
 from agentloop.core.model import Model
 from agentloop.core.outcomes import Approval, HandedOff, NeedsApproval, Outcome, Working
 from agentloop.core.text import digest
-from agentloop.core.views import view
-from agentloop.engine import carrying, decisions, upkeep
-from agentloop.engine.access import Access, glance, identifier, read_as, see
-from agentloop.engine.blocking import blocking, blocking_stream
-from agentloop.engine.dispatching import dispatch
-from agentloop.engine.messages import Message, earlier_turns, receive, words
-from agentloop.engine.serving import drain, serve
-from agentloop.engine.setup import Setup, ToolChoice, Workers, index_hooks, index_tools, listed
-from agentloop.engine.streams import streamed
+from agentloop.core.views import outcome_of
+from agentloop.engine import maintenance, reader, tasks, verbs
+from agentloop.engine.config import Clock, ToolChoice, Workers, index_hooks, offer
+from agentloop.engine.config import Config as Config
+from agentloop.engine.leases import signalling
+from agentloop.engine.remote import dispatch
+from agentloop.engine.session import Session
+from agentloop.engine.streams import Stream as Stream
+from agentloop.engine.streams import SyncStream as SyncStream
+from agentloop.engine.streams import blocking_stream, streamed
 from agentloop.engine.subagents import as_tool
-from agentloop.engine.worker import Worker
+from agentloop.engine.tasks import serve
+from agentloop.observers.projection import View
 from agentloop.providers import resolve_model
 from agentloop.providers.fallback import Route
 from agentloop.stores import Store, open_store
@@ -44,12 +49,6 @@ LoadDeps: TypeAlias = (
     | Callable[[Any], Iterator[DepsT]]
     | Callable[[Any], DepsT]
 )
-
-
-def _staff_note(note: str | None, owner: str | None, by: str | None) -> str:
-    if note and owner is not None and by is None:
-        raise InvalidInput("note= is for staff, with by=. The owner's words are a message: send them with `run`.")
-    return words("note", note) if note else ""
 
 
 class Agent(Generic[DepsT, OutputT]):
@@ -80,6 +79,7 @@ class Agent(Generic[DepsT, OutputT]):
         parallel_calls: bool = True,
         staffed: bool = True,
         workers: Workers | None = None,
+        clock: Clock = time,
     ) -> None:
         if not isinstance(policy, Policy | None):
             raise ConfigError("policy= takes a Policy. For a file, pass Policy.load(path).")
@@ -90,33 +90,50 @@ class Agent(Generic[DepsT, OutputT]):
             if function is not None and not callable(function):
                 raise ConfigError(f"{setting}= takes a function, not a {type(function).__name__}.")
         models: Sequence[Any] = model if isinstance(model, list | tuple) else [model]
-        deferred, methods = listed(deferred_tools), index_hooks(hooks)
+        hooks = hooks if isinstance(hooks, Hook) else tuple(hooks)
+        methods, kind, policy = index_hooks(hooks), output_of(output), policy or Policy()
         methods["on_answer"][:0] = [check_output] if check_output else []
+        named, prefix = offer(instructions, tools, deferred_tools, kind, policy)
         self.store_was_chosen = store is not None or bool(os.environ.get("AGENTLOOP_STORE"))
-        self.setup = Setup(
+        self.setup = config = Config(
             name=identifier("name", name),
             routes=[Route.to(resolve_model(each)) for each in models],
-            instructions=instructions,
-            tools=index_tools(listed(tools) + deferred),
-            deferred=deferred,
-            output=output_of(output),
+            tools=named,
+            prefix=prefix,
+            output=kind,
             budget=budget,
-            policy=policy or Policy(),
+            policy=policy,
             store=open_store(store),
             load_deps=load_deps,
             context=context,
-            hooks=methods,
+            hooks=tuple(hooks),
+            methods=methods,
             on_handoff=on_handoff,
             on_approval=on_approval,
             tool_choice=tool_choice,
             parallel_calls=parallel_calls,
             staffed=staffed,
             workers=workers,
-        )
+            clock=clock,
+        ).validated()
+        kept = "name budget policy store load_deps context hooks on_handoff on_approval tool_choice parallel_calls"
+        self._settings: dict[str, Any] = {
+            **{setting: getattr(config, setting) for setting in (*kept.split(), "staffed", "workers", "clock")},
+            "model": [route.model for route in config.routes],
+            "instructions": instructions,
+            "tools": [named[spec.name] for spec in prefix.tools],
+            "deferred_tools": [named[spec.name] for spec in prefix.deferred],
+            "output": output,
+            "check_output": check_output,
+        }
 
     @property
     def name(self) -> str:
         return self.setup.name
+
+    def derive(self, **settings: Any) -> "Agent[DepsT, OutputT]":
+        """Another agent with the same settings, but for these. It shares this one's models and store."""
+        return Agent(**(self._settings | settings))
 
     def as_tool(self, description: str, *, name: str | None = None) -> Tool[..., Any]:
         """This agent as a read tool for another, whose budget it spends. It may hold only read tools."""
@@ -137,24 +154,24 @@ class Agent(Generic[DepsT, OutputT]):
         history: Sequence[Mapping[str, str]] = (),
     ) -> Outcome[OutputT]:
         """Answer a message. A repeated `message_id` joins the first run, and starts no second."""
-        setup = self.setup
+        config = self.setup
         if isinstance(roles, str):
             raise InvalidInput(f"roles= takes a list. Write roles=[{roles!r}].")
         message = Message(
             words("The prompt", prompt),
-            setup.attach(list(files) if isinstance(files, Iterable) else [files]),
+            config.attach(list(files) if isinstance(files, Iterable) else [files]),
             None if message_id is None else identifier("message_id", message_id),
             None if owner is None else identifier("owner", owner),
             tuple(identifier("A role", role) for role in roles),
             deps,
-            setup.limits(budget),
-            setup.choice(tool_choice),
+            config.limits(budget),
+            config.choice(tool_choice),
             earlier_turns(history),
         )
         if conversation is None:
             conversation = f"c_{token_hex(12) if message_id is None else digest(owner, message_id)[:24]}"
         access = Access(conversation, owner, may_begin=True)
-        return await self._carry(access, lambda worker: receive(worker, message), message.limits.seconds)
+        return await self._carry(access, lambda session: verbs.receive(session, message), message.limits.seconds)
 
     async def approve(
         self,
@@ -168,8 +185,9 @@ class Agent(Generic[DepsT, OutputT]):
         deps: DepsT | None = None,
     ) -> Outcome[OutputT]:
         """Allow a write, with other `arguments` if given, and carry on once the run can. `note` is for staff."""
-        decision = Decided(approval_id, "approved", by or owner, note=_staff_note(note, owner, by))
-        return await self._decide(Access(conversation, owner, by), decision, arguments, deps)
+        access = Access(conversation, owner, by)
+        decision = Decided(approval_id, "approved", by or owner, note=access.note(note))
+        return await self._decide(access, decision, arguments, deps)
 
     async def deny(
         self,
@@ -183,9 +201,9 @@ class Agent(Generic[DepsT, OutputT]):
         deps: DepsT | None = None,
     ) -> Outcome[OutputT]:
         """Refuse a write, and those after it in the same reply. The model is told `reason`; `note` is for staff."""
-        reason = words("reason", reason) if reason else ""
-        decision = Decided(approval_id, "denied", by or owner, reason, _staff_note(note, owner, by))
-        return await self._decide(Access(conversation, owner, by), decision, None, deps)
+        access, reason = Access(conversation, owner, by), words("reason", reason) if reason else ""
+        decision = Decided(approval_id, "denied", by or owner, reason, access.note(note))
+        return await self._decide(access, decision, None, deps)
 
     async def resume(
         self,
@@ -204,10 +222,10 @@ class Agent(Generic[DepsT, OutputT]):
         """
         if not isinstance(grant, Budget | None):
             raise InvalidInput("grant= takes a Budget, such as Budget(steps=5).")
-        access, text = Access(conversation, owner, by), _staff_note(note, owner, by)
-        seen = await see(self.setup, access)
-        decisions.expect(seen.run, handoff)
-        return await self._carry(access, lambda worker: carrying.resume(worker, seen.run, grant, text, deps, access))
+        access = Access(conversation, owner, by)
+        text, (seen, _) = access.note(note), await reader.latest_run(self.setup, access)
+        verbs.expect(seen, handoff)
+        return await self._carry(access, lambda session: verbs.resume(session, seen, grant, text, deps, access))
 
     async def settle(
         self, conversation: str, call_id: str, *, happened: bool, result: Any = None, by: str
@@ -216,36 +234,36 @@ class Agent(Generic[DepsT, OutputT]):
         if not isinstance(happened, bool):
             raise InvalidInput("happened= must be True or False.")
         access = Access.staff(conversation, by)
-        return await self._record(access, lambda worker: decisions.settle(worker, call_id, happened, result, by))
+        return await self._record(access, lambda session: verbs.settle(session, call_id, happened, result, by))
 
     async def reply(self, conversation: str, text: str, *, by: str) -> Outcome[OutputT] | Working:
         """Record a person's answer to the user. The model sees it when it next runs."""
         text = words("The reply", text)
-        return await self._record(Access.staff(conversation, by), lambda worker: decisions.reply(worker, text, by))
+        return await self._record(Access.staff(conversation, by), lambda session: verbs.reply(session, text, by))
 
     async def resolve(
         self, conversation: str, *, output: OutputT | None = None, handoff: str | None = None, by: str
     ) -> Outcome[OutputT]:
         """End a handoff without the model."""
         access = Access.staff(conversation, by)
-        return await self._record(access, lambda worker: decisions.resolve(worker, output, handoff, by))
+        return await self._record(access, lambda session: verbs.resolve(session, output, handoff, by))
 
     async def claim(self, conversation: str, *, by: str, release: bool = False) -> Outcome[OutputT] | Working:
         """Show colleagues, as `claimed_by`, who is dealing with what waits for a person. It locks nobody out."""
-        return await self._record(Access.staff(conversation, by), lambda worker: decisions.claim(worker, by, release))
+        return await self._record(Access.staff(conversation, by), lambda session: verbs.claim(session, by, release))
 
     async def cancel(
         self, conversation: str, *, run: str | None = None, owner: str | None = None, by: str | None = None
     ) -> Outcome[OutputT]:
         """End the open run, or only the one named, in whatever process. A write in flight is first left to finish."""
         access = Access(conversation, owner, by)
-        seen = await see(self.setup, access)
-        if run not in (None, seen.run.id):
+        seen, is_held = await reader.latest_run(self.setup, access)
+        if run not in (None, seen.id):
             raise WrongState("That is not the latest run, so nothing was changed.")
-        if run is not None and seen.run.is_over:  # whoever holds the conversation is at work on the next run
-            seen = seen._replace(held=False)
-        async with decisions.signalling(self.setup, seen, access):
-            return await self._record(access, lambda worker: decisions.cancel(worker, seen, access))
+        if run is not None and seen.is_over:  # whoever holds the conversation is at work on the next run
+            is_held = False
+        async with signalling(self.setup, access, seen, is_held=is_held):
+            return await self._record(access, lambda session: verbs.cancel(session, seen, is_held, access))
 
     async def status(
         self, conversation: str, *, owner: str | None = None, by: str | None = None
@@ -253,66 +271,85 @@ class Agent(Generic[DepsT, OutputT]):
         """The outcome of the latest run or, while it has none, where it stands."""
 
         def look(folded: Conversation, held: bool) -> Outcome[OutputT] | Working:
-            return view(folded, folded.run, self.setup.output.load, held=self.setup.is_tended(folded, held=held))
+            return outcome_of(folded, folded.run, self.setup.output.load, held=self.setup.is_tended(folded, held=held))
 
-        return await glance(self.setup, Access(conversation, owner, by), look)
+        return await reader.read_cached(self.setup, Access(conversation, owner, by), look)
 
     async def history(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> list[Entry]:
         """The whole journal, oldest entry first. It is for staff and for code: it holds every call and result."""
-        access = Access(conversation, owner, by)
-        entries = (await read_as(self.setup, access)).entries
-        return [replace(each, note="") if access.is_owner and isinstance(each, Decided) else each for each in entries]
+        return await reader.history(self.setup, Access(conversation, owner, by))
+
+    async def read(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> View:
+        """The conversation as its owner may see it or, with `by`, as staff may."""
+        async with aclosing(self.follow(conversation, owner=owner, by=by)) as views:
+            return await anext(views)
+
+    def follow(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> AsyncGenerator[View]:
+        """What `read` gives: now, and whenever any process changes it."""
+        return reader.views(self.setup, Access(conversation, owner, by))
 
     async def delete(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> None:
         """Erase a conversation for good."""
-        await serve(self.setup, Access(conversation, owner, by), decisions.erase)
+        await serve(self.setup, Access(conversation, owner, by), verbs.erase)
 
     async def inbox(self, *, limit: int = 100, after: str | None = None) -> list[HandedOff | NeedsApproval | Working]:
         """What waits for a person, oldest first. For the next page, pass the last item's `cursor` as `after`."""
-        return await upkeep.inbox(self.setup, limit, after)
+        return await maintenance.inbox(self.setup, limit, after)
 
-    async def sweep(self, *, on_error: upkeep.OnError | None = None) -> list[Outcome[OutputT]]:
+    async def sweep(self, *, on_error: maintenance.OnError | None = None) -> list[Outcome[OutputT]]:
         """Recover runs whose worker died, expire approvals and repeat notifications that failed."""
-        return await upkeep.sweep(self.setup, on_error)
+        return await maintenance.sweep(self.setup, on_error)
 
-    async def prune(self, older_than: timedelta, *, on_error: upkeep.OnError | None = None) -> list[str]:
+    async def recover(self, conversation: str) -> float | None:
+        """Sweep one conversation, once its lease is free. Gives the seconds until it is next due, if it ever is."""
+        return await maintenance.recover(self.setup, identifier("conversation", conversation))
+
+    async def prune(self, older_than: timedelta, *, on_error: maintenance.OnError | None = None) -> list[str]:
         """Erase the conversations that have been idle for that long, except those in the inbox. Returns their ids."""
-        return await upkeep.prune(self.setup, older_than, on_error)
+        return await maintenance.prune(self.setup, older_than, on_error)
+
+    def pause(self) -> None:
+        """For a shutdown: stop this process's runs once their writes in flight have ended. A sweep carries them on."""
+        tasks.pause(self.setup)
+
+    async def drain(self) -> None:
+        """Wait up to ten seconds for the runs, writes and notifications that this event loop has in flight."""
+        await tasks.drain(self.setup)
 
     async def aclose(self) -> None:
-        """Wait up to ten seconds for writes and notifications in flight, then close connections."""
-        await drain(self.setup)
+        """`drain`, then close connections."""
+        await self.drain()
         for route in self.setup.routes:
             await route.model.aclose()
         await self.setup.store.aclose()
 
-    async def _record(self, access: Access, verb: Callable[[Worker], Awaitable[Any]]) -> Outcome[OutputT]:
+    async def _record(self, access: Access, verb: Callable[[Session], Awaitable[Any]]) -> Outcome[OutputT]:
         outcome: Outcome[OutputT] = await serve(self.setup, access, verb)
         return outcome
 
     async def _carry(
-        self, access: Access, verb: Callable[[Worker], Awaitable[Any]], patience: float | None = None
+        self, access: Access, verb: Callable[[Session], Awaitable[Any]], patience: float | None = None
     ) -> Outcome[OutputT]:
         """For the verbs that may advance a run."""
-        setup = self.setup
-        patience = setup.limits(None).seconds if patience is None else patience
+        config = self.setup
+        patience = config.limits(None).seconds if patience is None else patience
         outcome: Outcome[OutputT] | ApprovalClosed | Working = await (
-            dispatch(setup, setup.workers, access, verb, patience)
-            if setup.workers
-            else serve(setup, access, verb, patience)
+            dispatch(config, config.workers, access, verb, patience)
+            if config.workers
+            else serve(config, access, verb, patience)
         )
         if isinstance(outcome, Working):
             raise ConversationBusy(
                 "This process is shutting down. The run is stored: `sweep` or `resume` carries it on."
             )
-        if isinstance(outcome, ApprovalClosed):  # returned, not raised, so that its withdrawal is committed
+        if isinstance(outcome, ApprovalClosed):
             raise outcome
         return outcome
 
     async def _decide(
         self, access: Access, decision: Decided, arguments: Mapping[str, Any] | None, deps: DepsT | None
     ) -> Outcome[OutputT]:
-        return await self._carry(access, lambda worker: decisions.decide(worker, access, decision, arguments, deps))
+        return await self._carry(access, lambda session: verbs.decide(session, access, decision, arguments, deps))
 
     stream = streamed(run)
     stream_approve = streamed(approve)
@@ -329,10 +366,13 @@ class Agent(Generic[DepsT, OutputT]):
     claim_sync = blocking(claim)
     cancel_sync = blocking(cancel)
     status_sync = blocking(status)
+    read_sync = blocking(read)
     history_sync = blocking(history)
     delete_sync = blocking(delete)
     inbox_sync = blocking(inbox)
     sweep_sync = blocking(sweep)
+    recover_sync = blocking(recover)
+    drain_sync = blocking(drain)
     prune_sync = blocking(prune)
     aclose_sync = blocking(aclose)
     stream_sync = blocking_stream(stream)

@@ -6,20 +6,15 @@ conversation with work to do has one workflow, whose one activity sweeps that co
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 from agentloop.agent import Agent
 from agentloop.core.errors import ConfigError, ConversationBusy, StoreError
-from agentloop.engine import carrying
-from agentloop.engine.access import read
-from agentloop.engine.jobs import GRACE_SECONDS
-from agentloop.engine.log import log_error
-from agentloop.engine.serving import drain, pause, serve
-from agentloop.engine.setup import Setup
+from agentloop.observers.log import log_error
 from agentloop.threads import PerProcess
+from agentloop.toolkit.jobs import GRACE_SECONDS
 
 try:
     from temporalio import activity, workflow
@@ -34,7 +29,7 @@ except ImportError as missing:
 __all__ = ["Temporal", "work"]
 
 HEARTBEAT_SECONDS = 1.0
-AGAIN_SECONDS = 30.0  # after a callback or a notification has failed
+AGAIN_SECONDS = 30.0  # after a callback has failed
 LONGEST_SLEEP = 30 * 86400.0
 _SECOND = timedelta(seconds=1)
 
@@ -110,7 +105,7 @@ async def work(
     """Advance the agent's runs until `stop` is set. Then writes in flight finish, and other workers take the rest."""
     if not isinstance(temporal := agent.setup.workers, Temporal):
         raise ConfigError("This agent advances its own runs. Give it workers=Temporal(address) to use workers.")
-    setup = agent.setup.local()
+    local = agent.derive(workers=None)
 
     @activity.defn(name="advance")
     async def advance(conversation: str) -> float | None:
@@ -118,11 +113,13 @@ async def work(
         try:
             if stop.is_set():
                 raise ConversationBusy
-            return await _advance(setup, conversation)
+            due_in = await local.recover(conversation)
+            # What is due at once was left by a worker that is shutting down.
+            return None if due_in is None else min(due_in or HEARTBEAT_SECONDS, LONGEST_SLEEP)
         except Exception as error:
             is_passing = isinstance(error, ConversationBusy | StoreError)
             if not isinstance(error, ConversationBusy):
-                log_error("advance_failed", error, agent=setup.name, conversation=conversation)
+                log_error("advance_failed", error, agent=agent.name, conversation=conversation)
             # Its message may hold anything, and Temporal would store it.
             delay = None if is_passing else AGAIN_SECONDS * _SECOND
             raise ApplicationError(type(error).__name__, next_retry_delay=delay) from None
@@ -131,7 +128,7 @@ async def work(
 
     async with Worker(
         await temporal.client(),
-        task_queue=_queue(setup.name),
+        task_queue=_queue(agent.name),
         workflows=[_Conversation],
         activities=[advance],
         max_concurrent_activities=concurrency,
@@ -141,20 +138,8 @@ async def work(
     ):
         on_ready()
         await stop.wait()
-        pause(setup)
-    await drain(setup)
-
-
-async def _advance(setup: Setup, conversation: str) -> float | None:
-    """The seconds until the conversation next needs a sweep, if it ever does."""
-    await serve(setup, conversation, carrying.sweep, patience=60)
-    folded = (await read(setup, conversation)).conversation
-    due = setup.attention(folded).due if folded.exists else None
-    if due is None:
-        return None
-    if due > (now := time.time()):
-        return min(due - now, LONGEST_SLEEP)
-    return HEARTBEAT_SECONDS if folded.run.is_working else AGAIN_SECONDS
+        local.pause()
+    await local.drain()
 
 
 async def _beat() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from pydantic_core import from_json
 
-from agentloop.engine.partials import PartialJson
+from agentloop.observers.partials import PartialJson
 
 DELTA = 16  # characters: 50 ms of a model that writes 80 tokens a second
 

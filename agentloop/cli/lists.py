@@ -70,7 +70,7 @@ def _lines(entry: j.Entry, folded: Conversation) -> Iterator[tuple[str, str, Ren
             yield entry.call, "yellow", line(f"{entry.approval} asked of {entry.approver}: {entry.summary}")
         case j.Decided():
             edit = f", with {entry.arguments}" if entry.arguments else ""
-            call_id = folded.approvals[entry.approval][0].asked.call
+            call_id = folded.approvals[entry.approval].asked.call
             yield call_id, "yellow", line(f"{entry.approval} {entry.verdict}{by}{edit}. {entry.reason}")
         case j.Intended():
             yield entry.call, "blue", line(f"started, with idempotency key {entry.key}", "dim")

@@ -43,7 +43,7 @@ by = click.option(
 
 
 def print_json(value: Any) -> None:
-    from agentloop.core.records import as_data
+    from agentloop.observers.records import as_data
 
     click.echo(json.dumps(as_data(value), indent=2))  # in ASCII, so that it can't drive a terminal either
 

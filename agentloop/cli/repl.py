@@ -9,6 +9,7 @@ from typing import Any
 from rich.text import Text
 
 from agentloop import Agent, Approval, Budget, Call, ConversationNotFound, Done, HandedOff, InvalidInput, NeedsApproval
+from agentloop.agent import SyncStream
 from agentloop.cli import views
 from agentloop.cli.app import explain
 from agentloop.cli.lists import timeline
@@ -17,7 +18,6 @@ from agentloop.cli.turn import Turn
 from agentloop.core.budget import LIMIT_NAMES
 from agentloop.core.errors import suggest
 from agentloop.core.outcomes import Standing
-from agentloop.engine.blocking import SyncStream
 
 # Each is a method of `Repl`: what it takes, and what it does.
 COMMANDS = {
@@ -71,10 +71,10 @@ class Repl:
         return ("staff", "magenta") if isinstance(self.standing, HandedOff) else ("you", "green")
 
     def greet(self, *tips: str) -> None:
-        setup = self.agent.setup
+        config = self.agent.setup
         facts = [
-            ("model", ", then ".join(route.model.name for route in setup.routes)),
-            ("tools", ", ".join(setup.tools) or "none"),
+            ("model", ", then ".join(route.model.name for route in config.routes)),
+            ("tools", ", ".join(config.tools) or "none"),
         ]
         facts += [("id", self.conversation), *(("" if index else "try", tip) for index, tip in enumerate(tips))]
         table = views.rows(((Text(label, "dim"), views.line(fact)) for label, fact in facts), gap=2)

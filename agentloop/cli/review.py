@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from agentloop.agent import Config
 from agentloop.cli.advice import Advice, advise
 from agentloop.core.model import Schema, ToolSpec
 from agentloop.core.sizing import size_of_text
-from agentloop.engine.setup import Setup
 from agentloop.providers.codec import dumps
 from agentloop.providers.schemas import SUBSETS, Compiled, compile_schemas
 
@@ -38,19 +38,19 @@ class Review:
     advice: list[Advice]
 
 
-def review(setup: Setup, vendors: Iterable[str]) -> Review:
-    prefix = setup.prefix
+def review(config: Config, vendors: Iterable[str]) -> Review:
+    prefix = config.prefix
     return Review(
-        setup.name,
-        {route.model.name: getattr(route.model, "quirks", {}).get("schemas") for route in setup.routes},
-        {vendor: _vendor(setup, vendor) for vendor in vendors},
+        config.name,
+        {route.model.name: getattr(route.model, "quirks", {}).get("schemas") for route in config.routes},
+        {vendor: _vendor(config, vendor) for vendor in vendors},
         {spec.name: _tokens(spec.schema, spec) for spec in prefix.deferred},
         advise(prefix, OUTPUT),
     )
 
 
-def _vendor(setup: Setup, vendor: str) -> Vendor:
-    prefix, searches = setup.prefix, _has_tool_search(setup, vendor)
+def _vendor(config: Config, vendor: str) -> Vendor:
+    prefix, searches = config.prefix, _has_tool_search(config, vendor)
     prefix = replace(prefix, tools=prefix.tools + (() if searches else prefix.search), deferred=(), search=())
     schemas = compile_schemas(prefix, vendor)
     definitions = {spec.name: _definition(schemas.tools[spec.name], spec) for spec in prefix.tools}
@@ -59,9 +59,9 @@ def _vendor(setup: Setup, vendor: str) -> Vendor:
     return Vendor(bool(SUBSETS[vendor].wires), definitions, sum(each.tokens for each in definitions.values()), searches)
 
 
-def _has_tool_search(setup: Setup, vendor: str) -> bool:
+def _has_tool_search(config: Config, vendor: str) -> bool:
     """As the agent's own model has it, or else as the vendor's current models do."""
-    for route in setup.routes:
+    for route in config.routes:
         if (quirks := getattr(route.model, "quirks", {})).get("schemas") == vendor:
             return bool(quirks["tool_search"] and getattr(route.model, "tool_search", None))
     return vendor in ("anthropic", "openai")

@@ -10,8 +10,8 @@ from rich.segment import SegmentLines
 from rich.spinner import Spinner
 
 from agentloop import Call, Done, Event, Outcome, State, StateEvent
+from agentloop.agent import SyncStream
 from agentloop.cli import views
-from agentloop.engine.blocking import SyncStream
 
 
 class Turn:

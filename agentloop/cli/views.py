@@ -27,7 +27,7 @@ from agentloop import (
 )
 from agentloop.cli.safe import safe_line, safe_text
 from agentloop.core.outcomes import Standing
-from agentloop.core.records import as_data
+from agentloop.observers.records import as_data
 
 WIDEST = 110
 BAR = 8

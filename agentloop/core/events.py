@@ -1,13 +1,11 @@
 """What a stream yields. Tell events apart by `type`, or by class with `match`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeAlias
 
 from agentloop.core.budget import Limits, Usage
-from agentloop.core.conversation import Conversation
-from agentloop.core.journal import Asked, Entry, Finished, Moved, Started
-from agentloop.core.machine import State
 from agentloop.core.outcomes import Call, Outcome, OutputT
+from agentloop.core.states import State
 
 
 @dataclass(slots=True)
@@ -75,6 +73,13 @@ class WrapUp:
 
 
 @dataclass(slots=True)
+class Begun:
+    """In a stream for the owner: the request has been taken."""
+
+    type: Literal["begun"] = "begun"
+
+
+@dataclass(slots=True)
 class OutcomeEvent(Generic[OutputT]):
     outcome: Outcome[OutputT]
     type: Literal["outcome"] = "outcome"
@@ -90,18 +95,6 @@ Progress: TypeAlias = (
     | ResultEvent
     | Discard
     | WrapUp
+    | Begun
 )
 Event: TypeAlias = Progress | OutcomeEvent[OutputT]
-
-
-def events_of(conversation: Conversation, entry: Entry) -> list[Progress]:
-    """What a stream tells of an entry that has just been applied."""
-    if isinstance(entry, Finished):
-        return [ResultEvent(Call.of(conversation.calls[entry.call]))]
-    if isinstance(entry, Asked) and entry.wrap_up:
-        return [WrapUp()]
-    if not isinstance(entry, Moved | Started):
-        return []
-    run = conversation.run
-    calls = (CallEvent(Call.of(call)) for call in run.batch if run.state is State.TOOL_REQUESTED)
-    return [StateEvent(run.state, replace(run.usage, seconds=run.seconds), run.limits), *calls]

@@ -4,19 +4,18 @@ Entries are facts, never instructions: each says what happened, in full, so that
 tools nor the policy of the day. Changing what they mean takes a new `FORMAT` and a migration.
 """
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache
-from typing import Annotated, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Literal, NamedTuple, TypeAlias, get_args
 
-from pydantic import ConfigDict, Field, TypeAdapter
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from agentloop.core.budget import Limits
 from agentloop.core.errors import StoreError
-from agentloop.core.machine import Move
-from agentloop.core.model import Choice
+from agentloop.core.model import Choice, Fault
+from agentloop.core.states import Move
 from agentloop.core.turns import Attachment, Reply, Text, Tokens
 
 FORMAT = 1
@@ -71,7 +70,14 @@ class Form(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
-    at: float = field(default_factory=time.time, kw_only=True)
+    at: float = field(default=0.0, kw_only=True)  # set when it is recorded
+
+
+@dataclass(frozen=True, slots=True)
+class CallEntry(_Entry):
+    """It has the id of its call, too."""
+
+    tool: str = field(default="", kw_only=True)  # set when it is recorded
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +109,7 @@ class Said(_Entry):
     context: str = ""
     message_id: str | None = None
     files: tuple[Attachment, ...] = ()
+    limit: Reason | None = None  # that calls for the wrap-up
     kind: Literal["said"] = "said"
 
 
@@ -123,6 +130,8 @@ class Asked(_Entry):
     max_tokens: int
     wrap_up: bool = False
     cost: float | None = None
+    route: int = 0  # the model's position in the agent's list
+    short_of: Reason | None = None  # the limit that lowered `max_tokens`, or that calls for the wrap-up
     kind: Literal["asked"] = "asked"
 
 
@@ -131,7 +140,7 @@ class Replied(_Entry):
     reply: Reply
     tokens: Tokens
     cost: float | None
-    copies: tuple[int, ...] = ()  # the positions of calls that the server sent twice
+    calls: tuple[str, ...] = ()  # the id of each of the reply's calls. One that the server sent twice has one id
     kind: Literal["replied"] = "replied"
 
 
@@ -142,7 +151,18 @@ class Broke(_Entry):
     error: str
     tokens: Tokens
     cost: float | None
+    fault: Fault | None = None  # None where it says nothing of the model, as after an interruption
+    retry_after: float | None = None
     kind: Literal["broke"] = "broke"
+
+
+@dataclass(frozen=True, slots=True)
+class Narrowed(_Entry):
+    """A model's context window was full, so for the rest of the run it is taken to be this large."""
+
+    route: int
+    window: float
+    kind: Literal["narrowed"] = "narrowed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,7 +200,7 @@ class FilesDropped(_Entry):
 
 
 @dataclass(frozen=True, slots=True)
-class Lent(_Entry):
+class Lent(CallEntry):
     """Budget is set aside for a sub-agent. Should the worker die, all of it is charged."""
 
     call: str
@@ -190,7 +210,7 @@ class Lent(_Entry):
 
 
 @dataclass(frozen=True, slots=True)
-class Repaid(_Entry):
+class Repaid(CallEntry):
     """What a sub-agent spent."""
 
     call: str
@@ -200,7 +220,7 @@ class Repaid(_Entry):
 
 
 @dataclass(frozen=True, slots=True)
-class Pinned(_Entry):
+class Pinned(CallEntry):
     """Which write a call is. It is worked out once, and again only for an approver's edit."""
 
     call: str
@@ -210,7 +230,7 @@ class Pinned(_Entry):
 
 
 @dataclass(frozen=True, slots=True)
-class ApprovalAsked(_Entry):
+class ApprovalAsked(CallEntry):
     approval: str
     call: str
     approver: Approver
@@ -223,7 +243,7 @@ class ApprovalAsked(_Entry):
 
 
 @dataclass(frozen=True, slots=True)
-class Decided(_Entry):
+class Decided(CallEntry):
     approval: str
     verdict: Verdict
     by: str | None = None
@@ -231,11 +251,12 @@ class Decided(_Entry):
     note: str = ""  # for staff alone
     arguments: str | None = None  # if the approver changed them
     pinned: str = ""  # the changed arguments in full
+    call: str = ""  # set when it is recorded
     kind: Literal["decided"] = "decided"
 
 
 @dataclass(frozen=True, slots=True)
-class Intended(_Entry):
+class Intended(CallEntry):
     """A write is about to start."""
 
     call: str
@@ -247,7 +268,7 @@ class Intended(_Entry):
 
 
 @dataclass(frozen=True, slots=True)
-class Finished(_Entry):
+class Finished(CallEntry):
     call: str
     status: Status
     result: str  # the envelope, as JSON
@@ -325,6 +346,7 @@ Entry: TypeAlias = (
     | Asked
     | Replied
     | Broke
+    | Narrowed
     | ReasoningDropped
     | Cleared
     | Summarised
@@ -344,6 +366,7 @@ Entry: TypeAlias = (
     | Notifying
     | Notified
 )
+KINDS: list[str] = [each.__dataclass_fields__["kind"].default for each in get_args(Entry)]
 
 
 @cache
@@ -361,6 +384,10 @@ def encode(entries: Sequence[Entry]) -> bytes:
 def decode(commits: Sequence[bytes]) -> list[Entry]:
     try:
         return [entry for commit in commits for entry in _codec().validate_json(commit)]
-    except ValueError:
+    except ValidationError as error:
+        if unknown := [each["ctx"]["tag"] for each in error.errors() if each["type"] == "union_tag_invalid"]:
+            raise StoreError(
+                f"This journal has a {unknown[0][:40]!r} entry, from a newer release. Upgrade agentloop."
+            ) from None
         # The cause would quote the conversation.
         raise StoreError("This conversation's journal is damaged. Restore the store from a backup.") from None

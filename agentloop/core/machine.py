@@ -1,7 +1,10 @@
 """The loop as one table.
 
-A run is always in exactly one state, and only a row of `TABLE` moves it. Each move is a journal entry, so
-replaying a journal fires the same rows in the same order, and a journal that breaks the table does not load.
+A run is always in exactly one state, and only a row of `TABLE` moves it. Nothing else names a move. The rest of the
+kernel records what has happened: a reply, a result, an answer, a reason to stop. When that leaves nothing to do in the
+present state, `choose` gives the first row that leaves it and whose guards all hold.
+
+Each move is a journal entry. Replay checks it against the table and asks no guard, so a deploy can't change the past.
 
 A run *works* in five states: the model replies, its calls are noted, checked, run, and answered. It *rests* in
 four, where it waits for a person or is over. `budget_exceeded` lies between: the run is only passing through.
@@ -10,119 +13,138 @@ The journal is never committed in `tool_requested`, `returning_results` or `budg
 a run, after a crash or on a new message, finds it at rest or in one of the three `INTERRUPTIBLE` states.
 """
 
-from enum import StrEnum
-from typing import Any, Protocol
+from collections.abc import Callable
+from functools import cache
+from types import SimpleNamespace
+from typing import NamedTuple
 
-import transitions
+from agentloop.core.effects import Checked, Facts
+from agentloop.core.journal import Answered, Moved, Resumed, Status, Stopped
+from agentloop.core.rules import CALLED_OFF, FAILURES, LIMIT_OF, Rules
+from agentloop.core.run import Run
+from agentloop.core.states import Move, State
 
-
-class State(StrEnum):
-    GENERATING = "generating"
-    TOOL_REQUESTED = "tool_requested"
-    VALIDATING = "validating"
-    EXECUTING = "executing"
-    RETURNING_RESULTS = "returning_results"
-    AWAITING_APPROVAL = "awaiting_approval"
-    BUDGET_EXCEEDED = "budget_exceeded"
-    HANDED_OFF = "handed_off"
-    DONE = "done"
-    FAILED = "failed"
+Guard = Callable[[Run, Rules, Facts], bool]
 
 
-class Move(StrEnum):
-    REQUEST_TOOLS = "request_tools"
-    REGENERATE = "regenerate"
-    ANSWER = "answer"
-    VALIDATE = "validate"
-    EXECUTE = "execute"
-    ASK_APPROVAL = "ask_approval"
-    RETURN_RESULTS = "return_results"
-    GENERATE = "generate"
-    EXCEED = "exceed"
-    HAND_OFF = "hand_off"
-    RESUME = "resume"
-    RESUME_CALLS = "resume_calls"
-    RESOLVE = "resolve"
-    FAIL = "fail"
+def has_stopped(run: Run, rules: Rules, facts: Facts) -> bool:
+    return isinstance(run.cause, Stopped)
 
 
-S = State
+def is_over_budget(run: Run, rules: Rules, facts: Facts) -> bool:
+    return isinstance(run.cause, Stopped) and run.cause.reason in LIMIT_OF
+
+
+def is_called_off(run: Run, rules: Rules, facts: Facts) -> bool:
+    return isinstance(run.cause, Stopped) and run.cause.reason in CALLED_OFF
+
+
+def needs_person(run: Run, rules: Rules, facts: Facts) -> bool:
+    """Every stop does, but for one that was asked for, and a model's failure that has left nothing half done."""
+    if not isinstance(run.cause, Stopped) or run.cause.reason in CALLED_OFF:
+        return False
+    if run.cause.reason not in FAILURES or run.cause.reason in rules.hand_off_on:
+        return True
+    return rules.staffed and any(call.status is Status.OK for call in run.writes)
+
+
+def has_answer(run: Run, rules: Rules, facts: Facts) -> bool:
+    return isinstance(run.cause, Answered)
+
+
+def is_resumed(run: Run, rules: Rules, facts: Facts) -> bool:
+    return isinstance(run.cause, Resumed)
+
+
+def has_calls(run: Run, rules: Rules, facts: Facts) -> bool:
+    return bool(run.batch)
+
+
+def all_have_results(run: Run, rules: Rules, facts: Facts) -> bool:
+    return not run.pending
+
+
+def is_cleared(run: Run, rules: Rules, facts: Facts) -> bool:
+    """The next calls have just passed their checks, and nobody has yet to approve them."""
+    checked = facts.finding.calls if isinstance(facts.finding, Checked) else ()
+    return bool(checked) and checked[0].call.status is Status.PENDING and not checked[0].call.is_waiting
+
+
+def can_go_on(run: Run, rules: Rules, facts: Facts) -> bool:
+    """The next call waits no longer, or an approval has lapsed."""
+    has_lapsed = any(each.has_expired(facts.now) or rules.is_outdated(each) for each in run.open_approvals)
+    return has_lapsed or not run.pending or not run.pending[0].is_waiting
+
+
+class Row(NamedTuple):
+    sources: tuple[State, ...]
+    guards: tuple[Guard, ...]
+    move: Move
+    target: State
+
+
+S, M = State, Move
 INTERRUPTIBLE = (S.GENERATING, S.VALIDATING, S.EXECUTING)
-RESTING = (S.AWAITING_APPROVAL, S.HANDED_OFF, S.DONE, S.FAILED)
+OPEN = (*INTERRUPTIBLE, S.RETURNING_RESULTS, S.AWAITING_APPROVAL)
 
-# move: (the states that it leaves, the state that it enters)
-TABLE: dict[Move, tuple[tuple[State, ...], State]] = {
-    Move.REQUEST_TOOLS: ((S.GENERATING,), S.TOOL_REQUESTED),
-    Move.REGENERATE: ((S.GENERATING,), S.GENERATING),
-    Move.ANSWER: ((S.GENERATING,), S.DONE),
-    Move.VALIDATE: ((S.TOOL_REQUESTED, S.EXECUTING, S.AWAITING_APPROVAL), S.VALIDATING),
-    Move.EXECUTE: ((S.VALIDATING,), S.EXECUTING),
-    Move.ASK_APPROVAL: ((S.VALIDATING,), S.AWAITING_APPROVAL),
-    Move.RETURN_RESULTS: ((S.VALIDATING, S.EXECUTING), S.RETURNING_RESULTS),
-    Move.GENERATE: ((S.RETURNING_RESULTS,), S.GENERATING),
-    Move.EXCEED: (INTERRUPTIBLE, S.BUDGET_EXCEEDED),
+# fmt: off
+TABLE = (
+    Row(INTERRUPTIBLE,             (is_over_budget,),        M.EXCEED,         S.BUDGET_EXCEEDED),
+    Row((S.BUDGET_EXCEEDED,),      (),                       M.HAND_OFF,       S.HANDED_OFF),
     # Even a finished run is handed off when a write's late result contradicts the record.
-    Move.HAND_OFF: (
-        (S.BUDGET_EXCEEDED, *INTERRUPTIBLE, S.RETURNING_RESULTS, S.AWAITING_APPROVAL, S.DONE, S.FAILED),
-        S.HANDED_OFF,
-    ),
-    Move.RESUME: ((S.HANDED_OFF, S.FAILED), S.GENERATING),
-    Move.RESUME_CALLS: ((S.HANDED_OFF,), S.VALIDATING),
-    Move.RESOLVE: ((S.HANDED_OFF,), S.DONE),
-    Move.FAIL: ((*INTERRUPTIBLE, S.RETURNING_RESULTS, S.AWAITING_APPROVAL, S.HANDED_OFF), S.FAILED),
+    Row((*OPEN, S.DONE, S.FAILED), (needs_person,),          M.HAND_OFF,       S.HANDED_OFF),
+    Row(OPEN,                      (has_stopped,),           M.FAIL,           S.FAILED),
+    Row((S.GENERATING,),           (has_answer,),            M.ANSWER,         S.DONE),
+    Row((S.GENERATING,),           (has_calls,),             M.REQUEST_TOOLS,  S.TOOL_REQUESTED),
+    Row((S.GENERATING,),           (),                       M.REGENERATE,     S.GENERATING),
+    Row((S.TOOL_REQUESTED,),       (),                       M.VALIDATE,       S.VALIDATING),
+    Row((S.VALIDATING, S.EXECUTING), (all_have_results,),    M.RETURN_RESULTS, S.RETURNING_RESULTS),
+    Row((S.VALIDATING,),           (is_cleared,),            M.EXECUTE,        S.EXECUTING),
+    Row((S.VALIDATING,),           (),                       M.ASK_APPROVAL,   S.AWAITING_APPROVAL),
+    Row((S.EXECUTING,),            (),                       M.VALIDATE,       S.VALIDATING),
+    Row((S.RETURNING_RESULTS,),    (),                       M.GENERATE,       S.GENERATING),
+    Row((S.AWAITING_APPROVAL,),    (can_go_on,),             M.VALIDATE,       S.VALIDATING),
+    Row((S.HANDED_OFF,),           (is_resumed, has_calls),  M.RESUME_CALLS,   S.VALIDATING),
+    Row((S.HANDED_OFF, S.FAILED),  (is_resumed,),            M.RESUME,         S.GENERATING),
+    Row((S.HANDED_OFF,),           (has_answer,),            M.RESOLVE,        S.DONE),
+    Row((S.HANDED_OFF,),           (is_called_off,),         M.FAIL,           S.FAILED),
+)
+# fmt: on
+
+TARGETS = {(source, row.move): row.target for row in TABLE for source in row.sources}
+GUARDS = {
+    state: tuple(dict.fromkeys(guard for row in TABLE if state in row.sources for guard in row.guards))
+    for state in State
 }
 
 
-_STATES: dict[object, State] = {state.value: state for state in State}
+def choose(run: Run, rules: Rules, facts: Facts) -> Moved | None:
+    """The run's next move, or None if it stays at rest."""
+    move = _first_row(run.state, *[guard(run, rules, facts) for guard in GUARDS[run.state]])
+    return Moved(move, round(facts.seconds, 4)) if move else None
 
 
-class _Row(transitions.Transition):
-    """No row has conditions or callbacks, so there is nothing to look up, or to log, but the next state."""
+@cache
+def _first_row(state: State, *verdicts: bool) -> Move | None:
+    """The choice depends on nothing but the guards' verdicts, so the machine is asked once for each combination."""
+    from transitions import Machine
 
-    def execute(self, event_data: transitions.EventData) -> bool:
-        event_data.model.state = _STATES[self.dest]  # type: ignore[attr-defined]
-        return True
-
-
-class _Machine(transitions.Machine):
-    transition_cls = _Row
-
-    def get_model_state(self, model: Any) -> transitions.State:
-        return self.states[model.state]
-
-
-# Runs are not registered with the machine, so one serves the whole process and holds no state.
-_machine = _Machine(
-    model=None,
-    states=[state.value for state in State],
-    initial=State.GENERATING.value,
-    transitions=[
-        {"trigger": move, "source": list(map(str, sources)), "dest": str(target)}
-        for move, (sources, target) in TABLE.items()
-    ],
-    auto_transitions=False,
-)
-
-
-class HasState(Protocol):
-    state: State
-
-
-def fire(run: HasState, move: Move) -> None:
-    """Change the run's state. Raises `transitions.MachineError` if the table has no such row."""
-    _machine.events[move].trigger(run)
+    model = SimpleNamespace(**{guard.__name__: held for guard, held in zip(GUARDS[state], verdicts, strict=True)})
+    machine = Machine(model, states=State, initial=state, auto_transitions=False)
+    for row in TABLE:
+        machine.add_transition("step", list(row.sources), row.target, [guard.__name__ for guard in row.guards])
+    return next(move for source, move, to in edges() if (source, to) == (state, model.state)) if model.step() else None
 
 
 def edges() -> list[tuple[State, Move, State]]:
-    return [(source, move, target) for move, (sources, target) in TABLE.items() for source in sources]
+    return [(source, move, target) for (source, move), target in TARGETS.items()]
 
 
 def diagram(*, brief: bool = False) -> str:
     """The table as a Mermaid state diagram. A brief one draws each way of stopping from one state only."""
-    stops = (Move.EXCEED, Move.HAND_OFF, Move.FAIL) if brief else ()
-    rows = [
-        f"    {source} --> {target}: {move}"
-        for source, move, target in edges()
-        if move not in stops or source is TABLE[move][0][0]
+    arrows = [
+        f"    {source} --> {row.target}: {row.move} [{', '.join(guard.__name__ for guard in row.guards)}]"
+        for row in TABLE
+        for source in row.sources[: 1 if brief and row.move in (M.EXCEED, M.HAND_OFF, M.FAIL) else None]
     ]
-    return "\n".join(["stateDiagram-v2", f"    [*] --> {State.GENERATING}", *rows])
+    return "\n".join(["stateDiagram-v2", f"    [*] --> {S.GENERATING}", *(each.removesuffix(" []") for each in arrows)])

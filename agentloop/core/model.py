@@ -37,6 +37,14 @@ class Choice:
     mode: Literal["auto", "none", "required"] = "auto"
     names: tuple[str, ...] = ()
 
+    @property
+    def in_words(self) -> str:
+        """For a model that can't be held to it, or that ignored it."""
+        names = ", ".join(self.names)
+        if self.mode == "required":
+            return f"Call {f'the tool {names}' if names else 'a tool'} before you answer."
+        return f"For this request, use only these tools: {names}." if names else "For this request, call no tool."
+
 
 class Listener(Protocol):
     """Hears a reply as it streams in."""

@@ -7,8 +7,8 @@ from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 from agentloop.core.budget import Limits, Usage
 from agentloop.core.errors import NoOutput
 from agentloop.core.journal import ApprovalAsked, Approver, Reason, Status
-from agentloop.core.machine import State
 from agentloop.core.run import CallRecord
+from agentloop.core.states import State
 from agentloop.core.text import json_or_text
 
 OutputT = TypeVar("OutputT")

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from agentloop.core.conversation import Conversation
 from agentloop.core.journal import Form, Status
-from agentloop.core.machine import State
 from agentloop.core.run import CallRecord, Run
+from agentloop.core.states import State
 from agentloop.core.text import digest, json_or_text
 
 LOOP_WARNING, LOOP_LIMIT = 3, 4

@@ -1,44 +1,57 @@
-"""What a run's record allows next: which writes may run, and whether a budget can carry on."""
+"""All that the kernel knows of an agent, frozen when the agent is built, and the limits that every agent has."""
 
-import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-from agentloop.core.budget import Limits
-from agentloop.core.journal import Reason, Status
-from agentloop.core.run import CallRecord, Run
+from agentloop.core.journal import Reason
+from agentloop.core.model import Price
+from agentloop.core.run import ApprovalRecord, CallRecord
+from agentloop.core.sizing import Size
 
-REPAIRS = 2
+REPAIRS = 2  # of faulty replies in a row
 MOST_CALLS = 256  # in one reply
 LIMIT_OF = {Reason.STEPS: "steps", Reason.TIME: "seconds", Reason.TOKENS: "tokens", Reason.COST: "cost"}
-_WENT_WRONG = frozenset((Status.ERROR, Status.NEEDS_INFO, Status.UNKNOWN))
+FAILURES = (Reason.REFUSAL, Reason.TRUNCATED, Reason.INVALID_OUTPUT, Reason.MODEL_ERROR)
+CALLED_OFF = (Reason.CANCELLED, Reason.SUPERSEDED)
 
 
-def spoiled_by(run: Run, call: CallRecord) -> CallRecord | None:
-    """The call of the same reply whose result means that this write must not run."""
-    # A failure further on counts too: in a batch of format 1, all reads ran first.
-    return next(
-        (each for each in run.batch if each.stops_writes and (each.number < call.number or each.status in _WENT_WRONG)),
-        None,
-    )
+class ToolTraits(NamedTuple):
+    is_write: bool
+    repeatable: bool
+    idempotent: bool
+    reconcilable: bool
+    fingerprint: str
 
 
-def times_run(run: Run, call: CallRecord) -> int:
-    """How many earlier calls of the same tool ran in this run, or are about to."""
-    return sum(
-        earlier.name == call.name
-        and (earlier.source == "tool" or bool(earlier.intents) or earlier.status is Status.PENDING)
-        for earlier in run.calls[: run.calls.index(call)]
-    )
+class ModelTraits(NamedTuple):
+    name: str
+    origin: str
+    max_tokens: int | None
+    output_limit: int | None
+    window: float  # infinite where it is not known
+    pricing: Callable[[int], Price] | None  # for a request with that much input
 
 
-def shortfall(run: Run, limits: Limits) -> dict[str, float]:
-    """What must be granted on top of `limits` before a handed-off run can do anything."""
-    needed = {"seconds": run.seconds + 0.001}
-    if not run.batch:
-        needed["steps"] = run.usage.steps + 1 + limits.wrap_up
-    if run.stopped and run.stopped.reason in LIMIT_OF:
-        name = LIMIT_OF[run.stopped.reason]
-        needed[name] = max(needed.get(name, 0), run.stopped.needs)
-    gaps = {name: need - getattr(limits, name) for name, need in needed.items()}
-    return {
-        name: math.ceil(gap * 1e4) / 1e4 if name == "cost" else math.ceil(gap) for name, gap in gaps.items() if gap > 0
-    }
+class Rules(NamedTuple):
+    tools: Mapping[str, ToolTraits]
+    models: tuple[ModelTraits, ...]  # in fallback order
+    prefix: str  # a digest of the instructions and tools
+    prefix_size: Size
+    staffed: bool
+    parallel_calls: bool
+    hand_off_on: tuple[str, ...]
+    approval_hours: float
+    words: Callable[[str, str], str]  # redacts and cuts a text for a result of the named tool
+
+    def is_write(self, call: CallRecord) -> bool:
+        """One that was taken for a write stays one, whatever a deploy has done to its tool."""
+        tool = self.tools.get(call.name)
+        return bool(call.identity or call.approvals) or (tool is not None and tool.is_write)
+
+    def is_poll(self, call: CallRecord) -> bool:
+        tool = self.tools.get(call.name)
+        return tool is not None and tool.repeatable and not tool.is_write
+
+    def is_outdated(self, approval: ApprovalRecord) -> bool:
+        tool = self.tools.get(approval.tool)
+        return approval.is_void or (tool is not None and tool.fingerprint not in approval.versions)

@@ -2,104 +2,112 @@
 
 from dataclasses import dataclass, field
 
-from agentloop.core.budget import Limits, Usage
-from agentloop.core.journal import (
-    Answered,
-    ApprovalAsked,
-    Asked,
-    Decided,
-    Form,
-    Intended,
-    Lent,
-    Said,
-    Source,
-    Started,
-    Status,
-    Stopped,
-)
-from agentloop.core.machine import RESTING, State
+from agentloop.core import journal as j
+from agentloop.core.budget import WRITABLE_SHARE, Limits, Usage
+from agentloop.core.journal import Status
 from agentloop.core.model import Choice
-from agentloop.core.turns import Attachment, Text
-
-_UNANSWERED = frozenset((Status.PENDING, Status.UNKNOWN))
+from agentloop.core.states import RESTING, State
+from agentloop.core.turns import Attachment, Reply, Text, Tokens
 
 
 @dataclass(slots=True, eq=False)
 class ApprovalRecord:
-    asked: ApprovalAsked
+    asked: j.ApprovalAsked
+    tool: str
     versions: frozenset[str]  # of the tool, for which it holds: its own, and those of the approvals that it replaces
-    decided: Decided | None = None
+    decided: j.Decided | None = None
     is_void: bool = False  # another approver has changed the arguments
 
     @property
     def is_live(self) -> bool:
         return self.decided is None or self.decided.verdict == "approved"
 
+    def has_expired(self, now: float) -> bool:
+        return self.decided is None and self.asked.expires <= now
+
 
 @dataclass(slots=True, eq=False)
 class CallRecord:
+    """A call goes through phases: pending; for a write, pinned, waiting for approval and started; then its result."""
+
     number: int  # in the conversation
     run: int  # the position of its run
     heard: int  # how often people had spoken when the model made it
     name: str
     arguments: str  # the model's, or an approver's
-    identity: tuple[Form, ...] = ()  # of a write, once it has been validated
+    id: str = field(init=False)
+    identity: tuple[j.Form, ...] = ()  # of a write, once it has been validated
     pinned: str = ""  # its arguments, with the values that were generated for them
     in_full: str = ""  # and with their defaults, once they have been shown for approval or the write has started
+    approvals: tuple[ApprovalRecord, ...] = ()
+    was_edited: bool = False  # by an approver
+    intents: tuple[j.Intended, ...] = ()
     status: Status = Status.PENDING
     result: str = ""
     files: tuple[Attachment, ...] = ()
-    source: Source | None = None
-    intents: tuple[Intended, ...] = ()
-    approvals: tuple[ApprovalRecord, ...] = ()
-    was_edited: bool = False  # by an approver
-    returned: bool = False  # the model has its result
+    source: j.Source | None = None
     stops_writes: bool = False  # its result is one that the reply's later writes did not expect
     wants_person: bool = False
+    returned: bool = False  # the model has its result
     is_overtaken: bool = False  # the model has been told that its result may no longer hold
-    id: str = field(init=False)
 
     def __post_init__(self) -> None:
         self.id = f"call_{self.number}"
 
     @property
+    def is_waiting(self) -> bool:
+        return any(approval.decided is None for approval in self.approvals)
+
+    @property
     def is_unsettled(self) -> bool:
         """A write that started, with no clean answer on record."""
-        return bool(self.intents) and self.status in _UNANSWERED
+        return bool(self.intents) and self.status in (Status.PENDING, Status.UNKNOWN)
 
 
 @dataclass(slots=True, eq=False)
 class Run:
-    started: Started
+    started: j.Started
     limits: Limits
     choice: Choice  # for the next request
     offered: Choice  # for the last one
     since: float  # when it started, resumed or came to rest
     state: State = State.GENERATING
     path: list[State] = field(default_factory=lambda: [State.GENERATING])
-    usage: Usage = field(default_factory=Usage)
-    seconds: float = 0.0
-    said: list[Said] = field(default_factory=list)  # by the user and by staff
-    notes: list[str] = field(default_factory=list)  # for the model
-    request: list[Text] = field(default_factory=list)  # the same as turns, which compaction keeps
-    last_words: str = ""
-    asking: Asked | None = None  # a request with no outcome yet
-    loans: dict[str, Lent] = field(default_factory=dict)  # to sub-agents at work, by call
-    calls: list[CallRecord] = field(default_factory=list)
-    batch: list[CallRecord] = field(default_factory=list)  # the last reply's calls, until their results are returned
-    slots: list[CallRecord] = field(default_factory=list)  # the same, with each copy that the server sent
-    writes: list[CallRecord] = field(default_factory=list)  # those that started
-    unseen: list[Said] = field(default_factory=list)  # the user's messages since the model last replied
-    stopped: Stopped | None = None
-    answered: Answered | None = None
+    cause: j.Stopped | j.Answered | j.Resumed | None = None  # for its next move
+    stopped: j.Stopped | None = None
+    answered: j.Answered | None = None
     claimed_by: str | None = None
     interrupted: bool = False
     recoveries: int = 0  # since the last reply
+    usage: Usage = field(default_factory=Usage)
+    seconds: float = 0.0
+    # What was said
+    said: list[j.Said] = field(default_factory=list)  # by the user and by staff
+    request: list[Text] = field(default_factory=list)  # the same as turns, which compaction keeps
+    unseen: list[j.Said] = field(default_factory=list)  # the user's messages since the model last replied
+    notes: list[str] = field(default_factory=list)  # for the model
+    last_words: str = ""
+    # Requests. A route is a model's position in the agent's list.
+    asked: j.Asked | None = None  # the latest
+    asking: j.Asked | None = None  # the same, while it has no outcome
+    reply: Reply | None = None  # until it has led to a move
+    is_sent_back: bool = False  # that reply, for repair
+    failures: dict[int, list[j.Broke]] = field(default_factory=dict)  # in this step, by route
+    failed_routes: frozenset[int] = frozenset()  # in earlier steps
+    is_full: bool = False  # the context window, as the last attempt showed
+    windows: dict[int, float] = field(default_factory=dict)  # guesses at them since, by route
+    # Calls
+    calls: list[CallRecord] = field(default_factory=list)
+    batch: list[CallRecord] = field(default_factory=list)  # the last reply's, until their results are returned
+    slots: list[CallRecord] = field(default_factory=list)  # the same, with each copy that the server sent
+    writes: list[CallRecord] = field(default_factory=list)  # those that started
+    loans: dict[str, j.Lent] = field(default_factory=dict)  # to sub-agents at work, by call
     # Each of the rest starts afresh when the run is resumed.
     returned: list[list[CallRecord]] = field(default_factory=list)
     faults: int = 0  # replies in a row that needed repair
     cuts: int = 0  # replies in a row that hit the output cap or the context window
     wants_person: str | None = None
+    out_of: j.Reason | None = None  # the limit that leaves room only for a wrap-up
     wrapped_up: bool = False  # the model has been told to stop and sum up
     summary: str = ""
 
@@ -127,8 +135,15 @@ class Run:
     @property
     def unsettled(self) -> list[CallRecord]:
         """Such a write holds up its batch, so no other batch has one."""
-        return [call for call in self.batch if call.is_unsettled]
+        return [call for call in self.batch if call.intents and call.is_unsettled]
 
     @property
     def open_approvals(self) -> list[ApprovalRecord]:
         return [approval for call in self.pending for approval in call.approvals if approval.decided is None]
+
+    def is_in_last_tenth(self, seconds: float) -> bool:
+        """Too late to start a write, and time for a wrap-up."""
+        return seconds >= WRITABLE_SHARE * self.limits.seconds
+
+    def charge(self, tokens: Tokens, cost: float | None, steps: int = 0) -> None:
+        self.asking, self.usage = None, self.usage.plus(tokens, cost, steps)

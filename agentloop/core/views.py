@@ -8,7 +8,6 @@ from pydantic_core import to_json
 
 from agentloop.core.conversation import Conversation
 from agentloop.core.journal import Status, Stopped
-from agentloop.core.machine import State
 from agentloop.core.outcomes import (
     Approval,
     Briefing,
@@ -22,6 +21,7 @@ from agentloop.core.outcomes import (
     moment,
 )
 from agentloop.core.run import Run
+from agentloop.core.states import State
 from agentloop.core.text import capped, envelope
 
 Row = TypeVar("Row", bound=HandedOff | NeedsApproval | Working)
@@ -29,7 +29,9 @@ ROW_ITEMS = 50  # calls, or messages, in a row of the inbox
 ROW_TEXT = 2000  # characters of each
 
 
-def view(conversation: Conversation, run: Run, load: Callable[[str], Any], *, held: bool) -> Outcome[Any] | Working:
+def outcome_of(
+    conversation: Conversation, run: Run, load: Callable[[str], Any], *, held: bool
+) -> Outcome[Any] | Working:
     """`load` turns a stored answer into the agent's output type."""
     calls = tuple(Call.of(call) for call in run.calls)
     common: dict[str, Any] = {
@@ -52,8 +54,7 @@ def view(conversation: Conversation, run: Run, load: Callable[[str], Any], *, he
         draft = None if stopped.draft is None else load(stopped.draft)
         return HandedOff(stopped.reason, _briefing(run, stopped, calls), stopped.id, run.summary, draft, **common)
     if run.state is State.AWAITING_APPROVAL:
-        asked = [approval.asked for approval in run.open_approvals]
-        approvals = (Approval.of(conversation.id, conversation.calls[each.call].name, each) for each in asked)
+        approvals = (Approval.of(conversation.id, each.tool, each.asked) for each in run.open_approvals)
         return NeedsApproval(tuple(approvals), **common)
     return Working(not held, **common)
 
@@ -107,7 +108,7 @@ class Attention(NamedTuple):
     due: float | None  # when the sweep has work here
 
 
-def untold(conversation: Conversation) -> list[str]:
+def unnotified(conversation: Conversation) -> list[str]:
     """The ids of the open handoff or approvals that nobody has been notified of."""
     run = conversation.run
     if run.state is State.HANDED_OFF and run.stopped:
@@ -119,9 +120,9 @@ def untold(conversation: Conversation) -> list[str]:
     return [each for each in ids if each not in conversation.notified]
 
 
-def unclaimed(conversation: Conversation, now: float) -> list[str]:
+def to_notify(conversation: Conversation, now: float) -> list[str]:
     """Those of them whose callback is neither running nor waiting to be tried again."""
-    return [each for each in untold(conversation) if conversation.notifying.get(each, (0, 0))[0] <= now]
+    return [each for each in unnotified(conversation) if conversation.notifying.get(each, (0, 0))[0] <= now]
 
 
 def attention(conversation: Conversation, *, notifies: bool) -> Attention:
@@ -136,5 +137,5 @@ def attention(conversation: Conversation, *, notifies: bool) -> Attention:
     if run.is_working:
         return Attention(since, True, since)
     due = [approval.asked.expires for approval in run.open_approvals if run.state is State.AWAITING_APPROVAL]
-    due += [conversation.notifying.get(each, (since, 0))[0] for each in untold(conversation) if notifies]
+    due += [conversation.notifying.get(each, (since, 0))[0] for each in unnotified(conversation) if notifies]
     return Attention(since, False, min(due, default=None))

@@ -3,12 +3,12 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import finalize
 
 from agentloop.core.conversation import Conversation
 from agentloop.core.journal import decode
-from agentloop.engine.setup import Setup
+from agentloop.engine.config import Config
 from agentloop.providers.fallback import Route
 from agentloop.stores.base import Key
 
@@ -22,29 +22,27 @@ class Folded(NamedTuple):
     conversation: Conversation
     journal: str
     length: int
-    routes: list[Route]  # whose models wrote its memo
+    routes: list[Route]  # whose models wrote the memos
+    memos: dict[int, dict[object, Any]]
 
 
 # By store, since a service may build an agent for each request.
 _kept: dict[int, dict[Key, Folded]] = {}
 
 
-def take(setup: Setup, key: Key) -> Folded | None:
+def take(config: Config, key: Key) -> Folded | None:
     """It leaves the cache, so that no two verbs ever share a fold."""
-    known = _kept.get(id(setup.store), {}).pop(key, None)
-    if known and known.routes is not setup.routes:
-        known.conversation.memo = {}
-    return known
+    return _kept.get(id(config.store), {}).pop(key, None)
 
 
-def keep(setup: Setup, conversation: Conversation, journal: str, length: int) -> None:
+def keep(config: Config, newest: Folded) -> None:
     """The oldest make room. The newest stays, whatever it weighs."""
-    if not conversation.exists:
+    if not newest.conversation.exists:
         return
-    if id(setup.store) not in _kept:
-        finalize(setup.store, _kept.pop, id(setup.store), None)
-    kept, weight = _kept.setdefault(id(setup.store), {}), 0
-    kept[Key(setup.name, conversation.id)] = Folded(conversation, journal, length, setup.routes)
+    if id(config.store) not in _kept:
+        finalize(config.store, _kept.pop, id(config.store), None)
+    kept, weight = _kept.setdefault(id(config.store), {}), 0
+    kept[Key(config.name, newest.conversation.id)] = newest
     for age, (key, folded) in enumerate(reversed(kept.copy().items())):
         weight += folded.conversation.weight
         if age >= MOST_FOLDS or (age and weight > MOST_WEIGHT):

@@ -1,15 +1,16 @@
 """An agent as another's read tool."""
 
+from dataclasses import replace
 from typing import Any
 
 from agentloop.core.errors import ConfigError, InvalidInput
+from agentloop.core.inputs import Access, Message, words
 from agentloop.core.outcomes import Done, HandedOff
-from agentloop.engine.access import Access
-from agentloop.engine.lending import Loan
-from agentloop.engine.messages import Message, receive, words
-from agentloop.engine.serving import serve
-from agentloop.engine.setup import Setup
-from agentloop.engine.worker import Worker
+from agentloop.engine.config import Config
+from agentloop.engine.loans import Loan
+from agentloop.engine.session import Session
+from agentloop.engine.tasks import serve
+from agentloop.engine.verbs import receive
 from agentloop.stores import MemoryStore
 from agentloop.toolkit.context import Context, ToolError
 from agentloop.toolkit.signatures import Signature
@@ -25,27 +26,26 @@ SCHEMA = {
 }
 
 
-def as_tool(setup: Setup, name: str, description: str) -> Tool[..., Any]:
-    if writes := [tool.name for tool in setup.tools.values() if tool.effect == "write"]:
+def as_tool(config: Config, name: str, description: str) -> Tool[..., Any]:
+    if writes := [tool.name for tool in config.tools.values() if tool.effect == "write"]:
         raise ConfigError(f"An agent that is a tool may only read, and {writes[0]!r} writes. Give that to the parent.")
     check_options(name, "read", {})
 
     async def delegate(ctx: Context[Any], task: str, loan: Loan | None = None) -> Any:
-        loan = loan or Loan(setup.limits(None), setup.policy)
+        loan = loan or Loan(config.limits(None), config.policy)
         try:
             text = words("The task", task)
         except InvalidInput as fault:
             raise ToolError(str(fault)) from None
-        message = Message(text, (), None, ctx.owner, ctx.roles, ctx.deps, loan.limits, setup.choice(None), ())
+        message = Message(text, (), None, ctx.owner, ctx.roles, ctx.deps, loan.limits, config.choice(None), ())
 
-        async def work(worker: Worker) -> Any:
-            loan.borrower = worker
-            return await receive(worker, message)
+        async def work(session: Session) -> Any:
+            loan.borrower = session
+            return await receive(session, message)
 
         # Its run is the parent's call: it is not stored, and no person is told of it.
-        alone = setup.local()
-        alone.store, alone.on_handoff = MemoryStore(), None
-        alone.policy = setup.policy.within(loan.policy, ctx.roles)
+        policy = config.policy.within(loan.policy, ctx.roles)
+        alone = replace(config, store=MemoryStore(), policy=policy, on_handoff=None, workers=None)
         outcome = await serve(alone, Access(ctx.conversation or name, ctx.owner, may_begin=True), work)
         if isinstance(outcome, Done):
             return outcome.output
@@ -60,4 +60,4 @@ def as_tool(setup: Setup, name: str, description: str) -> Tool[..., Any]:
             f"The agent stopped early ({outcome.reason}). {why}", hint="The data is what it found.", data=found
         )
 
-    return Tool(delegate, "read", name, Signature(delegate, name, SCHEMA), description, agent=setup)
+    return Tool(delegate, "read", name, Signature(delegate, name, SCHEMA), description, agent=config)

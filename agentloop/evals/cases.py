@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from agentloop.agent import Agent
+from agentloop.agent import Agent, Config
 from agentloop.core.errors import InvalidInput, suggest
+from agentloop.core.inputs import earlier_turns, identifier, words
 from agentloop.core.journal import Reason
 from agentloop.core.text import digest
-from agentloop.engine.access import identifier
-from agentloop.engine.messages import earlier_turns, words
-from agentloop.engine.setup import Setup
 from agentloop.evals.wants import Want, wants
 from agentloop.toolkit.files import File
 
@@ -131,25 +129,25 @@ def _checked(what: str, data: Any, keys: dict[str, Any], required: str) -> dict[
     return {key: value for key, value in data.items() if value is not None or keys[key] is object}
 
 
-def _case(written: Any, setup: Setup, folder: Path, line: int, default_id: str) -> Case:
+def _case(written: Any, config: Config, folder: Path, line: int, default_id: str) -> Case:
     data = _checked("A case", written, _KEYS, "prompt")
     if data.keys().isdisjoint(("output", "calls", "outcome")):
         raise InvalidInput("This case expects nothing. Give it 'output', 'calls' or 'outcome'.")
     return Case(
         str(data.get("id", default_id)),
         line,
-        _request(data, setup, folder),
+        _request(data, config, folder),
         _outcomes(data),
-        _output(data["output"], setup) if "output" in data else [],
-        [_call(call, setup) for call in data["calls"]] if "calls" in data else None,
+        _output(data["output"], config) if "output" in data else [],
+        [_call(call, config) for call in data["calls"]] if "calls" in data else None,
     )
 
 
-def _request(data: dict[str, Any], setup: Setup, folder: Path) -> dict[str, Any]:
+def _request(data: dict[str, Any], config: Config, folder: Path) -> dict[str, Any]:
     history = [_checked("A turn of 'history'", turn, _TURN_KEYS, "role") for turn in data.get("history", ())]
     earlier_turns(history)
     files = [File.load(folder / words("A file's path", name)) for name in data.get("files", ())]
-    setup.attach(files)
+    config.attach(files)
     return {
         "prompt": words("The prompt", data["prompt"]),
         "owner": identifier("owner", data["owner"]) if "owner" in data else None,
@@ -175,16 +173,16 @@ def _outcomes(data: dict[str, Any]) -> tuple[str, ...]:
     return ("done",) if "output" in data else ("done", "needs_approval")
 
 
-def _output(expected: Any, setup: Setup) -> list[Want]:
-    root = setup.output.schema or {"type": "string"}
-    return wants("output", expected, root["properties"]["value"] if setup.output.wrapped else root, root)
+def _output(expected: Any, config: Config) -> list[Want]:
+    root = config.output.schema or {"type": "string"}
+    return wants("output", expected, root["properties"]["value"] if config.output.wrapped else root, root)
 
 
-def _call(written: Any, setup: Setup) -> WantedCall:
+def _call(written: Any, config: Config) -> WantedCall:
     data = _checked("A call", written, _CALL_KEYS, "name")
-    search = {spec.name for spec in setup.prefix.search}
-    _one_of("tool", data["name"], [name for name in setup.tools if name not in search])
-    tool = setup.tools[data["name"]]
+    search = {spec.name for spec in config.prefix.search}
+    _one_of("tool", data["name"], [name for name in config.tools if name not in search])
+    tool = config.tools[data["name"]]
     if "result" in data and tool.effect == "read":
         raise InvalidInput(f"{tool.name} is a read, and really runs. Only a write takes a 'result'.")
     schema = {"properties": {}, **tool.spec.schema}

@@ -13,7 +13,6 @@ from agentloop.core.budget import Usage
 from agentloop.core.errors import InvalidInput
 from agentloop.core.journal import Finished, Said
 from agentloop.core.text import clean
-from agentloop.engine.serving import drain
 from agentloop.evals.cases import Case
 from agentloop.evals.reports import Report, Result
 from agentloop.evals.sandbox import sandboxed
@@ -59,5 +58,5 @@ async def _run(agent: Agent[Any, Any], case: Case) -> Result:
         seen = Seen("crashed", f"{type(error).__name__}: {error}")
         given, usage = marks(case, seen), replace(usage, seconds=time.monotonic() - began)
     finally:
-        await drain(agent.setup)
+        await agent.drain()
     return Result(case.id, case.line, case.digest, seen.ending, clean(seen.detail), given, repairs, usage)

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from agentloop.agent import Config
 from agentloop.core.journal import Status
 from agentloop.core.outcomes import Call, Done, Failed, HandedOff, NeedsApproval, Outcome
-from agentloop.engine.setup import Setup
 from agentloop.evals.cases import Case, WantedCall, ending
 from agentloop.evals.reports import Group, Mark
 from agentloop.evals.values import MISSING, at, pairing, same, shown
@@ -27,9 +27,9 @@ class Seen(NamedTuple):
     calls: Sequence[Made] = ()
 
 
-def observe(outcome: Outcome[Any], setup: Setup, faulty: Collection[str]) -> Seen:
+def observe(outcome: Outcome[Any], config: Config, faulty: Collection[str]) -> Seen:
     """`faulty` holds the ids of the calls that were sent back for repair."""
-    calls = list(_chosen(outcome.calls, setup, faulty))
+    calls = list(_chosen(outcome.calls, config, faulty))
     match outcome:
         case Done():
             return Seen("done", "", outcome.output, calls)
@@ -56,15 +56,15 @@ def marks(case: Case, seen: Seen) -> list[Mark]:
     return given
 
 
-def _chosen(calls: Sequence[Call], setup: Setup, faulty: Collection[str]) -> Iterator[Made]:
+def _chosen(calls: Sequence[Call], config: Config, faulty: Collection[str]) -> Iterator[Made]:
     """All but the search for a deferred tool, and attempts that a later call of the same tool made good."""
-    search = {spec.name for spec in setup.prefix.search}
+    search = {spec.name for spec in config.prefix.search}
     for index, call in enumerate(calls):
         never_ran = call.id in faulty or call.status is Status.SKIPPED
         if call.name in search or (never_ran and any(later.name == call.name for later in calls[index + 1 :])):
             continue
         try:
-            yield Made(call.name, setup.tools[call.name].signature.shape.parse(call.arguments_json.strip() or "{}"))
+            yield Made(call.name, config.tools[call.name].signature.shape.parse(call.arguments_json.strip() or "{}"))
         except Exception:  # no such tool, or arguments that it would never get
             yield Made(call.name, MISSING)
 

@@ -2,10 +2,13 @@
 
 import math
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 
-from agentloop.core.model import Fault, Model, ModelFailure
+from agentloop.core.budget import cost_of
+from agentloop.core.model import Model
+from agentloop.core.rules import ModelTraits
+from agentloop.core.turns import Tokens
 from agentloop.providers.prices import Pricing, listed_window, pricing
 
 DOWN_SECONDS = 30.0
@@ -24,18 +27,22 @@ class Route:
     def to(cls, model: Model) -> "Route":
         return cls(model, pricing(model), model.context_window or listed_window(model) or math.inf)
 
+    @property
+    def traits(self) -> ModelTraits:
+        model = self.model
+        return ModelTraits(model.name, model.origin, model.max_tokens, model.output_limit, self.window, self.pricing)
 
-def in_order(routes: Sequence[Route], failed: Sequence[Route]) -> list[Route]:
-    """Those that are down, or have `failed` in this run, come last: they are still better than none."""
+    def cost(self, tokens: Tokens) -> float | None:
+        return cost_of(tokens, self.pricing(tokens.input)) if self.pricing else None
+
+
+def is_down(route: Route) -> bool:
+    return bool(_down_until) and _down_until.get(route.model.account, 0) > time.monotonic()
+
+
+def mark_down(route: Route, retry_after: float | None) -> None:
     now = time.monotonic()
-    return sorted(routes, key=lambda route: route in failed or _down_until.get(route.model.account, 0) > now)
-
-
-def mark_down(route: Route, failure: ModelFailure) -> None:
-    # Any other fault may lie in this one request.
-    if failure.fault in (Fault.TRANSIENT, Fault.UNAVAILABLE):
-        now = time.monotonic()
-        for account, until in _down_until.copy().items():
-            if until <= now:
-                _down_until.pop(account, None)
-        _down_until[route.model.account] = now + min(max(failure.retry_after or 0, DOWN_SECONDS), LONGEST_DOWN_SECONDS)
+    for account, until in _down_until.copy().items():
+        if until <= now:
+            _down_until.pop(account, None)
+    _down_until[route.model.account] = now + min(max(retry_after or 0, DOWN_SECONDS), LONGEST_DOWN_SECONDS)

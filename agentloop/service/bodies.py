@@ -4,7 +4,7 @@ from typing import Annotated, Any, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from agentloop.engine.upkeep import MAX_PAGE
+from agentloop.core.inputs import MAX_PAGE
 
 VISIBLE = r"[^\s\x00\x1c-\x1f\x85]"  # not what Python strips as blank, nor a NUL
 

@@ -11,7 +11,7 @@ from starlette.types import Receive
 
 from agentloop.agent import Agent
 from agentloop.core.errors import ConversationBusy, InvalidInput
-from agentloop.engine.access import MAX_ID, identifier
+from agentloop.core.inputs import MAX_ID, identifier
 from agentloop.service.feeds import Feed, Json
 from agentloop.service.principals import Principal
 from agentloop.service.problems import Problem, problem_of, restarting

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from starlette.types import ASGIApp
 
-from agentloop.engine.access import MAX_ID
+from agentloop.core.inputs import MAX_ID
 from agentloop.service import customers, operators, shapes
 from agentloop.service.bodies import VISIBLE
 from agentloop.service.exchanges import Exchange

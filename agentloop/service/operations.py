@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentloop.core.run import ApprovalRecord
-from agentloop.engine.access import Snapshot
+from agentloop.core.outcomes import Approval
+from agentloop.observers.projection import View
 from agentloop.service.exchanges import Exchange
 from agentloop.service.problems import Problem
 
@@ -53,14 +53,14 @@ class Endpoint:
         await response(scope, receive, send)
 
 
-def approval_named(exchange: Exchange, seen: Snapshot, *, approver: str | None = None) -> ApprovalRecord:
-    found = seen.conversation.approvals.get(exchange.request.path_params["approval"])
-    if found is None or approver not in (None, found[0].asked.approver):
+def approval_named(exchange: Exchange, seen: View) -> Approval:
+    found = seen.approvals.get(exchange.request.path_params["approval"])
+    if found is None:
         raise Problem(404, "not_found", "This conversation has no such approval.")
     refuse_without_deps(exchange, seen)
-    return found[0]
+    return found
 
 
-def refuse_without_deps(exchange: Exchange, seen: Snapshot) -> None:
-    if seen.conversation.run.started.has_deps and exchange.agent.setup.load_deps is None:
+def refuse_without_deps(exchange: Exchange, seen: View) -> None:
+    if seen.has_deps and exchange.agent.setup.load_deps is None:
         raise Problem(409, "wrong_state", "This run can only be carried on by the program that began it.")

@@ -1,6 +1,7 @@
 """The staff's routes. A case is any conversation, as staff see it."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from functools import partial
 from typing import Any
 
@@ -9,25 +10,18 @@ from starlette.types import ASGIApp
 
 from agentloop.core.budget import Budget
 from agentloop.core.errors import UnsettledWrite, WrongState
-from agentloop.core.machine import State
-from agentloop.core.outcomes import Call
-from agentloop.core.records import as_data
-from agentloop.core.views import view
-from agentloop.engine.access import Access, Snapshot, read_as
+from agentloop.core.outcomes import HandedOff
+from agentloop.observers.projection import View
+from agentloop.observers.records import as_data
 from agentloop.service import bodies, shapes
 from agentloop.service.exchanges import Exchange
 from agentloop.service.feeds import Feed, Json
 from agentloop.service.operations import Operation, approval_named, refuse_without_deps
 from agentloop.service.problems import Problem
-from agentloop.service.transcripts import Transcript
 
 
-def _access(exchange: Exchange) -> Access:
-    return Access.staff(exchange.conversation, exchange.principal.id)
-
-
-async def _read(exchange: Exchange) -> Snapshot:
-    return await read_as(exchange.agent.setup, _access(exchange))
+async def _read(exchange: Exchange) -> View:
+    return await exchange.agent.read(exchange.conversation, by=exchange.principal.id)
 
 
 async def _act(exchange: Exchange, verb: Callable[..., Awaitable[Any]], *arguments: Any, **options: Any) -> ASGIApp:
@@ -37,63 +31,49 @@ async def _act(exchange: Exchange, verb: Callable[..., Awaitable[Any]], *argumen
     return await exchange.result(outcome)
 
 
-def _case(transcript: Transcript, seen: Snapshot) -> dict[str, Any]:
-    setup, folded = transcript.setup, seen.conversation
-    run, is_tended = folded.run, setup.is_tended(folded, held=seen.held)
-    return {
-        **as_data(view(folded, run, setup.output.load, held=is_tended)),
-        "handoff": run.open_stop,
-        "unknown": [] if run.is_working and is_tended else as_data([Call.of(call) for call in run.unsettled]),
-        "earlier_calls": as_data([Call.of(call) for earlier in folded.runs[:-1] for call in earlier.calls]),
-        "messages": transcript.messages.copy(),
-        "timeline": transcript.timeline.copy(),
-    }
-
-
-def _refuse_if_unsettled(seen: Snapshot) -> None:
+def _refuse_if_unsettled(seen: View) -> None:
     """The verb would only give the handoff back, which a client would take for success."""
-    run = seen.conversation.run
-    if run.state is State.HANDED_OFF and run.unsettled:
-        raise UnsettledWrite(f"It is not known whether {run.unsettled[0].name} took effect.")
+    if isinstance(outcome := seen.outcome, HandedOff) and outcome.briefing.unknown:
+        raise UnsettledWrite(f"It is not known whether {outcome.briefing.unknown[0].name} took effect.")
 
 
 async def inbox(exchange: Exchange, page: bodies.Paging) -> ASGIApp:
     """List handoffs, approvals and abandoned runs, oldest first."""
     items = await exchange.agent.inbox(limit=page.limit, after=page.after or None)
-    return Json(shapes.Inbox(items=as_data(items), next=items[-1].cursor if len(items) == page.limit else None))
+    return Json({"items": as_data(items), "next": items[-1].cursor if len(items) == page.limit else None})
 
 
 async def read_case(exchange: Exchange) -> ASGIApp:
     """Read all that is needed to take a conversation over."""
-    transcript = Transcript(exchange.agent.setup, _access(exchange))
-    return Json(_case(transcript, await transcript.read()))
+    return Json((await _read(exchange)).data())
 
 
 async def follow_case(exchange: Exchange) -> ASGIApp:
     """Receive the case now, and whenever it changes."""
-    transcript = Transcript(exchange.agent.setup, _access(exchange))
+    views = exchange.agent.follow(exchange.conversation, by=exchange.principal.id)
 
     async def watch(feed: Feed) -> None:
-        async with transcript.follow() as snapshots:
-            async for seen in snapshots:
-                feed.put_latest("case", _case(transcript, seen))
+        async with aclosing(views):
+            async for view in views:
+                feed.put_latest("case", view.data())
 
     return exchange.follow(watch)
 
 
 async def history(exchange: Exchange) -> ASGIApp:
     """Read the whole journal."""
-    return Json(shapes.History(entries=as_data((await _read(exchange)).entries)))
+    entries = await exchange.agent.history(exchange.conversation, by=exchange.principal.id)
+    return Json(shapes.History(entries=as_data(entries)))
 
 
 async def _staff_approval(exchange: Exchange) -> str:
     seen = await _read(exchange)
-    asked = approval_named(exchange, seen).asked
+    asked = approval_named(exchange, seen)
     if asked.approver != "staff":
         raise Problem(403, "forbidden", "This approval is the customer's to decide.")
-    if seen.conversation.owner == exchange.principal.id:
+    if seen.outcome.owner == exchange.principal.id:
         raise Problem(403, "own_conversation", "This conversation is your own, so a colleague must decide.")
-    return asked.approval
+    return asked.id
 
 
 async def approve(exchange: Exchange, body: bodies.Approve) -> ASGIApp:
@@ -111,7 +91,7 @@ async def deny(exchange: Exchange, body: bodies.DenyAsStaff) -> ASGIApp:
 async def resume(exchange: Exchange, body: bodies.Resume) -> ASGIApp:
     """Carry on after a handoff, a failure or a crash, with more budget if it is granted."""
     seen = await _read(exchange)
-    if body.handoff != seen.conversation.run.open_stop:
+    if body.handoff != seen.handoff:
         raise WrongState("The case has moved on since you saw it, so nothing was changed.")
     if body.grant and body.handoff is None:
         raise WrongState("There is no handoff to grant budget for.")
@@ -133,7 +113,8 @@ async def reply(exchange: Exchange, body: bodies.Say) -> ASGIApp:
 
 async def settle(exchange: Exchange, body: bodies.Settle) -> ASGIApp:
     """Record what became of a write whose outcome is unknown. It runs nothing."""
-    if (call := exchange.request.path_params["call"]) not in (await _read(exchange)).conversation.calls:
+    call, timeline = exchange.request.path_params["call"], (await _read(exchange)).timeline
+    if all(moment["call"] != call for moment in timeline):
         raise Problem(404, "not_found", "This conversation has no such call.")
     return await _act(exchange, exchange.agent.settle, call, happened=body.happened, result=body.result)
 

@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from agentloop.core.errors import ConfigError, InvalidInput
-from agentloop.engine.access import identifier
+from agentloop.core.inputs import identifier
 from agentloop.service.problems import Problem
 
 

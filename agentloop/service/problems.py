@@ -6,7 +6,7 @@ from http import HTTPStatus
 from starlette.exceptions import HTTPException
 
 from agentloop.core import errors
-from agentloop.engine.log import log_error
+from agentloop.observers.log import log_error
 from agentloop.toolkit.context import NeedsInfo, ToolError
 
 LOOK_AGAIN = "Read the conversation again to see where it stands."

@@ -15,8 +15,7 @@ from types import FrameType
 from typing import Any
 
 from agentloop.agent import Agent
-from agentloop.engine.log import log_error
-from agentloop.engine.serving import drain, pause
+from agentloop.observers.log import log_error
 from agentloop.service.feeds import Feed
 from agentloop.service.problems import restarting
 
@@ -72,10 +71,9 @@ class Shift:
             log_error("sweep_failed", error, agent=self._agent.name)
 
     async def _drain(self) -> None:
-        setup = self._agent.setup
-        draining = asyncio.create_task(drain(setup))
+        draining = asyncio.create_task(self._agent.drain())
         while not draining.done():
-            pause(setup)  # again and again, for a verb that was on its way to a worker
+            self._agent.pause()  # again and again, for a verb that was on its way to a worker
             await asyncio.wait([draining], timeout=0.05)
         for feed in self.feeds:
             feed.end(restarting())

@@ -4,10 +4,10 @@ import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import StrEnum
 from secrets import token_hex
 from typing import NamedTuple, Protocol, runtime_checkable
 
+from agentloop.core.effects import Signal as Signal
 from agentloop.core.errors import ConversationBusy
 from agentloop.core.views import Attention
 
@@ -22,15 +22,6 @@ class Place(NamedTuple):
 
     since: float
     conversation: str
-
-
-class Signal(StrEnum):
-    """Why a worker must stop."""
-
-    PAUSED = "paused"  # its process is shutting down, and another should carry on
-    INTERRUPTED = "interrupted"
-    CANCELLED = "cancelled"
-    LEASE_LOST = "lease_lost"
 
 
 @dataclass(slots=True, eq=False)

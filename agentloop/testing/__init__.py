@@ -1,5 +1,6 @@
 """Test an agent with no vendor: write a script, and have a model or a loopback server play it."""
 
+from agentloop.testing.clock import Clock
 from agentloop.testing.double import Script
 from agentloop.testing.scripted import ScriptedModel
 from agentloop.testing.seen import SeenRequest
@@ -10,6 +11,7 @@ from agentloop.testing.wires.base import Rejection
 
 __all__ = [
     "WIRES",
+    "Clock",
     "FakeVendor",
     "Rejection",
     "Script",

@@ -14,7 +14,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from agentloop.core.budget import Budget
 from agentloop.core.errors import ConfigError, suggest
 from agentloop.core.journal import Approver
+from agentloop.core.run import CallRecord, Run
 from agentloop.toolkit.redaction import Kind, Redactor
+from agentloop.toolkit.results import as_words
 from agentloop.toolkit.tools import Tool
 
 Count = Annotated[int, Field(gt=0, strict=True)]
@@ -117,6 +119,24 @@ class Policy(_Rules):
     def allows(self, tool: str, roles: Iterable[str]) -> bool:
         rules = self.tools.get(tool)
         return rules is None or rules.roles is None or not set(rules.roles).isdisjoint(roles)
+
+    def objection(self, run: Run, call: CallRecord) -> str | None:
+        """In words for the model."""
+        if (rules := self.tools.get(call.name)) is None:
+            return None
+        if not self.allows(call.name, run.started.roles):
+            return "This user may not use this tool."
+        if rules.max_calls is not None:
+            # Those that ran, or are about to.
+            earlier = (each for each in run.calls if each.number < call.number and each.name == call.name)
+            count = sum(each.source == "tool" or bool(each.intents) or each.status == "pending" for each in earlier)
+            if count >= rules.max_calls:
+                return f"This tool may be used at most {rules.max_calls} time(s) for one request."
+        return None
+
+    def words(self, tool: str, text: str) -> str:
+        """An error or a hint in one of the tool's results."""
+        return text and as_words(text.strip(), self.redactor, max(self.result_limit(tool), 2000))
 
     def result_limit(self, tool: str) -> int:
         rules = self.tools.get(tool)

@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from agentloop.core.errors import ConfigError, suggest
 from agentloop.core.journal import Approver
 from agentloop.core.model import Schema, ToolSpec
+from agentloop.core.rules import ToolTraits
 from agentloop.core.text import clean, digest
 from agentloop.toolkit.shapes import Invalid
 from agentloop.toolkit.signatures import Callback, Signature, is_unbound
@@ -106,6 +107,11 @@ class Tool(Generic[P, R]):
     @cached_property
     def fingerprint(self) -> str:
         return digest(self.effect, self.definition)
+
+    @cached_property
+    def traits(self) -> ToolTraits:
+        is_write, reconcilable = self.effect == "write", self.reconcile is not None
+        return ToolTraits(is_write, bool(self.repeatable), bool(self.idempotent), reconcilable, self.fingerprint)
 
     def clean_words(self, error: BaseException) -> str | None:
         """What the model is told of an error among `clean_errors`; None for any other."""

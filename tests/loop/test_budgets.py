@@ -18,7 +18,7 @@ from agentloop import (
     Price,
     tool,
 )
-from agentloop.testing import WIRES, FakeVendor, ScriptedModel, call, cut_stream, error, hang, reply
+from agentloop.testing import WIRES, Clock, FakeVendor, ScriptedModel, call, cut_stream, error, hang, reply
 from tests.loop.kit import ledger, look, scripted, stall, statuses
 
 
@@ -140,10 +140,10 @@ async def test_the_deadline_leaves_a_hung_sync_tool_behind_and_keeps_its_sibling
     assert (outcome.reason, statuses(outcome)) == ("time", ["error", "ok"])
 
 
-async def test_no_write_starts_in_the_last_tenth_of_the_time(monkeypatch):
-    pay, paid = ledger()
-    monkeypatch.setattr("agentloop.engine.worker.Worker.seconds", property(lambda worker: 95.0))
-    with scripted(call("pay", amount=5), "Paid.", tools=[pay]) as (agent, _):
+async def test_no_write_starts_in_the_last_tenth_of_the_time():
+    clock, skips = Clock(), [0, 95]
+    pay, paid = ledger(check=lambda: clock.skip(seconds=skips.pop()))
+    with scripted(call("pay", amount=5), "Paid.", tools=[pay], clock=clock) as (agent, _):
         outcome = await agent.run("Go", conversation="c", budget=Budget(seconds=100))
         assert (outcome.reason, statuses(outcome), paid) == ("time", ["pending"], [])
         assert "Not started:\n  - pay" in str(outcome.briefing)

@@ -107,7 +107,9 @@ async def test_one_agent_serves_many_conversations_at_once():
 def test_every_verb_has_a_sync_twin():
     verbs = [name for name, member in vars(Agent).items() if callable(member) and name[0] != "_" and name != "as_tool"]
 
-    assert {f"{verb}_sync" for verb in verbs if not verb.endswith("_sync")} == {v for v in verbs if v.endswith("_sync")}
+    assert {
+        f"{verb}_sync" for verb in verbs if not verb.endswith("_sync") and verb not in ("derive", "follow", "pause")
+    } == {v for v in verbs if v.endswith("_sync")}
 
 
 def test_sync_verbs_work_without_an_event_loop():

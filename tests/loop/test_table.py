@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from agentloop import Agent, Budget, HandOff, Hook, State, tool
-from agentloop.core.machine import TABLE, diagram, edges
+from agentloop.core.machine import TARGETS, diagram, edges
 from agentloop.testing import ScriptedModel, call, error, hang, reply
 from tests.loop.kit import leave_at, ledger, look, stall
 
@@ -82,7 +82,7 @@ def walked(history):
         if entry.kind == "started":
             state = State.GENERATING
         elif entry.kind == "moved":
-            yield state, entry.move, (state := TABLE[entry.move][1])
+            yield state, entry.move, (state := TARGETS[state, entry.move])
 
 
 async def test_every_edge_of_the_table_is_taken_by_some_run():

@@ -8,8 +8,8 @@ from random import Random
 import pytest
 
 from agentloop import Agent, tool
-from agentloop.engine import partials
-from agentloop.engine.partials import PartialJson
+from agentloop.observers import partials
+from agentloop.observers.partials import PartialJson
 from agentloop.testing import WIRES, FakeVendor, ScriptedModel, call, cut_stream, hang
 
 DOCUMENT = {"a": [1250, -0.5e-3, True, None, [], {}], 'k"ey': 'é\n"\\u 😀 [{,:', "": {"b": [{"c": ""}]}}

@@ -4,8 +4,6 @@ import pytest
 from pydantic import BaseModel, Field
 
 from agentloop import Budget, Context, HandOff, tool
-from agentloop.engine import carrying
-from agentloop.engine.serving import serve
 from agentloop.testing import call, cut_stream, error, hang, reply
 from tests.service.kit import EVENTS, next_of, parse, problem
 from tests.support.processes import until
@@ -200,7 +198,7 @@ async def test_owner_roles_and_budget_come_from_the_server_alone(open_desk):
 async def test_the_api_is_the_same_when_workers_advance_the_runs(open_desk, tmp_path):
     class Fleet:
         async def wake(self, agent, conversation):
-            working.append(asyncio.create_task(serve(desk.agent.setup.local(), conversation, carrying.sweep)))
+            working.append(asyncio.create_task(desk.agent.derive(workers=None).recover(conversation)))
 
     working, settings = [], {"budget": Budget(steps=2, wrap_up=True), "store": f"sqlite:///{tmp_path}/runs.db"}
     desk = await open_desk(["Hi.", call("look_up", order="A"), "SECRET summary", "Found."], workers=Fleet(), **settings)

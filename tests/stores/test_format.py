@@ -56,10 +56,11 @@ async def test_a_crash_of_format_1_is_reconciled_under_its_key(old_store):
 
 
 @pytest.mark.parametrize(("seconds", "status"), [(-60, "ok"), (10**9, "pending")])
-async def test_an_approval_of_format_1_is_given_or_has_expired(old_store, monkeypatch, seconds, status):
-    agent = Bank("Done.", store=old_store).agent(approval=True)
+async def test_an_approval_of_format_1_is_given_or_has_expired(old_store, seconds, status):
+    bank = Bank("Done.", store=old_store)
+    agent = bank.agent(approval=True)
     (approval,) = (await agent.status("approval")).approvals
-    monkeypatch.setattr(time, "time", lambda: approval.expires.timestamp() + seconds)
+    bank.clock.skip(seconds=approval.expires.timestamp() + seconds - time.time())
     outcome = await (agent.approve("approval", approval.id, by="ops") if status == "ok" else agent.resume("approval"))
     assert statuses(outcome) == [status]
 

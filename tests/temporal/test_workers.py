@@ -23,7 +23,7 @@ from agentloop import (
 )
 from agentloop.temporal import Temporal, work
 from agentloop.testing import ScriptedModel, call, hang, reply
-from tests.loop.kit import ledger, look, statuses
+from tests.loop.kit import ledger, look
 from tests.support.postgres import free_port
 from tests.support.processes import until
 from tests.temporal import fleet

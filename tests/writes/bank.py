@@ -2,13 +2,12 @@
 
 import asyncio
 import threading
-import time
 
 import pytest
 
 from agentloop import Agent, Context, tool
 from agentloop.stores import MemoryStore
-from agentloop.testing import ScriptedModel, call
+from agentloop.testing import Clock, ScriptedModel, call
 from tests.support.processes import PATIENCE, until
 from tests.support.stores import Crash, crashing
 
@@ -19,11 +18,6 @@ def pay(amount=5):
 
 def statuses(outcome):
     return [each.status for each in outcome.calls]
-
-
-def skip_ahead(monkeypatch, *, hours):
-    now = time.time
-    monkeypatch.setattr(time, "time", lambda: now() + hours * 3600)
 
 
 class Gate:
@@ -47,7 +41,7 @@ class Bank:
     """Each call of `pay` takes the next of `troubles`: an error to raise, a `Gate`, or None."""
 
     def __init__(self, *script, troubles=(), store=None):
-        self.model, self.store = ScriptedModel(script), store or MemoryStore()
+        self.model, self.store, self.clock = ScriptedModel(script), store or MemoryStore(), Clock()
         self.troubles, self.keys, self.paid, self.contexts = list(troubles), [], [], []
 
     def tool(self, **options):
@@ -67,7 +61,9 @@ class Bank:
 
     def agent(self, settings=(), **options):
         """`options` are the tool's, and `settings` the agent's."""
-        return Agent(self.model, **{"tools": [self.tool(**options)], "store": self.store, **dict(settings)})
+        return Agent(
+            self.model, **{"tools": [self.tool(**options)], "store": self.store, "clock": self.clock, **dict(settings)}
+        )
 
     async def crash(self, at, *, lands=False, message=(), **options):
         """Leave conversation "c" as a worker would that died at this append."""

@@ -16,7 +16,7 @@ from agentloop import (
     tool,
 )
 from tests.support.stores import Crash, crashing
-from tests.writes.bank import Bank, pay, skip_ahead, statuses
+from tests.writes.bank import Bank, pay, statuses
 
 STAFF, OWNER = {"by": "ops"}, {"owner": "ann"}
 
@@ -164,14 +164,14 @@ async def test_a_deploy_withdraws_an_approval_that_was_given_but_not_yet_used():
 
 @pytest.mark.parametrize("then", ["resume", "sweep", "message"])
 @pytest.mark.parametrize("approver", ["owner", "staff"])
-async def test_after_a_day_the_owners_or_one_with_no_staff_expires_as_a_denial(monkeypatch, then, approver):
+async def test_after_a_day_the_owners_or_one_with_no_staff_expires_as_a_denial(then, approver):
     bank = Bank([pay(1), pay(2)], "Nobody approved.")
     agent = bank.agent({"staffed": approver == "owner"}, approval=approver)
     first, _ = await ask(agent)
-    skip_ahead(monkeypatch, hours=23.9)
+    bank.clock.skip(hours=23.9)
     assert await agent.sweep() == []
     assert isinstance(await agent.resume("c", **OWNER), NeedsApproval)
-    skip_ahead(monkeypatch, hours=0.2)
+    bank.clock.skip(hours=0.2)
     with pytest.raises(ApprovalClosed, match="expired"):
         await agent.approve("c", first, **(STAFF if approver == "staff" else OWNER))
     if then == "message":
@@ -211,15 +211,10 @@ async def test_a_message_during_a_staff_approval_waits_for_the_model():
     assert bank.model.requests[1].texts == ["Pay", "Hurry up."]
 
 
-async def test_an_approved_write_that_is_out_of_time_waits_with_its_approval(monkeypatch):
-    monkeypatch.setattr("agentloop.engine.worker.WRITABLE_SHARE", 0.01)
-
-    async def slow_check():
-        await asyncio.sleep(0.03)
-
+async def test_an_approved_write_that_is_out_of_time_waits_with_its_approval():
     bank = Bank(pay(), "Paid.")
-    agent = bank.agent(approval=True, check=slow_check)
-    (asked,) = await ask(agent, budget=Budget(seconds=5))
+    agent = bank.agent(approval=True, check=lambda: bank.clock.skip(seconds=460))
+    (asked,) = await ask(agent, budget=Budget(seconds=1000))
     assert ((await agent.approve("c", asked, **STAFF)).reason, bank.paid) == ("time", [])
     assert (await agent.resume("c", grant=Budget(seconds=1000), **STAFF)).output == "Paid."
 
@@ -297,11 +292,11 @@ async def test_the_owner_cannot_decide_as_staff():
 
 
 @pytest.mark.parametrize("then", ["sweep", "message", "resume"])
-async def test_staff_who_were_away_have_denied_nothing(monkeypatch, then):
+async def test_staff_who_were_away_have_denied_nothing(then):
     bank = Bank([pay(1), pay(2)], "Paid.")
     agent = bank.agent(approval=True)
     before = await ask(agent)
-    skip_ahead(monkeypatch, hours=25)
+    bank.clock.skip(hours=25)
     if then != "resume":
         await (agent.sweep() if then == "sweep" else agent.run("Well?", conversation="c", **OWNER))
         (handoff,) = await agent.inbox()
@@ -313,10 +308,11 @@ async def test_staff_who_were_away_have_denied_nothing(monkeypatch, then):
 
 
 @pytest.mark.parametrize("hours", [72, 1e12, float("inf")])
-async def test_an_approval_can_outlast_a_weekend(monkeypatch, hours):
-    agent = Bank(pay(), "Paid.").agent({"policy": Policy(approval_hours=hours)}, approval=True)
+async def test_an_approval_can_outlast_a_weekend(hours):
+    bank = Bank(pay(), "Paid.")
+    agent = bank.agent({"policy": Policy(approval_hours=hours)}, approval=True)
     (asked,) = await ask(agent)
-    skip_ahead(monkeypatch, hours=71)
+    bank.clock.skip(hours=71)
     assert await agent.sweep() == []
     assert (await agent.approve("c", asked, **STAFF)).output == "Paid."
 

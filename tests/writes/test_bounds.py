@@ -10,7 +10,7 @@ from agentloop.testing import call
 from agentloop.threads import PerProcess
 from tests.loop.kit import ledger, scripted
 from tests.support.processes import until
-from tests.writes.bank import Bank, Gate, pay, skip_ahead, statuses
+from tests.writes.bank import Bank, Gate, pay, statuses
 
 
 async def test_a_reply_with_too_many_calls_runs_none_and_is_sent_back():
@@ -22,7 +22,7 @@ async def test_a_reply_with_too_many_calls_runs_none_and_is_sent_back():
 
 
 async def test_a_call_that_gets_no_thread_fails_cleanly_and_threads_come_back(monkeypatch):
-    monkeypatch.setattr("agentloop.engine.jobs._free_threads", PerProcess(lambda: threading.Semaphore(1)))
+    monkeypatch.setattr("agentloop.toolkit.jobs._free_threads", PerProcess(lambda: threading.Semaphore(1)))
     gate, bank = Gate(), Bank(pay(), "Later.", pay(), "Paid.")
     with scripted(call("hold"), "Held.", tools=[tool(lambda: gate(), name="hold", effect="read")]) as (agent, _):
         holding = asyncio.create_task(agent.run("Hold"))
@@ -55,13 +55,14 @@ async def test_a_row_of_the_inbox_is_short_and_status_has_it_all():
     assert all(len(each.result["data"]) < 2100 and len(each.arguments_json) < 2100 for each in row.briefing.done)
 
 
-async def test_a_notification_that_keeps_failing_is_tried_ever_more_rarely(monkeypatch):
+async def test_a_notification_that_keeps_failing_is_tried_ever_more_rarely():
     told = []
-    agent = Bank(pay(), troubles=[OSError()]).agent({"on_handoff": lambda item: told.append(item) or 1 / 0})
+    bank = Bank(pay(), troubles=[OSError()])
+    agent = bank.agent({"on_handoff": lambda item: told.append(item) or 1 / 0})
     await agent.run("Pay")
     counts = []
     for seconds in (0, 11, 11, 11):
-        skip_ahead(monkeypatch, hours=seconds / 3600)
+        bank.clock.skip(seconds=seconds)
         for _ in range(5):
             await agent.sweep()
         counts.append(len(told))

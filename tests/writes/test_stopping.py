@@ -85,7 +85,7 @@ async def test_an_interruption_lets_the_write_finish_and_aclose_waits_for_it(sto
 
 
 async def test_aclose_gives_up_on_a_write_that_hangs(monkeypatch):
-    monkeypatch.setattr("agentloop.engine.serving.GRACE_SECONDS", 0.01)
+    monkeypatch.setattr("agentloop.engine.tasks.GRACE_SECONDS", 0.01)
     gate = Gate()
     agent = Bank(pay(), troubles=[gate]).agent(timeout=0.001)
     await agent.run("Pay", conversation="c")

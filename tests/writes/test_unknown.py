@@ -6,7 +6,7 @@ import pytest
 
 from agentloop import Absent, Agent, Context, Happened, InvalidInput, ToolError, UnsettledWrite, WrongState, tool
 from agentloop.testing import ScriptedModel, call
-from tests.writes.bank import Bank, pay, skip_ahead, statuses
+from tests.writes.bank import Bank, pay, statuses
 
 
 async def test_an_unknown_write_holds_everything_until_it_is_settled(store_url):
@@ -104,10 +104,10 @@ async def test_a_crash_in_the_second_try_leads_to_no_third():
 
 
 @pytest.mark.parametrize(("hours", "status"), [(0.9, "ok"), (1.1, "unknown")])
-async def test_a_key_is_trusted_for_an_hour(monkeypatch, hours, status):
+async def test_a_key_is_trusted_for_an_hour(hours, status):
     bank = Bank(pay(), "Paid.")
     await bank.crash("intended", lands=True, idempotent=True)
-    skip_ahead(monkeypatch, hours=hours)
+    bank.clock.skip(hours=hours)
     assert statuses(await bank.agent(idempotent=True).resume("c")) == [status]
 
 

@@ -67,8 +67,8 @@ def eval_(
     The model and the read tools are real. Writes only seem to succeed, and the agent's store is not used.
     Exits with 3 if fewer cases pass than --threshold.
     """
+    from agentloop.background import blocking
     from agentloop.cli import eval_view, views
-    from agentloop.engine.blocking import blocking
     from agentloop.evals import Report, evaluate, read_cases
 
     earlier = Report.load(compare) if compare else None

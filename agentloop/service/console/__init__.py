@@ -8,7 +8,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from agentloop.core.machine import State, edges
+from agentloop.core.machine import edges
+from agentloop.core.states import State
 from agentloop.service.feeds import Json
 from agentloop.service.problems import Problem
 

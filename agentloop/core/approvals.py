@@ -1,0 +1,79 @@
+"""Who must approve a write, and what closes an approval."""
+
+from collections.abc import Sequence
+
+from agentloop.core.conversation import Conversation
+from agentloop.core.effects import Facts, ValidatedCall
+from agentloop.core.journal import ApprovalAsked, Approver, Decided, Entry, Status
+from agentloop.core.repeats import Repeat, is_same_write, repeat_of
+from agentloop.core.results import refuse
+from agentloop.core.rules import Rules
+from agentloop.core.run import ApprovalRecord, CallRecord, Run
+
+LAST_MOMENT = 253_402_000_000.0  # in the year 9999, the last that a datetime holds
+
+
+def unasked(write: ValidatedCall, repeat: Repeat | None, rules: Rules) -> list[Approver]:
+    """Those whose approval the call needs, and who have not been asked about it as it now stands."""
+    # Whoever was asked once is needed still: a deploy can't wave a waiting call through.
+    needed = [*write.approvers, *(each.asked.approver for each in write.call.approvals)]
+    if repeat and not needed:
+        needed = ["staff" if rules.staffed else "owner"]
+    asked = [each.asked.approver for each in write.call.approvals if each.is_live and _covers(each, repeat, rules)]
+    return [approver for approver in dict.fromkeys(needed) if approver not in asked]
+
+
+def ask(
+    conversation: Conversation, rules: Rules, facts: Facts, writes: Sequence[ValidatedCall], repeat: Repeat | None
+) -> list[Entry]:
+    """For all of a reply's writes together, as far as the first that would be a repeat."""
+    entries, before = _ask(writes[0], repeat, rules, facts), [writes[0].call]
+    for write in writes[1:]:
+        call = write.call
+        if not rules.tools[call.name].repeatable:
+            if is_same_write(before[-1].identity, call.identity):
+                continue  # it will only get the first result, and stop nothing
+            if repeat_of(conversation, call) or any(is_same_write(each.identity, call.identity) for each in before):
+                break
+        before.append(call)
+        entries += _ask(write, None, rules, facts)
+    return entries
+
+
+def expire_one(run: Run, rules: Rules, facts: Facts) -> list[Entry]:
+    for call in run.batch:
+        for approval in call.approvals:
+            if approval.has_expired(facts.now):
+                expired = Decided(approval.asked.approval, "expired")
+                if waits_for_staff(approval, rules):
+                    return [expired]
+                return close(call, rules, expired, "Denied: nobody approved this call in time.")
+    return []
+
+
+def waits_for_staff(approval: ApprovalRecord, rules: Rules) -> bool:
+    """Staff who were away have refused nothing. If theirs expires, it is asked for again when the run goes on."""
+    return approval.asked.approver == "staff" and rules.staffed
+
+
+def close(call: CallRecord, rules: Rules, decided: Decided, why: str) -> list[Entry]:
+    """A decision against a call, and the result that it gives."""
+    status = Status.SKIPPED if decided.verdict == "withdrawn" else Status.DENIED
+    entries = refuse(call, rules, "loop", why, "It had no effect. Do not ask again unless the user does.", status)
+    return [decided, *(each for each in entries if getattr(each, "approval", None) != decided.approval)]
+
+
+def _covers(approval: ApprovalRecord, repeat: Repeat | None, rules: Rules) -> bool:
+    return not rules.is_outdated(approval) and (repeat is None or approval.asked.repeats is not None)
+
+
+def _ask(write: ValidatedCall, repeat: Repeat | None, rules: Rules, facts: Facts) -> list[Entry]:
+    call = write.call
+    stale = [each.asked.approval for each in call.approvals if each.is_live and not _covers(each, repeat, rules)]
+    summary = f"Repeat of a write that has taken effect: {write.summary}" if repeat else write.summary
+    expires = min(facts.now + rules.approval_hours * 3600, LAST_MOMENT)
+    details = summary, write.in_full, rules.tools[call.name].fingerprint, expires, repeat.first.id if repeat else None
+    return [
+        *(Decided(approval, "withdrawn", reason="The tool or its arguments changed.") for approval in stale),
+        *(ApprovalAsked(facts.new_id("approval"), call.id, each, *details) for each in unasked(write, repeat, rules)),
+    ]

@@ -1,0 +1,267 @@
+"""What each verb records, apart from the loop's own work.
+
+Each yields entries, and each entry is applied before the next is asked for. One that refuses does so before its first.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TypeAlias
+
+from agentloop.core import approvals, results
+from agentloop.core import journal as j
+from agentloop.core.budget import LEAST_OUTPUT, UNLIMITED, Budget, Limits, cost_of
+from agentloop.core.conversation import Conversation
+from agentloop.core.effects import Facts
+from agentloop.core.errors import ApprovalClosed, BudgetExhausted, InvalidInput, UnsettledWrite, WrongState
+from agentloop.core.journal import Entry, Reason, Status
+from agentloop.core.machine import choose
+from agentloop.core.rules import CALLED_OFF, LIMIT_OF, Rules
+from agentloop.core.run import ApprovalRecord, CallRecord, Run
+from agentloop.core.states import State
+from agentloop.core.stops import stop, stop_for_unknown
+from agentloop.core.turns import Tokens
+
+Entries: TypeAlias = Iterator[Entry]
+RECOVERIES = 3  # of one step, before it goes to a person
+MOST_UNSEEN, MOST_UNSEEN_TEXT, MOST_UNSEEN_FILES = 200, 200_000, 20
+
+
+def receive(
+    conversation: Conversation, rules: Rules, facts: Facts, opening: list[Entry], wants_person: str | None = None
+) -> Entries:
+    """`opening` is a new run's `Started`, the user's `Said`, and any notes. A person's conversation only stores it."""
+    said = opening[1]
+    assert isinstance(said, j.Said)
+    if conversation.runs and not conversation.run.is_over:
+        yield from _make_way(conversation, rules, facts)
+    if conversation.runs and not conversation.run.is_over:
+        _refuse_a_pile([*conversation.run.unseen, said])
+        opening = [said]
+    yield from opening
+    if wants_person is not None and conversation.run.state is not State.HANDED_OFF:
+        yield from _then_move(
+            conversation.run, rules, facts, stop(conversation.run, facts, Reason.REQUESTED, wants_person)
+        )
+
+
+def carry_on(conversation: Conversation, rules: Rules, facts: Facts, by: str | None = None) -> Entries:
+    """Nothing unless the run has work to do that needs nobody's word."""
+    run = conversation.run
+    if run.is_working:
+        yield j.Resumed(run.limits, by)
+        yield from charge_lost(run, rules)
+    elif run.state is State.AWAITING_APPROVAL:
+        yield from _move(run, rules, facts)
+
+
+def reopen(run: Run, rules: Rules, facts: Facts, grant: Budget | None, by: str | None) -> Entries:
+    """After a handoff or a failure. Nothing if it was ended on purpose, or a person must first settle a write."""
+    if run.unsettled or (run.stopped and run.stopped.reason in CALLED_OFF):
+        return
+    limits, was_told_to_stop = run.limits.plus(grant) if grant else run.limits, run.wrapped_up
+    if gaps := _shortfall(run, limits):
+        short = " and ".join(f"{gap:,} {name.removesuffix('s') if gap == 1 else name}" for name, gap in gaps.items())
+        raise BudgetExhausted(
+            f"The budget is still short by {short}, so nothing was changed. "
+            f"Resume with a grant that adds at least that: Budget({', '.join(f'{name}=...' for name in gaps)})."
+        )
+    yield from _then_move(run, rules, facts, [j.Resumed(limits, by)])
+    yield from charge_lost(run, rules)
+    if was_told_to_stop:
+        yield j.Said("note", "The budget has been extended. Carry on with the request, with tools if needed.")
+
+
+def check_open(approval: ApprovalRecord, rules: Rules, facts: Facts, verdict: j.Verdict) -> None:
+    if approval.has_expired(facts.now):
+        raise ApprovalClosed("This approval has expired. `resume` carries the run on.")
+    if verdict == "approved" and approval.tool not in rules.tools:
+        raise WrongState(f"This process has no tool {approval.tool!r}. The approval stays open, for one that has it.")
+
+
+def decide(
+    conversation: Conversation, rules: Rules, facts: Facts, decided: j.Decided, edit: j.Pinned | None = None
+) -> Entries:
+    approval = conversation.approvals[decided.approval]
+    check_open(approval, rules, facts, decided.verdict)
+    if decided.verdict == "denied":
+        yield from _close(conversation, rules, decided, f"Denied by the approver. {decided.reason}")
+    elif rules.is_outdated(approval):
+        yield j.Decided(decided.approval, "withdrawn", reason="The tool changed.")
+    else:
+        yield decided
+        yield from [edit] if edit else []
+    yield from carry_on(conversation, rules, facts, decided.by)
+
+
+def settle(call: CallRecord, finished: j.Finished, *, has_result: bool) -> Entries:
+    if call.is_unsettled:
+        yield finished
+    elif not call.intents or (call.status is Status.OK) != (finished.status is Status.OK):
+        raise WrongState(f"{call.name} ({call.id}) is not an unknown write: its status is {call.status}.")
+    elif has_result and finished.result != call.result:
+        raise WrongState(f"{call.name} ({call.id}) has another result already, so this one was not stored.")
+
+
+def accept_late(conversation: Conversation, rules: Rules, facts: Facts, key: str, late: j.Finished) -> Entries:
+    """The answer of a write that had been given up on. It is the truth, whatever was decided meanwhile."""
+    call, succeeded = conversation.calls.get(late.call), late.status is Status.OK
+    if call is None or not call.intents or call.intents[0].key != key or call.result == late.result:
+        return
+    if len(call.intents) > 1 and not succeeded:  # it does not speak for the other try
+        return
+    contradicts = not call.is_unsettled and succeeded != (call.status is Status.OK)
+    yield late
+    if contradicts:
+        truth = "took effect after all" if succeeded else "failed after all"
+        why, run = f"{call.name} ({call.id}) {truth}, contrary to what had been recorded.", conversation.run
+        yield from charge_lost(run, rules)
+        yield from _then_move(run, rules, facts, stop(run, facts, Reason.UNKNOWN_WRITE, why))
+
+
+def resolve(run: Run, rules: Rules, facts: Facts, output: str | None, by: str, *, is_typed: bool) -> Entries:
+    replies = [said.text for said in run.said if said.role == "staff"]
+    if output is not None and output not in replies[-1:]:
+        yield j.Said("staff", output, by)
+    yield j.Said("note", "A member of staff has dealt with this request. Wait for the user's next one.", by)
+    if output is None and is_typed:  # `Done` promises a value of the output type, and there is none
+        why = f"{by} resolved the handoff without an output."
+        yield from _then_move(run, rules, facts, results.call_off(run, rules, facts, Reason.CANCELLED, why, by))
+    else:
+        answered = j.Answered("".join(replies[-1:]) if output is None else output, by)
+        yield from _then_move(
+            run, rules, facts, [*results.skip(run.pending, rules, "A member of staff took over."), answered]
+        )
+
+
+def cancel(run: Run, rules: Rules, facts: Facts, by: str | None = None) -> Entries:
+    """End the open run, unless a person must first say what became of a write."""
+    if run.is_over:
+        if by and run.stopped and run.stopped.reason is Reason.CANCELLED and not run.stopped.by:
+            yield replace(run.stopped, by=by)  # its worker got the signal, but not the name
+        return
+    yield from charge_lost(run, rules)
+    if not run.unsettled:
+        yield from _then_move(run, rules, facts, results.call_off(run, rules, facts, Reason.CANCELLED, by=by))
+    elif run.is_working:
+        yield from _then_move(run, rules, facts, stop_for_unknown(run, facts))
+
+
+def is_due(run: Run, facts: Facts) -> bool:
+    """For a sweep: its worker has died, or an approval has expired."""
+    has_expired = run.state is State.AWAITING_APPROVAL and any(
+        each.has_expired(facts.now) for each in run.open_approvals
+    )
+    return has_expired or (run.is_working and not run.interrupted)
+
+
+def give_to_staff(conversation: Conversation, rules: Rules, facts: Facts) -> Entries:
+    """What a sweep does before it carries a run on: it stops one that only a person can help."""
+    run = conversation.run
+    if run.is_working and run.recoveries >= RECOVERIES:
+        yield from charge_lost(run, rules)
+        why = f"Its worker died {RECOVERIES + 1} times in a row at the same step."
+        stopping = stop_for_unknown(run, facts) if run.unsettled else stop(run, facts, Reason.REQUESTED, why)
+        yield from _then_move(run, rules, facts, stopping)
+    elif run.state is State.AWAITING_APPROVAL:
+        yield from _expire(run, rules, facts)
+
+
+def refuse_if_unsettled(conversation: Conversation) -> None:
+    for call in conversation.run.unsettled:
+        raise UnsettledWrite(
+            f"It is not known whether {call.name} took effect. "
+            f"First call settle({conversation.id!r}, {call.id!r}, happened=..., by=...)."
+        )
+
+
+def charge_lost(run: Run, rules: Rules) -> list[j.Broke | j.Repaid]:
+    """A worker died waiting for a reply or a sub-agent, and a vendor has probably billed for it."""
+
+    def dearest(tokens: Tokens) -> float | None:  # where the journal has no price
+        prices = [model.pricing(tokens.input) for model in rules.models if model.pricing]
+        return max((cost_of(tokens, price) for price in prices), default=None)
+
+    charges: list[j.Broke | j.Repaid] = []
+    if asked := run.asking:
+        tokens = Tokens(asked.input, min(asked.max_tokens, LEAST_OUTPUT), estimated=True)
+        charges.append(j.Broke("The worker died.", tokens, dearest(tokens) if asked.cost is None else asked.cost))
+    for lent in run.loans.values():
+        tokens = Tokens(0 if lent.tokens == UNLIMITED else int(lent.tokens), estimated=True)
+        charges.append(j.Repaid(lent.call, tokens, dearest(tokens) if lent.cost == UNLIMITED else lent.cost))
+    return charges
+
+
+def _move(run: Run, rules: Rules, facts: Facts) -> Entries:
+    if moved := choose(run, rules, facts._replace(seconds=run.seconds)):
+        yield moved
+
+
+def _then_move(run: Run, rules: Rules, facts: Facts, cause: list[Entry]) -> Entries:
+    """These entries, and the move that they lead to."""
+    yield from cause
+    yield from _move(run, rules, facts)
+
+
+def _close(conversation: Conversation, rules: Rules, decided: j.Decided, why: str) -> Entries:
+    call = conversation.calls[conversation.approvals[decided.approval].asked.call]
+    yield from approvals.close(call, rules, decided, why)
+    while skipped := results.skip_spoiled(conversation.run, rules):
+        yield from skipped
+
+
+def _expire(run: Run, rules: Rules, facts: Facts) -> Entries:
+    lapsed = [each for each in run.open_approvals if each.has_expired(facts.now)]
+    while lapsed and (entries := results.skip_spoiled(run, rules) or approvals.expire_one(run, rules, facts)):
+        yield from entries
+    waiting = {call.id for call in run.pending if run.state is State.AWAITING_APPROVAL}
+    if asked := next((each.asked for each in lapsed if each.asked.call in waiting), None):
+        why = f"Nobody decided this in time: {asked.summary} Resume to ask again."
+        yield from _then_move(run, rules, facts, stop(run, facts, Reason.APPROVAL_EXPIRED, why))
+
+
+def _make_way(conversation: Conversation, rules: Rules, facts: Facts) -> Entries:
+    """End the open run if a new message may."""
+    run = conversation.run
+    if run.is_working and run.unsettled:
+        return
+    yield from _expire(run, rules, facts)
+    # Also during a handoff: whoever resumes it must not act on a "yes" that this message may take back.
+    owners = (
+        each for call in run.pending for each in call.approvals if each.is_live and each.asked.approver == "owner"
+    )
+    if approval := next(owners, None):
+        withdrawn = j.Decided(approval.asked.approval, "withdrawn")
+        yield from _close(conversation, rules, withdrawn, "Skipped. The user sent a new message instead.")
+    if run.state is State.HANDED_OFF:
+        if rules.staffed or run.unsettled or (run.stopped and run.stopped.reason is Reason.UNKNOWN_WRITE):
+            return
+    elif run.state is State.AWAITING_APPROVAL and run.open_approvals:
+        return
+    yield from charge_lost(run, rules)
+    why = "A new message took this run's place."
+    yield from _then_move(run, rules, facts, results.call_off(run, rules, facts, Reason.SUPERSEDED, why))
+
+
+def _refuse_a_pile(unseen: list[j.Said]) -> None:
+    """All of it will be in the model's next request, word for word."""
+    characters, files = sum(len(said.text) for said in unseen), sum(len(said.files) for said in unseen)
+    if len(unseen) > MOST_UNSEEN or characters > MOST_UNSEEN_TEXT or files > MOST_UNSEEN_FILES:
+        raise InvalidInput(
+            f"A conversation that waits for a person takes at most {MOST_UNSEEN} messages, {MOST_UNSEEN_TEXT:,} "
+            f"characters and {MOST_UNSEEN_FILES} files. This message was not stored: send it once it has gone on."
+        )
+
+
+def _shortfall(run: Run, limits: Limits) -> dict[str, float]:
+    """What must be granted on top of `limits` before a handed-off run can do anything."""
+    needed = {"seconds": run.seconds + 0.001}
+    if not run.batch:
+        needed["steps"] = run.usage.steps + 1 + limits.wrap_up
+    if run.stopped and run.stopped.reason in LIMIT_OF:
+        name = LIMIT_OF[run.stopped.reason]
+        needed[name] = max(needed.get(name, 0), run.stopped.needs)
+    gaps = {name: need - getattr(limits, name) for name, need in needed.items()}
+    return {
+        name: math.ceil(gap * 1e4) / 1e4 if name == "cost" else math.ceil(gap) for name, gap in gaps.items() if gap > 0
+    }

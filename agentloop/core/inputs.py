@@ -1,0 +1,118 @@
+"""What callers hand to the verbs, checked before anything is stored."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agentloop.core.budget import Limits
+from agentloop.core.conversation import Conversation
+from agentloop.core.errors import ConversationNotFound, InvalidInput
+from agentloop.core.journal import Approver
+from agentloop.core.model import Choice
+from agentloop.core.run import Run
+from agentloop.core.states import State
+from agentloop.core.text import clean
+from agentloop.core.turns import Attachment, Text
+
+MAX_ID = 200
+MAX_TEXT = 1_000_000
+MAX_PAGE = 1000
+
+
+def identifier(name: str, value: object) -> str:
+    """Ids are refused rather than cleaned: two different ones must never become the same."""
+    if not isinstance(value, str) or not value.strip() or len(value) > MAX_ID or clean(value) != value:
+        shown = repr(value[:40]) if isinstance(value, str) else f"a {type(value).__name__}"
+        raise InvalidInput(f"{name} must be a string of 1 to {MAX_ID} characters, without NULs, not {shown}.")
+    return value
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    conversation: str
+    owner: str | None = None
+    by: str | None = None  # a member of staff
+    may_begin: bool = False
+
+    def __post_init__(self) -> None:
+        identifier("conversation", self.conversation)
+        if self.conversation in (".", ".."):
+            raise InvalidInput(
+                f"conversation can't be {self.conversation!r}, which no URL could name. Choose another id."
+            )
+        for name, value in (("owner", self.owner), ("by", self.by)):
+            if value is not None:
+                identifier(name, value)
+
+    @classmethod
+    def staff(cls, conversation: str, by: str) -> "Access":
+        return cls(conversation, by=identifier("by", by))
+
+    @property
+    def is_owner(self) -> bool:
+        return self.owner is not None and self.by is None
+
+    def may_cancel(self, run: Run, *, staffed: bool) -> bool:
+        """A handoff that staff have is not the owner's to call off."""
+        return not (staffed and self.is_owner and run.state is State.HANDED_OFF)
+
+    def check_approver(self, approver: Approver, owner: str | None) -> None:
+        if approver == "staff" and self.by is None:
+            raise InvalidInput("This approval is for staff to decide. Name who does with by=.")
+        if approver == "staff" and self.by == owner:
+            raise InvalidInput("This approval is for staff to decide, and not for the conversation's own owner.")
+        if approver == "owner" and self.by is not None and self.owner is None:
+            raise InvalidInput("This approval is for the conversation's owner to decide. Pass owner=, not by=.")
+
+    def note(self, note: str | None) -> str:
+        if note and self.is_owner:
+            raise InvalidInput("note= is for staff, with by=. The owner's words are a message: send them with `run`.")
+        return words("note", note) if note else ""
+
+    def check(self, conversation: Conversation) -> None:
+        if not conversation.exists and self.may_begin:
+            return
+        is_staff = self.by is not None and self.owner is None
+        # The same words either way, so that nobody learns which ids exist.
+        if not conversation.exists or not (is_staff or self.owner == conversation.owner):
+            raise ConversationNotFound(
+                f"No conversation {self.conversation!r} was found. "
+                "Pass the owner= that it began with or, for staff, by=."
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    text: str
+    files: tuple[Attachment, ...]
+    id: str | None
+    owner: str | None
+    roles: tuple[str, ...]
+    deps: Any
+    limits: Limits
+    choice: Choice
+    history: tuple[Text, ...]
+
+
+def words(name: str, text: object) -> str:
+    """Text from a caller, made fit to store."""
+    if not isinstance(text, str):
+        raise InvalidInput(f"{name} must be a string, not a {type(text).__name__}.")
+    if len(text) > MAX_TEXT:
+        raise InvalidInput(f"{name} has {len(text):,} characters, and the limit is {MAX_TEXT:,}. Send less.")
+    if not text.strip():
+        raise InvalidInput(f"{name} is blank. Send some text.")
+    return clean(text)
+
+
+def earlier_turns(history: Sequence[Mapping[str, str]]) -> tuple[Text, ...]:
+    turns = []
+    for index, message in enumerate(history or ()):
+        role = message.get("role") if isinstance(message, Mapping) else None
+        if role != "user" and role != "assistant":
+            raise InvalidInput(f'history[{index}] must be {{"role": "user" or "assistant", "content": text}}.')
+        text = words(f"history[{index}]['content']", message.get("content"))
+        turns.append(Text("user" if role == "user" else "assistant", text))
+    # Vendors want the user to speak first.
+    greeting = [Text("user", "(The conversation begins.)")] if turns and turns[0].role == "assistant" else []
+    return (*greeting, *turns)

@@ -1,0 +1,70 @@
+"""The results that the loop gives to calls that don't run."""
+
+from collections.abc import Iterable
+
+from pydantic_core import to_json
+
+from agentloop.core.effects import Facts
+from agentloop.core.journal import Decided, Entry, Finished, Reason, Source, Status
+from agentloop.core.repeats import Repeat
+from agentloop.core.rules import Rules
+from agentloop.core.run import CallRecord, Run
+from agentloop.core.stops import stop
+from agentloop.core.text import envelope, json_or_text
+
+ABSENT = envelope(
+    Status.ERROR, error="This call broke off and did not take effect.", hint="Call it again if it is still needed."
+)
+_WENT_WRONG = (Status.ERROR, Status.NEEDS_INFO, Status.UNKNOWN)
+
+
+def finish(call: CallRecord, finished: Finished) -> list[Entry]:
+    """A call that has its result needs no approval."""
+    return [*(Decided(each.asked.approval, "withdrawn") for each in call.approvals if not each.decided), finished]
+
+
+def refuse(
+    call: CallRecord, rules: Rules, source: Source, error: str, hint: str = "", status: Status = Status.ERROR
+) -> list[Entry]:
+    result = envelope(status, error=rules.words(call.name, error), hint=rules.words(call.name, hint))
+    return finish(call, Finished(call.id, status, result, source))
+
+
+def skip(calls: Iterable[CallRecord], rules: Rules, why: str) -> list[Entry]:
+    words = f"Skipped. {why}", "It had no effect."
+    return [entry for call in calls for entry in refuse(call, rules, "loop", *words, Status.SKIPPED)]
+
+
+def skip_spoiled(run: Run, rules: Rules) -> list[Entry]:
+    """Skip the next call that was planned on top of one that has not gone as planned."""
+    causes = [call for call in run.batch if call.stops_writes]
+    for call in run.pending if causes else ():
+        is_write = rules.is_write(call)
+        asker = next((each for each in causes if each.wants_person and each.number < call.number), None)
+        # A failure further on counts too: in a batch of format 1, all reads ran first.
+        failures = (each for each in causes if each.number < call.number or each.status in _WENT_WRONG)
+        if not call.intents and (cause := asker or (next(failures, None) if is_write else None)):
+            why = f"Skipped, because {cause.name[:64]} in the same reply ended as {cause.status}."
+            hint = "It had no effect. Call it again if it is still needed."
+            return refuse(call, rules, "handoff" if asker and is_write else "loop", why, hint, Status.SKIPPED)
+    return []
+
+
+def call_off(run: Run, rules: Rules, facts: Facts, reason: Reason, why: str = "", by: str | None = None) -> list[Entry]:
+    skipped = skip(run.pending, rules, f"Not run: the request was {reason}.")
+    return [*skipped, *stop(run, facts, reason, why or "The run was cancelled.", by=by)]
+
+
+def repeated(call: CallRecord, repeat: Repeat) -> list[Entry]:
+    hint = (
+        f"Since then {', and '.join(repeat.since[-10:])}, so that result may no longer hold. "
+        "If this really must be done again, make the same call once more, and a person will be asked to approve it."
+    )
+    result = envelope(
+        Status.REPEATED,
+        data=to_json(json_or_text(repeat.first.result).get("data")).decode(),
+        error="Not run again: this very call has already taken effect. The data is its first result.",
+        hint=hint if repeat.since else "",
+    )
+    overtaken = repeat.first.id if repeat.since else None
+    return finish(call, Finished(call.id, Status.REPEATED, result, "loop", overtaken=overtaken))

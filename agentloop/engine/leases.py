@@ -1,0 +1,105 @@
+"""Taking a conversation's lease, in turn, and giving it back."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+
+from agentloop.core import decisions
+from agentloop.core.errors import AgentLoopError, ConversationBusy, StoreError
+from agentloop.core.inputs import Access
+from agentloop.core.run import Run
+from agentloop.engine import folds
+from agentloop.engine.config import Config
+from agentloop.engine.deadline import Halted
+from agentloop.engine.reader import latest_run, read_cached
+from agentloop.engine.session import Session
+from agentloop.stores.base import Key
+
+RESIGNAL_SECONDS = 0.05
+
+_queues: dict[object, list[asyncio.Event]] = {}
+
+
+@contextlib.asynccontextmanager
+async def holding(session: Session, access: Access | None, patience: float) -> AsyncIterator[None]:
+    """What the body records is committed only if it ends without an error.
+
+    Within one event loop, verbs get the lease in the order in which they were called.
+    """
+    config, lease = session.config, session.lease
+    name, turn, give_up = (lease.loop, id(config.store), lease.key), asyncio.Event(), lease.loop.time() + patience
+    queue = _queues.setdefault(name, [])
+    queue.append(turn)
+    try:
+        if queue[0] is not turn:
+            await _wait(session, access, turn.wait, give_up)
+        await _acquire(session, access, give_up)
+        if lease.inherits_cancel and session.conversation.exists:  # whoever is asking, as the store tells of it once
+            session.record_each(decisions.cancel(session.run, config.rules, session.facts()))
+            await session.commit()
+        if access:
+            access.check(session.conversation)
+        yield
+        await session.commit(release=True)
+    finally:
+        try:
+            if session.holds_lease:
+                # If this fails the lease just lapses, which must not hide the verb's own result.
+                with contextlib.suppress(StoreError):
+                    await config.store.release(lease)
+        finally:
+            queue.remove(turn)
+            if queue:
+                queue[0].set()
+            else:
+                del _queues[name]
+    folds.keep(config, folds.Folded(session.conversation, lease.journal, lease.length, config.routes, session.memos))
+
+
+@contextlib.asynccontextmanager
+async def signalling(config: Config, access: Access, run: Run, *, is_held: bool) -> AsyncIterator[None]:
+    """Tell whoever holds the conversation to cancel. The lease may pass to another worker first, who is told too."""
+    key = Key(config.name, access.conversation)
+
+    async def repeat() -> None:
+        with contextlib.suppress(AgentLoopError):  # the verb itself will meet it
+            while True:
+                await asyncio.sleep(RESIGNAL_SECONDS)
+                latest, held = await latest_run(config, access)
+                if held and latest.id == run.id and latest.is_working:
+                    await config.store.cancel(key)
+
+    if is_held and access.may_cancel(run, staffed=config.staffed):
+        await config.store.cancel(key)
+    repeating = asyncio.create_task(repeat())
+    try:
+        yield
+    finally:
+        repeating.cancel()
+
+
+async def _acquire(session: Session, access: Access | None, give_up: float) -> None:
+    config, lease, pause = session.config, session.lease, 0.005
+    if known := folds.take(config, lease.key):
+        lease.journal, lease.length = known.journal, known.length
+    while (commits := await config.store.acquire(lease)) is None:
+        await _wait(session, access, partial(asyncio.sleep, pause * random.uniform(0.5, 1.5)), give_up)
+        access, pause = None, min(pause * 1.5, 0.2)
+    session.holds_lease = True
+    if known and known.journal == lease.journal and known.length + len(commits) == lease.length:
+        session.conversation, session.memos = known.conversation, known.memos if known.routes is config.routes else {}
+    await folds.catch_up(session.conversation, commits)
+
+
+async def _wait(session: Session, access: Access | None, wait: Callable[[], Awaitable[object]], give_up: float) -> None:
+    if access:  # a stranger is told at once, and learns nothing from the wait
+        await read_cached(session.config, access, lambda *_: None)
+    try:
+        await session.deadline.bounded(wait(), give_up - session.lease.loop.time())
+    except Halted:
+        raise ConversationBusy(
+            f"Another worker is still busy with conversation {session.conversation.id!r}. "
+            "Nothing was recorded: try again, or `cancel` it."
+        ) from None

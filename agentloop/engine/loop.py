@@ -1,0 +1,51 @@
+"""The loop: plan, perform, record, until the run is at rest."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from agentloop.core import effects as e
+from agentloop.core.plan import plan
+from agentloop.engine import calls, compaction, request, writes
+from agentloop.engine.deadline import Halted
+from agentloop.engine.session import Session
+from agentloop.stores.base import LeaseLost
+
+PERFORM: dict[type, Callable[..., Awaitable[e.Finding]]] = {
+    e.Pause: request.pause,
+    e.GiveUp: request.give_up,
+    e.Compact: compaction.compact,
+    e.Count: request.count,
+    e.Send: request.send,
+    e.CheckAnswer: request.check_answer,
+    e.CheckReads: calls.check_reads,
+    e.RunReads: calls.run_reads,
+    e.Validate: calls.validate,
+    e.CheckWrite: calls.check_write,
+    e.Describe: calls.describe,
+    e.RunWrite: writes.run_write,
+    e.Reconcile: writes.reconcile,
+    e.ShowResult: writes.show_result,
+}
+
+
+async def advance(session: Session, *, spent: float = 0.0, gives_way: bool = False) -> None:
+    """`spent` is working time that has gone by already."""
+    conversation, rules = session.conversation, session.config.rules
+    if session.config.workers or not conversation.run.is_working:
+        return
+    finding: e.Finding = None
+    step: Any
+    with session.working(spent):
+        while (step := plan(conversation, rules, session.facts(finding, gives_way))) is not e.REST:
+            if type(step) is list:
+                session.record(*step)
+            elif type(step) is e.Commit:
+                session.record(*step.entries)
+                await session.commit()
+            else:
+                try:
+                    finding = await PERFORM[type(step)](session, *step)
+                except Halted:
+                    finding = e.HALTED
+        if session.deadline.signal is e.Signal.LEASE_LOST and conversation.run.is_working:
+            raise LeaseLost(session.lease.key)

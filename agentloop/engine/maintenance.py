@@ -1,0 +1,114 @@
+"""Work across all of an agent's conversations: the inbox, the sweep and pruning."""
+
+import asyncio
+import math
+import re
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from agentloop.core.conversation import Conversation
+from agentloop.core.errors import ConversationBusy, InvalidInput
+from agentloop.core.inputs import MAX_PAGE
+from agentloop.core.outcomes import HandedOff, NeedsApproval, Working
+from agentloop.core.text import clean
+from agentloop.core.views import abridged, outcome_of
+from agentloop.engine import folds, verbs
+from agentloop.engine.config import Config
+from agentloop.engine.session import Session
+from agentloop.engine.tasks import serve
+from agentloop.observers.log import log_error
+from agentloop.stores.base import Key, Place
+from agentloop.toolkit.jobs import call_within
+
+AT_ONCE = 32
+
+OnError = Callable[[str, Exception], object]
+
+
+async def inbox(config: Config, limit: int, after: str | None) -> list[HandedOff | NeedsApproval | Working]:
+    if not isinstance(limit, int) or not 0 < limit <= MAX_PAGE:
+        raise InvalidInput(f"limit must be from 1 to {MAX_PAGE}. For more, page with after=.")
+    place = _place(after) if after else Place(-math.inf, "")
+    items: list[HandedOff | NeedsApproval | Working] = []
+    # A short page means the end, so one that has lost items is filled up.
+    while len(items) < limit and (places := await config.store.waiting(config.name, place, limit - len(items))):
+        for place in places:
+            try:
+                items += await _waiting_at(config, place)
+            except Exception as error:  # one damaged journal must not hide the rest
+                log_error("inbox_item_unreadable", error, agent=config.name, conversation=place.conversation)
+    return items
+
+
+def _place(cursor: str) -> Place:
+    if isinstance(cursor, str) and (match := re.fullmatch(r"([0-9]+\.[0-9]+):(.+)", clean(cursor), re.DOTALL)):
+        return Place(float(match[1]), match[2])
+    raise InvalidInput("after= takes the `.cursor` of the last item of the page before.")
+
+
+async def _waiting_at(config: Config, place: Place) -> list[Any]:
+    """Nothing if it has moved since it was listed: its new cursor would jump over the items in between."""
+    folded, (commits, held, _) = (
+        Conversation(place.conversation),
+        await config.store.read(Key(config.name, place.conversation)),
+    )
+    await folds.catch_up(folded, commits)
+    if not folded.exists or config.attention(folded).since != place.since:
+        return []
+    if folded.run.is_working and config.is_tended(folded, held=held):
+        return []
+    item: Any = outcome_of(folded, folded.run, config.output.load, held=held)
+    return [abridged(item)]
+
+
+async def sweep(config: Config, on_error: OnError | None) -> list[Any]:
+    due = await config.store.due(config.name, config.clock.time())
+    if config.workers:
+        for conversation in due:
+            await config.workers.wake(config.name, conversation)
+        return []
+    found = await _each(config, due, verbs.sweep, on_error)
+    return [outcome for outcome in found.values() if outcome]
+
+
+async def recover(config: Config, conversation: str) -> float | None:
+    async def next_due(session: Session) -> float | None:
+        return config.attention(session.conversation).due if session.conversation.exists else None
+
+    await serve(config, conversation, verbs.sweep, patience=60)
+    due = await serve(config, conversation, next_due, patience=60)
+    return None if due is None else max(due - config.clock.time(), 0)
+
+
+async def prune(config: Config, older_than: timedelta, on_error: OnError | None) -> list[str]:
+    if not isinstance(older_than, timedelta) or older_than < timedelta(0):
+        raise InvalidInput("older_than must be a timedelta of zero or more.")
+    before = config.clock.time() - older_than.total_seconds()
+    idle = await config.store.idle(config.name, before)
+    found = await _each(config, idle, partial(verbs.erase, idle_since=before), on_error)
+    return [conversation for conversation, erased in found.items() if erased]
+
+
+async def _each(
+    config: Config, conversations: list[str], verb: Callable[[Session], Awaitable[Any]], on_error: OnError | None
+) -> dict[str, Any]:
+    """Passes over a conversation that is busy. One that fails is logged, and does not stop the others."""
+    results, failures, queue = {}, {}, iter(conversations)
+
+    async def take() -> None:
+        for conversation in queue:
+            try:
+                results[conversation] = await serve(config, conversation, verb, patience=0)
+            except ConversationBusy:
+                pass
+            except Exception as error:
+                log_error("upkeep_failed", error, agent=config.name, conversation=conversation)
+                failures[conversation] = error
+
+    await asyncio.gather(*(take() for _ in range(min(AT_ONCE, len(conversations)))))
+    if on_error:
+        for failure in failures.items():
+            await call_within(math.inf, on_error, *failure)
+    return results

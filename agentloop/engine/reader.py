@@ -1,0 +1,131 @@
+"""Reading a conversation, with no lease, and following it as any process adds to it."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from copy import copy
+from dataclasses import replace
+from typing import TypeVar
+
+from agentloop.core.conversation import Conversation
+from agentloop.core.errors import ConversationNotFound
+from agentloop.core.inputs import Access
+from agentloop.core.journal import Decided, Entry, decode
+from agentloop.core.run import Run
+from agentloop.engine import folds
+from agentloop.engine.config import Config
+from agentloop.observers.projection import View
+from agentloop.stores.base import NO_JOURNAL, Key, Mark, Store
+
+T = TypeVar("T")
+POLL_SECONDS = 0.05
+
+_polls: dict[tuple[asyncio.AbstractEventLoop, int, str], "_Poll"] = {}
+
+
+async def read_cached(config: Config, access: Access, look: Callable[[Conversation, bool], T]) -> T:
+    """It reads only what is new. The fold is only lent to `look`, with whether it is held, and changes afterwards."""
+    key = Key(config.name, access.conversation)
+    known = folds.take(config, key)
+    # The last known commit is read again, which shows that the store still has it.
+    commits, held, journal = await config.store.read(key, known.length - 1 if known else 0)
+    if known is None:
+        known = folds.Folded(Conversation(access.conversation), journal, len(commits), config.routes, {})
+    elif commits and journal == known.journal:
+        known, commits = known._replace(length=known.length + len(commits) - 1), commits[1:]
+    else:
+        return await read_cached(config, access, look)
+    await folds.catch_up(known.conversation, commits)
+    try:
+        access.check(known.conversation)
+        return look(known.conversation, held)
+    finally:
+        folds.keep(config, known)
+
+
+async def latest_run(config: Config, access: Access) -> tuple[Run, bool]:
+    """How it stands now, which may be well before the lease is free, and whether it is held."""
+    return await read_cached(config, access, lambda conversation, held: (copy(conversation.run), held))
+
+
+async def history(config: Config, access: Access) -> list[Entry]:
+    entries: list[Entry] = []
+    async with aclosing(follow(config, access, lambda _, entry: entries.append(entry))) as changes:
+        await anext(changes)
+    return [replace(each, note="") if access.is_owner and isinstance(each, Decided) else each for each in entries]
+
+
+async def views(config: Config, access: Access) -> AsyncGenerator[View]:
+    view = View(config.output.load if config.output.schema else None, for_staff=access.by is not None)
+    async with aclosing(follow(config, access, view.saw)) as changes:
+        async for conversation, held in changes:
+            view.is_tended = config.is_tended(conversation, held=held)
+            yield view
+
+
+async def follow(
+    config: Config, access: Access, on_entry: Callable[[Conversation, Entry], None] | None, start: int = 0
+) -> AsyncGenerator[tuple[Conversation, bool]]:
+    """The fold, and whether it is held: now, and whenever the journal grows or the lease changes hands.
+
+    `on_entry` sees the fold just after each entry, from the commit at `start` on.
+    """
+    key, conversation, mark = Key(config.name, access.conversation), Conversation(access.conversation), NO_JOURNAL
+    while True:
+        commits, held, journal = await config.store.read(key, mark.length)
+        if mark.length and journal != mark.journal:
+            raise ConversationNotFound(f"The conversation {access.conversation!r} has been deleted.")
+        async for position, commit in folds.in_slices(enumerate(commits, mark.length)):
+            for entry in decode([commit]):
+                conversation.add(entry, entry.at)  # which gives entries of format 1 their ids and names
+                access.check(conversation)
+                if on_entry and position >= start:
+                    on_entry(conversation, entry)
+        access.check(conversation)
+        mark = Mark(journal, mark.length + len(commits), held)
+        yield conversation, held
+        await _changed(config.store, key, mark)
+
+
+async def _changed(store: Store, key: Key, mark: Mark) -> None:
+    loop = asyncio.get_running_loop()
+    name = loop, id(store), key.agent
+    if name not in _polls:
+        _polls[name] = _Poll(store, name)
+    waiters, waiter = _polls[name].waiters, loop.create_future()
+    waiters[waiter] = key.conversation, mark
+    try:
+        await waiter
+    finally:
+        del waiters[waiter]
+
+
+class _Poll:
+    """One poll of the store serves every follower on an event loop."""
+
+    def __init__(self, store: Store, name: tuple[asyncio.AbstractEventLoop, int, str]) -> None:
+        self.waiters: dict[asyncio.Future[None], tuple[str, Mark]] = {}
+        self._task = asyncio.create_task(self._run(store, name))
+
+    async def _run(self, store: Store, name: tuple[asyncio.AbstractEventLoop, int, str]) -> None:
+        pause = POLL_SECONDS
+        try:
+            while self.waiters:
+                await asyncio.sleep(pause)
+                began = time.monotonic()
+                await self._look(store, name[2])
+                # However many follow, polling takes a small part of the store's time.
+                pause = min(max(POLL_SECONDS, 5 * (time.monotonic() - began)), 1)
+        finally:
+            del _polls[name]
+
+    async def _look(self, store: Store, agent: str) -> None:
+        waiting = dict(self.waiters)
+        try:
+            marks = await store.marks(agent, list({conversation for conversation, _ in waiting.values()}))
+        except Exception:
+            marks = None  # each follower meets the error in its own read
+        for waiter, (conversation, mark) in waiting.items():
+            if not waiter.done() and (marks is None or marks.get(conversation, NO_JOURNAL) != mark):
+                waiter.set_result(None)

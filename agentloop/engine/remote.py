@@ -1,0 +1,57 @@
+"""With `workers=`, a verb records what was asked, then follows the journal while another process does the work."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from typing import Any
+
+from agentloop.core.errors import ConversationBusy
+from agentloop.core.inputs import Access
+from agentloop.core.outcomes import Working
+from agentloop.core.views import outcome_of
+from agentloop.engine.config import Config, Workers
+from agentloop.engine.reader import follow
+from agentloop.engine.session import Session
+from agentloop.engine.tasks import serve
+from agentloop.observers.projection import Live
+from agentloop.toolkit.jobs import finite
+
+
+async def dispatch(
+    config: Config, workers: Workers, access: Access, verb: Callable[[Session], Awaitable[Any]], patience: float
+) -> Any:
+    async def record(session: Session) -> tuple[Any, str, Live | None, int]:
+        # First, and under the lease: so nothing is ever recorded that no worker will come for.
+        await workers.wake(config.name, access.conversation)
+        if session.conversation.exists and session.run.is_working and not session.run.interrupted:
+            return None, session.run.id, None, 0  # it is queued: wait for it, as for a run that holds the lease
+        result = await verb(session)
+        return result, session.run.id, session.live, session.lease.length + bool(session.uncommitted)
+
+    while True:
+        result, run, live, length = await serve(config, access, record, patience)
+        if result is not None and not isinstance(result, Working):
+            return result
+        try:
+            outcome = await _rest(config, access, run, patience, live, length)
+        except TimeoutError:
+            stored = "It is stored, and will be carried on. Call `resume` for the outcome."
+            advice = stored if result else "Nothing was recorded: try again."
+            raise ConversationBusy(f"No worker has taken up conversation {access.conversation!r}. {advice}") from None
+        if result:
+            return outcome
+
+
+async def _rest(config: Config, access: Access, run_id: str, patience: float, live: Live | None, start: int) -> Any:
+    """The outcome with which the run next comes to rest."""
+    async with (
+        aclosing(follow(config, access, live.saw if live else None, start)) as changes,
+        asyncio.timeout(None) as alarm,
+    ):
+        async for conversation, held in changes:
+            run = next(run for run in reversed(conversation.runs) if run.id == run_id)
+            if not run.is_working:
+                return outcome_of(conversation, run, config.output.load, held=held)
+            # While a worker has it, the run's own deadline bounds the wait.
+            alarm.reschedule(None if held else finite(asyncio.get_running_loop().time() + patience))
+    raise AssertionError("Following ends only with an error.")

@@ -1,0 +1,171 @@
+"""One verb's hold on one conversation: what it records, and the context in which it calls users' code."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agentloop.core import journal as j
+from agentloop.core.budget import Limits
+from agentloop.core.conversation import Conversation
+from agentloop.core.effects import Facts, Finding, ValidatedCall
+from agentloop.core.outcomes import Call
+from agentloop.core.run import CallRecord, Run
+from agentloop.core.turns import Attachment
+from agentloop.core.views import outcome_of
+from agentloop.engine.config import Config
+from agentloop.engine.deadline import Deadline
+from agentloop.observers import telemetry
+from agentloop.observers.log import RunLog, log_error
+from agentloop.observers.projection import Live
+from agentloop.stores.base import Key, Lease
+from agentloop.toolkit import deps
+from agentloop.toolkit.context import Context
+from agentloop.toolkit.jobs import Ended, Job, within
+
+_DURABLE = j.Intended, j.ApprovalAsked, j.Decided, j.Stopped
+
+
+@dataclass(slots=True)
+class WriteInFlight:
+    """Its result is not yet in the journal."""
+
+    call: CallRecord
+    key: str
+    job: Job
+    expiry: float  # on the event loop's clock
+    is_answered: bool = False  # in time, so the next commit has what became of it
+
+
+class Session:
+    def __init__(self, config: Config, conversation: str, live: Live | None = None) -> None:
+        self.config, self.live = config, live
+        self.conversation = Conversation(conversation)
+        self.deadline = Deadline(config.clock.monotonic)
+        self.lease = Lease(Key(config.name, conversation), self.deadline.halt)
+        self.holds_lease = False
+        self.deps: Any = None
+        self.write: WriteInFlight | None = None
+        self.memos: dict[int, dict[object, Any]] = {}  # the models' scratch space, for one edition of the transcript
+        self.uncommitted: list[j.Entry] = []
+        self.trace: telemetry.Trace | None = None  # while it works, if the application has set up OpenTelemetry
+        self._log = RunLog.open(config.name, conversation)
+
+    @property
+    def run(self) -> Run:
+        return self.conversation.runs[-1]
+
+    @property
+    def seconds(self) -> float:
+        if self.deadline.is_running:
+            return self.deadline.seconds()
+        return self.run.seconds if self.conversation.runs else 0.0
+
+    @property
+    def left(self) -> Limits:
+        return self.run.limits.less(self.run.usage, self.seconds)
+
+    def facts(self, finding: Finding = None, gives_way: bool = False) -> Facts:
+        config, signal = self.config, self.deadline.signal
+        return Facts(config.clock.time(), self.seconds, config.new_id, signal, finding, config.is_down, gives_way)
+
+    def outcome(self, run: Run | None = None) -> Any:
+        return outcome_of(self.conversation, run or self.run, self.config.output.load, held=False)
+
+    @contextlib.contextmanager
+    def working(self, spent: float) -> Iterator[None]:
+        self.deadline.start(self.run.seconds + spent, self.run.limits.seconds)
+        if instruments := telemetry.instruments():
+            config = self.config
+            traced = config.name, self.conversation, config.tools, config.policy.redactor, lambda: self.deadline.signal
+            self.trace = telemetry.Trace(telemetry.Subject(*traced), instruments)
+        try:
+            with self.trace.invoke() if self.trace else contextlib.nullcontext():
+                yield
+        finally:
+            self.trace = None
+            self.deadline.stop()
+
+    # The journal
+
+    def record(self, *entries: j.Entry) -> None:
+        conversation = self.conversation
+        for entry in entries:
+            if isinstance(entry, (j.Said, j.Finished)) and entry.files:
+                entry = replace(entry, files=tuple(self._stored_once(entry.files)))
+            conversation.add(entry, self.config.clock.time())
+            self.uncommitted.append(entry)
+            if self.live:
+                self.live.saw(conversation, entry)
+            if self.trace:
+                self.trace.saw(entry)
+            if self._log and type(entry) in self._log.kinds:
+                self._log.write(entry, conversation, self.config.tools)
+
+    def record_each(self, entries: Iterable[j.Entry]) -> None:
+        """For what `core.decisions` yields, where each entry depends on the one before."""
+        for entry in entries:
+            self.record(entry)
+
+    async def commit(self, *, release: bool = False) -> None:
+        if not self.uncommitted:
+            return
+        config, attention = self.config, self.config.attention(self.conversation)
+        # What a verb returns is on disk. With workers, each of a verb's commits may be its last.
+        durable = release or config.workers is not None or any(map(self._must_survive, self.uncommitted))
+        await config.store.append(self.lease, j.encode(self.uncommitted), attention, durable=durable, release=release)
+        self.uncommitted, self.holds_lease = [], not release
+        if self.write and self.write.is_answered:
+            self.write = None
+
+    def _stored_once(self, files: Iterable[Attachment]) -> Iterator[Attachment]:
+        stored = set(self.conversation.files)
+        for file in files:
+            yield replace(file, data="") if file.id in stored else file
+            stored.add(file.id)
+
+    def _must_survive(self, entry: j.Entry) -> bool:
+        if isinstance(entry, j.Finished):
+            return bool(self.conversation.calls[entry.call].intents)
+        return isinstance(entry, _DURABLE)
+
+    # Users' code
+
+    def context(self, key: str = "") -> Context[Any]:
+        conversation = self.conversation
+        return Context(self.deps, conversation.owner, conversation.id, self.run.started.roles, self.left, key)
+
+    def start(self, validated: ValidatedCall, role: str, key: str = "") -> Job:
+        """The tool's function, or one of its callbacks."""
+        callback = self.config.tools[validated.call.name].callbacks[role]
+        return deps.start(
+            callback.function, self.context(key), lambda ctx: ((), callback.keywords(ctx, validated.values))
+        )
+
+    def traced(self, call: CallRecord, start: Callable[[], Job]) -> Job:
+        return self.trace.execute(call, start) if self.trace else start()
+
+    async def consult(self, validated: ValidatedCall, role: str, key: str = "") -> Ended:
+        return await self._wait_for(self.start(validated, role, key))
+
+    async def call_hook(self, hook: Callable[..., Any], subject: Any) -> Ended:
+        return await self._wait_for(deps.start(hook, self.context(), lambda ctx: ((ctx, subject), {})))
+
+    async def show_to_hooks(self, calls: Iterable[CallRecord]) -> None:
+        for hook in self.config.methods["on_result"]:
+            for call in calls:
+                if error := (await self.call_hook(hook, Call.of(call))).error:
+                    self.log_error("hook_failed", error, call=call.id)
+
+    async def _wait_for(self, job: Job) -> Ended:
+        if not self.deadline.is_running:  # a verb is asking, before the run goes on
+            return await within(self.run.limits.seconds, job)
+        try:
+            return await self.deadline.bounded(asyncio.shield(job.ended))
+        finally:
+            job.cancel()
+
+    def log_error(self, event: str, error: BaseException, **fields: Any) -> None:
+        run = self.run.id if self.conversation.runs else None
+        log_error(event, error, agent=self.config.name, conversation=self.conversation.id, run=run, **fields)

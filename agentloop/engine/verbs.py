@@ -1,0 +1,275 @@
+"""What each verb does under its lease. It gathers what `core.decisions` needs, records that, and runs the loop."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from agentloop.core import decisions
+from agentloop.core import journal as j
+from agentloop.core.budget import LIMIT_NAMES, UNLIMITED, Budget
+from agentloop.core.decisions import Entries
+from agentloop.core.errors import ApprovalClosed, InvalidInput, MessageConflict, UnsettledWrite, WrongState, suggest
+from agentloop.core.inputs import Access, Message
+from agentloop.core.model import Choice
+from agentloop.core.outcomes import Call
+from agentloop.core.results import ABSENT
+from agentloop.core.run import ApprovalRecord, CallRecord, Run
+from agentloop.core.states import State
+from agentloop.core.text import clean
+from agentloop.core.views import attention, to_notify
+from agentloop.engine.calls import objection_to
+from agentloop.engine.loop import advance
+from agentloop.engine.results import success
+from agentloop.engine.session import Session
+from agentloop.toolkit import deps as scoped
+from agentloop.toolkit.arguments import edit_of, read_edit
+from agentloop.toolkit.context import Context, HandOff, NeedsInfo, ToolError
+from agentloop.toolkit.jobs import Ended, within
+
+
+async def receive(session: Session, message: Message) -> Any:
+    config, conversation = session.config, session.conversation
+    if message.id is not None and message.id in conversation.messages:
+        first, run = conversation.messages[message.id]
+        if first.text != message.text or [file.id for file in first.files] != [file.id for file in message.files]:
+            raise MessageConflict(
+                f"message_id {message.id!r} was used for other text or files. Give each message its own id."
+            )
+        return await _join(session, run, message.deps, None)
+    if conversation.exists and message.history:
+        raise InvalidInput("history= can only begin a conversation, and this one has begun. Leave it out.")
+    began = config.clock.monotonic()
+    await _load_deps(session, message.deps, message.owner, message.limits.seconds)
+    said, wants_person = await _admit(session, message, began + message.limits.seconds)
+    spent = config.clock.monotonic() - began
+    if not conversation.exists:
+        session.record(j.Opened(message.owner, message.history))
+    elif session.run.is_working and session.run.unsettled:
+        await _prepare(session, session.deps)
+        session.record_each(decisions.carry_on(conversation, config.rules, session.facts()))
+        await advance(session, gives_way=True)  # only as far as the open write: the rest is no longer wanted
+    started = j.Started(config.new_id("run"), message.limits, message.roles, session.deps is not None, message.choice)
+    opening: list[j.Entry] = [started, said]
+    if message.choice != Choice() and not all(route.model.enforces(message.choice) for route in config.routes):
+        opening.append(j.Said("note", message.choice.in_words))
+    session.record_each(decisions.receive(conversation, config.rules, session.facts(), opening, wants_person))
+    if session.run.started is started:
+        await advance(session, spent=spent)
+    return session.outcome()
+
+
+async def resume(session: Session, before: Run, grant: Budget | None, note: str, deps: Any, access: Access) -> Any:
+    """`before` is how the run stood when the caller asked."""
+    run, rules, cap = session.run, session.config.rules, session.config.policy.budget
+    entries: Entries = iter(())
+    if not (has_stopped := run.state in (State.HANDED_OFF, State.FAILED)):
+        entries = decisions.carry_on(session.conversation, rules, session.facts(), access.by)
+    # Whoever raced another resume, or joined a live run, has not seen this stop, so grants nothing for it.
+    elif (run.state, run.stopped) == (before.state, before.stopped):
+        for name in LIMIT_NAMES if grant and access.is_owner else ():
+            if getattr(grant, name) and getattr(run.limits, name) + getattr(grant, name) > (
+                getattr(cap, name, 0) or UNLIMITED
+            ):
+                raise InvalidInput(
+                    f"This grant passes the policy's limit on {name}, which only staff may do. Pass by=."
+                )
+        entries = decisions.reopen(run, rules, session.facts(), grant, access.by)
+    words = note and f"A member of staff adds: {note}"
+    if await _record_with_deps(session, entries, deps):
+        session.record(*([j.Said("note", words, access.by)] if words else []))
+        await (advance(session) if has_stopped else _go_on(session))
+    elif words and words not in run.notes:
+        error = UnsettledWrite if run.unsettled else WrongState
+        raise error(f"The run is {run.state} and can't be resumed now, so the note was not stored. See `status`.")
+    return session.outcome()
+
+
+async def decide(
+    session: Session, access: Access, decided: j.Decided, arguments: Mapping[str, Any] | None, deps: Any
+) -> Any:
+    conversation, rules = session.conversation, session.config.rules
+    if (approval := conversation.approvals.get(decided.approval)) is None:
+        raise InvalidInput(f"This conversation has no approval {decided.approval!r}. See `status` for the open ones.")
+    call, pin = conversation.calls[approval.asked.call], None
+    access.check_approver(approval.asked.approver, conversation.owner)
+    edit = None if arguments is None else edit_of(call, arguments)
+    if approval.decided:
+        _refuse_another_decision(approval, decided, approval.decided.arguments if arguments is None else edit)
+        return await _join(session, conversation.runs[call.run], deps, access.by)
+    decisions.check_open(approval, rules, session.facts(), decided.verdict)
+    await _prepare(session, deps)
+    is_withdrawn = decided.verdict == "approved" and rules.is_outdated(approval)
+    if edit and not is_withdrawn:
+        decided, pin = await _check_edit(session, call, decided, *edit)
+    session.record_each(decisions.decide(conversation, rules, session.facts(), decided, pin))
+    await _go_on(session)
+    if is_withdrawn:  # returned, not raised, so that its withdrawal is committed
+        return ApprovalClosed("The tool has changed, so this approval was withdrawn. See `status` for a new one.")
+    return session.outcome()
+
+
+async def settle(session: Session, call_id: str, happened: bool, result: Any, by: str) -> Any:
+    if (call := session.conversation.calls.get(call_id)) is None:
+        unsettled = [each.id for each in session.run.unsettled]
+        raise InvalidInput(f"There is no call {call_id!r} to settle. {suggest(str(call_id), unsettled)}")
+    if not happened and result is not None:
+        raise InvalidInput("A write that did not happen has no result. Leave result= out.")
+    try:
+        absent = j.Finished(call.id, j.Status.ERROR, ABSENT, "settle")
+        finished = success(session.config, call, result, "settle") if happened else absent
+    except Exception as error:
+        raise InvalidInput(f"This result can't be stored, so nothing was settled. {error}") from error
+    session.record_each(decisions.settle(call, replace(finished, by=by), has_result=result is not None))
+    return session.outcome()
+
+
+async def reply(session: Session, text: str, by: str) -> Any:
+    session.record(j.Said("staff", text, by))
+    return session.outcome()
+
+
+async def claim(session: Session, by: str, release: bool) -> Any:
+    if session.run.is_over:
+        raise WrongState(f"There is nothing to claim: the run is {session.run.state}.")
+    if (session.run.claimed_by == by) == release:
+        session.record(j.Claimed(by, release))
+    return session.outcome()
+
+
+async def resolve(session: Session, output: Any, handoff: str | None, by: str) -> Any:
+    run, kind = session.run, session.config.output
+    expect(run, handoff)
+    if run.state is not State.HANDED_OFF:
+        raise WrongState(f"There is no handoff to resolve: the run is {run.state}. `cancel` ends an open run.")
+    decisions.refuse_if_unsettled(session.conversation)
+    stored = None if output is None else kind.store(output, run.stopped.draft if run.stopped else None)
+    rules, is_typed = session.config.rules, kind.schema is not None
+    session.record_each(decisions.resolve(run, rules, session.facts(), stored, by, is_typed=is_typed))
+    return session.outcome()
+
+
+async def cancel(session: Session, seen: Run, was_held: bool, access: Access) -> Any:
+    """Of the run that the caller saw or, if a worker was just beginning the next, that one. Never a queued one."""
+    runs, rules = session.conversation.runs, session.config.rules
+    run, *later = runs[next((index for index, each in enumerate(runs) if each.id == seen.id), -1) :]
+    if was_held and later and (seen.is_over or (run.stopped and run.stopped.reason is j.Reason.SUPERSEDED)):
+        run = later[0]
+    if run is session.run and access.may_cancel(run, staffed=rules.staffed):
+        session.record_each(decisions.cancel(run, rules, session.facts(), access.by))
+    return session.outcome(run)
+
+
+async def sweep(session: Session) -> Any:
+    """The outcome, if there was anything to do or to tell."""
+    conversation, rules, facts = session.conversation, session.config.rules, session.facts()
+    if not conversation.exists:
+        return None
+    if not decisions.is_due(session.run, facts):
+        return session.outcome() if to_notify(conversation, facts.now) else None
+    session.record_each(decisions.give_to_staff(conversation, rules, facts))
+    if await _record_with_deps(session, decisions.carry_on(conversation, rules, facts), None):
+        await _go_on(session)
+    return session.outcome()
+
+
+async def erase(session: Session, idle_since: float | None = None) -> bool:
+    """Idleness is judged under the lease, as a message may have come since the conversation was listed."""
+    conversation = session.conversation
+    if idle_since is not None and not (
+        conversation.exists
+        and conversation.updated < idle_since
+        and attention(conversation, notifies=False).since is None
+    ):
+        return False
+    decisions.refuse_if_unsettled(conversation)
+    await session.config.store.erase(session.lease)
+    session.holds_lease = conversation.exists = False
+    return True
+
+
+def expect(run: Run, handoff: str | None) -> None:
+    if handoff is not None and handoff != run.open_stop:
+        raise WrongState("That handoff is no longer open, so nothing was changed. See `status` for what followed.")
+
+
+async def _load_deps(session: Session, given: Any, owner: str | None, seconds: float) -> None:
+    load = session.config.load_deps
+    if session.config.workers and given is not None and given is not session.deps:
+        raise InvalidInput("deps= can't travel to another process. Give the agent load_deps= instead.")
+    session.deps = await scoped.load(load, owner, seconds) if given is None and load else given
+
+
+async def _prepare(session: Session, deps: Any) -> None:
+    """Raise, before anything is recorded, if this process could not carry the run on."""
+    run = session.run
+    session.config.enforceable(run.limits)
+    await _load_deps(session, deps, session.conversation.owner, run.limits.seconds)
+    if run.started.has_deps and session.deps is None:
+        raise InvalidInput(
+            "This run began with deps, which are never stored. Pass deps=, or give the agent load_deps=."
+        )
+
+
+async def _record_with_deps(session: Session, entries: Entries, deps: Any) -> bool:
+    """Whether there was anything to record."""
+    if (first := next(entries, None)) is None:
+        return False
+    await _prepare(session, deps)
+    session.record(first)
+    session.record_each(entries)
+    return True
+
+
+async def _go_on(session: Session) -> None:
+    await session.commit()
+    await advance(session)
+
+
+async def _join(session: Session, run: Run, deps: Any, by: str | None) -> Any:
+    """A repeat of a message or a decision. Whoever came first may not have got to the end."""
+    entries = decisions.carry_on(session.conversation, session.config.rules, session.facts(), by)
+    if run.is_working and await _record_with_deps(session, entries, deps):
+        await _go_on(session)
+    return session.outcome(run)
+
+
+async def _admit(session: Session, message: Message, deadline: float) -> tuple[j.Said, str | None]:
+    """The message as it will be stored, and why a hook wants a person for it. Errors here leave no record."""
+    config, wants_person = session.config, None
+    ctx = Context(session.deps, message.owner, session.conversation.id, message.roles, message.limits)
+
+    async def call(function: Callable[..., Any], *args: Any) -> Ended:
+        job = scoped.start(function, ctx, lambda ctx: ((ctx, *args), {}))
+        return await within(deadline - config.clock.monotonic(), job, getattr(function, "__qualname__", "A callback"))
+
+    try:
+        for hook in config.methods["on_message"]:
+            if error := (await call(hook, message.text)).objection(InvalidInput("A hook refused this message.")):
+                raise error
+    except HandOff as request:
+        wants_person = str(request)
+    context = (await call(config.context)).get() if config.context else ""
+    return j.Said("user", message.text, None, clean(str(context or "")), message.id, message.files), wants_person
+
+
+def _refuse_another_decision(approval: ApprovalRecord, decided: j.Decided, other_arguments: object) -> None:
+    earlier = approval.decided
+    assert earlier
+    has_other_words = decided.reason not in ("", earlier.reason) or decided.note not in ("", earlier.note)
+    how = " with other arguments" if other_arguments else ", so these words were not stored" if has_other_words else ""
+    if how or earlier.verdict != decided.verdict:
+        how = how if earlier.verdict == decided.verdict else ""
+        raise ApprovalClosed(f"This approval was already {earlier.verdict}{how}. See `status` for what followed.")
+
+
+async def _check_edit(
+    session: Session, call: CallRecord, decided: j.Decided, whole: str, text: str
+) -> tuple[j.Decided, j.Pinned]:
+    tool = session.config.tools[call.name]
+    write, pin = read_edit(tool, call, whole, text)
+    if error := await objection_to(session, write, replace(Call.of(call), arguments_json=text)):
+        is_meant = isinstance(error, ToolError | NeedsInfo | HandOff)
+        why = f"{error} {getattr(error, 'hint', '')}".strip() if is_meant else tool.clean_words(error)
+        why = why or f"The check raised {type(error).__name__}."
+        raise InvalidInput(f"These arguments were refused, so nothing was decided. {why}") from error
+    return replace(decided, arguments=text, pinned=write.in_full), pin

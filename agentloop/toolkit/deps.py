@@ -1,0 +1,107 @@
+"""A run's deps. A `load_deps` that yields is entered anew around each call and callback."""
+
+import contextlib
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agentloop.toolkit.context import Context
+from agentloop.toolkit.jobs import Ended, Job, NotStarted, within
+from agentloop.toolkit.results import listed
+
+
+class ExitFailed(Exception):
+    """`load_deps` raised an error of its own at its exit, so nobody knows whether its commit went through."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Stands for the deps wherever they have not been entered."""
+
+    open: Callable[[], Any]  # gives a context manager
+    is_async: bool
+
+
+async def load(load_deps: Callable[[Any], Any], owner: str | None, seconds: float) -> Any:
+    """The deps, or their `Scope`."""
+
+    def call() -> Any:
+        made = load_deps(owner)
+        if inspect.isasyncgen(made):
+            return Scope(lambda: contextlib.asynccontextmanager(load_deps)(owner), is_async=True)
+        if inspect.isgenerator(made):
+            return Scope(lambda: contextlib.contextmanager(load_deps)(owner), is_async=False)
+        if isinstance(made, contextlib.ContextDecorator | contextlib.AsyncContextDecorator):  # it is decorated already
+            return Scope(lambda: load_deps(owner), is_async=isinstance(made, contextlib.AsyncContextDecorator))
+        return made
+
+    job = Job(load_deps, owner) if inspect.iscoroutinefunction(load_deps) else Job(call)
+    return (await within(seconds, job, "load_deps")).get()
+
+
+def start(function: Callable[..., Any], ctx: Context[Any], keywords: Callable[[Context[Any]], Any]) -> Job:
+    """`keywords` gives the function's arguments, positional and named, for a context."""
+    scope = ctx.deps
+    if not isinstance(scope, Scope):
+        args, kwargs = keywords(ctx)
+        return Job(function, *args, **kwargs)
+
+    async def on_the_loop() -> Any:
+        manager = scope.open()
+        with _entering():
+            deps = await manager.__aenter__()
+        ended = await start(function, replace(ctx, deps=deps), keywords).join()
+        with _leaving(ended):
+            await manager.__aexit__(*_raised(ended))
+        return ended.get()
+
+    def in_a_thread() -> Any:
+        """One thread enters, calls and leaves, since a database connection may belong to its thread."""
+        manager = scope.open()
+        with _entering():
+            args, kwargs = keywords(replace(ctx, deps=manager.__enter__()))
+
+        def leave(ended: Ended) -> Any:
+            with _leaving(ended):
+                manager.__exit__(*_raised(ended))
+            return ended.get()
+
+        async def finish(awaitable: Any) -> Any:
+            async def wait() -> Any:
+                return await awaitable
+
+            ended = await Job(wait).join()
+            left = await Job(leave, ended).join()
+            return leave(ended) if isinstance(left.error, NotStarted) else left.get()
+
+        try:
+            value = listed(function(*args, **kwargs))
+        except BaseException as error:
+            return leave(Ended(error=error))
+        return finish(value) if inspect.isawaitable(value) else leave(Ended(value))
+
+    return Job(on_the_loop if scope.is_async else in_a_thread)
+
+
+def _raised(ended: Ended) -> tuple[Any, Any, Any]:
+    error = ended.error
+    return (None, None, None) if error is None else (type(error), error, error.__traceback__)
+
+
+@contextlib.contextmanager
+def _entering() -> Any:
+    try:
+        yield
+    except Exception as error:
+        raise NotStarted("load_deps failed before it yielded.") from error
+
+
+@contextlib.contextmanager
+def _leaving(ended: Ended) -> Any:
+    """The function's own error stands, even if `load_deps` swallows it."""
+    try:
+        yield
+    except Exception as error:
+        if error is not ended.error:
+            raise ExitFailed("load_deps failed after it had yielded.") from error
