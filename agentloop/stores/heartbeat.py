@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from agentloop.core.errors import StoreError
 from agentloop.stores.base import Lease
+from agentloop.stores.deadlines import no_thread
 
 BATCH = 500
 
@@ -20,10 +20,13 @@ class Heartbeat:
 
     def add(self, lease: Lease) -> None:
         with self._lock:
-            self._leases.add(lease)
             if not self._beating:
-                threading.Thread(target=self._beat, name="agentloop-leases", daemon=True).start()
+                try:
+                    threading.Thread(target=self._beat, name="agentloop-leases", daemon=True).start()
+                except RuntimeError as error:
+                    raise no_thread(error) from error
                 self._beating = True
+            self._leases.add(lease)
 
     def discard(self, lease: Lease) -> None:
         with self._lock:
@@ -43,6 +46,6 @@ class Heartbeat:
                     self._beating = False
                     return
             for start in range(0, len(leases), BATCH):
-                # If the store stays down the leases lapse, and their workers learn it at their next commit.
-                with contextlib.suppress(StoreError):
+                # No error may end the thread. If they go on, the workers meet them at their next commit.
+                with contextlib.suppress(Exception):
                     self._renew(leases[start : start + BATCH])

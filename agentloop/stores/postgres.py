@@ -6,43 +6,63 @@ stand in between. A connection is held for one transaction at a time.
 
 import atexit
 import contextlib
-import logging
+import random
 import re
-import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random_exponential
-
 from agentloop.core.errors import ConfigError, StoreError
-from agentloop.core.journal import FORMAT
-from agentloop.stores.sql import LEASE_SECONDS, Execute, SQLStore, T
+from agentloop.stores.sql import LEASE_SECONDS, MIGRATIONS, Execute, SQLStore, T
 from agentloop.threads import PerProcess
 
 try:
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
-    from psycopg_pool import ConnectionPool
 except ImportError as missing:
     raise ConfigError("PostgreSQL needs the `postgres` extra. Run: pip install 'agentloop[postgres]'") from missing
 
-# Without a handler, the pool's reconnection warnings would be printed.
-logging.getLogger("psycopg").addHandler(logging.NullHandler())
-
 MIGRATION_LOCK = 0x61676C70
-# A frozen worker must not keep a row locked, or nobody could take its conversation over. Every commit is made
+# A frozen or cut-off worker must not keep a row locked, or nobody could renew or take its lease. Every commit is made
 # durable, because workers outlive the server and would go on from commits that it had lost.
-_BEGIN = """BEGIN ISOLATION LEVEL READ COMMITTED;
-    SET LOCAL idle_in_transaction_session_timeout = 5000; SET LOCAL statement_timeout = 30000;
+_BEGIN = """BEGIN ISOLATION LEVEL READ COMMITTED; {path}
+    SET LOCAL idle_in_transaction_session_timeout = {idle}; SET LOCAL lock_timeout = {lock};
+    SET LOCAL statement_timeout = 30000;
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"""
 
 
+class _Connection(psycopg.Connection[Any]):
+    """Gives up on a server that is silent for `patience` seconds. TCP can't tell: a stuck proxy still acknowledges."""
+
+    patience: float
+
+    def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **options: Any) -> T:
+        """psycopg does every exchange through this, and wakes `gen` ten times a second even if nothing is ready."""
+        return super().wait(self._watched(gen), *arguments, **options)
+
+    def _watched(self, exchange: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+        ready = None
+        while True:
+            try:
+                wanted = exchange.send(ready)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            give_up = time.monotonic() + self.patience
+            while not (ready := (yield wanted)):
+                if time.monotonic() > give_up:
+                    raise psycopg.OperationalError(f"the server gave no answer in {self.patience:.1f} s")
+
+
 @dataclass
-class _Handle:
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    pool: ConnectionPool | None = None
+class _Pool:
+    """The threads bound the number of connections, so nobody ever waits for one."""
+
+    idle: list[_Connection] = field(default_factory=list)
+    has_answered: bool = False
+    is_prepared: bool = False
 
 
 class PostgresStore(SQLStore):
@@ -55,77 +75,97 @@ class PostgresStore(SQLStore):
         super().__init__(lease_seconds)
         if not isinstance(connections, int) or connections < 1:
             raise ConfigError(f"connections must be a whole number above zero, not {connections!r}.")
-        self.connections = connections
+        if not outage_seconds >= 0:
+            raise ConfigError(f"outage_seconds must be zero or more, not {outage_seconds!r}.")
+        self.connections, self.deadline_seconds = connections, 2 * outage_seconds + 15
         self._options: dict[str, Any] = {
             "connect_timeout": 5,
             "tcp_user_timeout": 10_000,
+            "target_session_attrs": "read-write",
             **_parse(url),
             "client_encoding": "UTF8",
             "prepare_threshold": None,
             "autocommit": True,
         }
         self._outage_seconds = outage_seconds
-        self._handle = PerProcess(_Handle)
+        # Short enough to leave time for a renewal on another connection.
+        self._patience = min(max(lease_seconds / 5, 0.5), 2)
+        self._path = ""  # the statement that keeps a transaction to the store's own schema
+        self._pool = PerProcess(_Pool)
 
     def transact(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
-        def attempt() -> T:
-            with self._pool().connection() as connection:
-                return _transaction(connection, work)
-
-        try:
-            self._pool()  # a server that has never answered is not waited for
+        pool, began = self._pool.get(), time.monotonic()
+        patience, pause, give_up = self._patience, 0.0, None
+        while True:
             try:
-                return attempt()
+                return self._attempt(pool, work, patience, writes)
             except psycopg.Error as error:
-                if not _may_pass(error):
-                    raise
-            # After a restart every pooled connection is dead.
-            self._pool().check()
-            return Retrying(
-                retry=retry_if_exception(_may_pass),
-                wait=wait_random_exponential(0.02, max=0.5),
-                stop=stop_after_delay(self._outage_seconds),
-                reraise=True,
-            )(attempt)
-        except psycopg.Error as error:
-            cause = error.diag.message_primary or str(error).strip()
-            raise StoreError(
-                f"Can't use the PostgreSQL store: {cause}. Check that the server is up, has room and allows this user."
-            ) from None
+                now = time.monotonic()
+                # There is always a second try, as the first may have met one bad connection.
+                if not _may_pass(error) or (give_up is not None and (now >= give_up or not pool.has_answered)):
+                    cause = error.diag.message_primary or str(error).strip()
+                    raise StoreError(
+                        f"Can't use the PostgreSQL store: {cause}. "
+                        "Check that the server is up, has room and allows this user."
+                    ) from None
+            give_up = give_up or now + self._outage_seconds
+            # Later tries wait longer, in case the server is only slow.
+            patience = max(self._patience, min(2 * (now - began), self._outage_seconds, 30))
+            time.sleep(random.uniform(0, pause))
+            pause = min(2 * pause + 0.02, 0.5)
 
     def close(self) -> None:
-        handle = self._handle.get()
-        with handle.lock:
-            pool, handle.pool = handle.pool, None
-        if pool:
-            atexit.unregister(self.close)
-            pool.close()
+        pool = self._pool.get()
+        atexit.unregister(self.close)
+        pool.has_answered = pool.is_prepared = False
+        _retire(pool)
 
-    def _pool(self) -> ConnectionPool:
-        handle = self._handle.get()
-        with handle.lock:
-            if handle.pool is None:
-                # Connecting directly tells a wrong host or password at once; a pool would only time out.
-                with psycopg.connect(**self._options) as connection:
-                    _transaction(connection, self._prepare)
-                # One more than the threads, for the heartbeat. The pool's own backoff would soon outgrow an outage.
-                handle.pool = ConnectionPool(
-                    kwargs=self._options,
-                    min_size=1,
-                    max_size=self.connections + 1,
-                    timeout=2,
-                    reconnect_timeout=1,
-                    open=True,
-                )
+    def _attempt(self, pool: _Pool, work: Callable[[Execute], T], patience: float, writes: bool) -> T:
+        idle = pool.idle
+        try:
+            connection = idle.pop()
+        except IndexError:
+            connection = _Connection.connect(**self._options)
+        connection.patience = patience
+        try:
+            if not pool.is_prepared:
+                pool.has_answered = True
+                self._path = _transaction(connection, self._prepare, self._path, writes=True)
+                pool.is_prepared = True
                 atexit.register(self.close)
-            return handle.pool
+            result = _transaction(connection, work, self._path, writes=writes)
+        except BaseException as error:
+            connection.close()  # which rolls back, and needs no answer
+            if _may_pass(error):  # after a restart or a failover the others are no better
+                _retire(pool)
+            raise
+        idle.append(connection)
+        if idle is not pool.idle:  # retired meanwhile
+            _close(idle)
+        return result
 
-    def _prepare(self, execute: Execute) -> None:
+    def _prepare(self, execute: Execute) -> str:
+        """A bare name is looked for along the whole search path, where it could find another store's tables."""
         execute("SELECT pg_advisory_xact_lock(?)", (MIGRATION_LOCK,))
+        if (schema := execute("SELECT quote_ident(current_schema())", ())[0][0]) is None:
+            raise StoreError("Can't use the PostgreSQL store: its search path has no schema that this user may use.")
+        execute("SELECT set_config('search_path', ?, true)", (schema,))
         # A role that may not create tables can still use ones that are up to date.
         exists = execute("SELECT to_regclass('agentloop_format') IS NOT NULL", ())[0][0]
-        if not exists or execute("SELECT MAX(version) FROM agentloop_format", ())[0][0] != FORMAT:
+        if not exists or execute("SELECT MAX(version) FROM agentloop_format", ())[0][0] != len(MIGRATIONS):
             self.migrate(execute)
+        return f"SET LOCAL search_path = {schema};"
+
+
+def _retire(pool: _Pool) -> None:
+    idle, pool.idle = pool.idle, []
+    _close(idle)
+
+
+def _close(connections: list[_Connection]) -> None:
+    with contextlib.suppress(IndexError):  # other threads take from the list too
+        while True:
+            connections.pop().close()
 
 
 def _parse(url: str) -> dict[str, Any]:
@@ -142,18 +182,16 @@ def _parse(url: str) -> dict[str, Any]:
     )
 
 
-def _transaction(connection: psycopg.Connection[Any], work: Callable[[Execute], T]) -> T:
+def _transaction(connection: _Connection, work: Callable[[Execute], T], path: str, *, writes: bool) -> T:
     def execute(statement: str, parameters: Sequence[Any]) -> list[Any]:
         cursor = connection.execute(_dialect(statement), parameters, binary=True)
         return cursor.fetchall() if cursor.description else []
 
-    try:
-        connection.execute(_BEGIN)
-        result = work(execute)
-    except BaseException:
-        if not connection.closed:
-            connection.rollback()
-        raise
+    # The server ends a wait for a lock before the client gives up, so that no abandoned session stays in the queue.
+    lock = int(connection.patience * 900)
+    idle = int(connection.patience * 1000) if writes else 30_000  # a read locks no row
+    connection.execute(_BEGIN.format(path=path, idle=idle, lock=lock).encode())
+    result = work(execute)
     connection.commit()
     return result
 
@@ -164,8 +202,9 @@ def _dialect(statement: str) -> bytes:
 
 
 def _may_pass(error: BaseException) -> bool:
-    """A lost connection, a deadlock, or a server that is stopping or starting; not a full disk."""
+    """A lost connection, a lock, or a server that is stopping, starting or a standby; not a full disk."""
     if not isinstance(error, psycopg.Error):
         return False
-    code = error.sqlstate
-    return code.startswith(("08", "40", "57P", "25P03")) if code else isinstance(error, psycopg.OperationalError)
+    if code := error.sqlstate:
+        return code.startswith(("08", "40", "55P03", "57P", "25P03", "25006"))
+    return isinstance(error, psycopg.OperationalError)

@@ -1,6 +1,8 @@
 """The store on any SQL database. A subclass brings the connection and the dialect."""
 
 import asyncio
+import contextlib
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence, Sized
@@ -10,8 +12,10 @@ from agentloop.core.errors import ConfigError, StoreError
 from agentloop.core.journal import FORMAT
 from agentloop.core.views import Attention
 from agentloop.stores.base import Key, Lease, LeaseLost, Mark, Place, Signal, Stored
+from agentloop.stores.deadlines import Calls
 from agentloop.stores.heartbeat import BATCH, Heartbeat
-from agentloop.threads import PerProcess, Threads
+from agentloop.stores.lapses import LIVE, has_lapsed, row_token
+from agentloop.threads import PerProcess
 
 T = TypeVar("T")
 # Runs a statement and gives its rows. `?` marks a parameter, and NOW() the database's clock in seconds.
@@ -19,7 +23,7 @@ Execute: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
 
 LEASE_SECONDS = 15.0
 
-# MIGRATIONS[n] takes the tables from format n to format n + 1.
+# MIGRATIONS[n] takes the tables from version n to version n + 1. The entries' `FORMAT` is another number.
 MIGRATIONS = [
     [
         """CREATE TABLE agentloop_conversations (
@@ -36,50 +40,60 @@ MIGRATIONS = [
 ]
 
 _ONE = "agent = ? AND id = ?"
-_HELD = f"{_ONE} AND token = ? AND lease_until > NOW()"
+# Whatever the clock says, a lease is its holder's until it is freed or taken.
+_HELD = f"{_ONE} AND token = ? AND lease_until > 0"
+_TAKE = """INSERT INTO agentloop_conversations AS held (agent, id, journal, token, lease_until)
+    VALUES (?, ?, ?, ?, NOW() + ?) ON CONFLICT (agent, id) DO UPDATE
+    SET token = excluded.token, lease_until = excluded.lease_until,
+    cancel = CASE WHEN held.token IS NULL THEN 0 ELSE held.cancel END
+    WHERE held.lease_until = 0 OR held.token = ? RETURNING journal, length, cancel"""
 
 
 class SQLStore(ABC):
     bytes_type: ClassVar[str]
     connections: int = 1
+    deadline_seconds: float = 30  # for an operation that `transact` itself has failed to end
 
     def __init__(self, lease_seconds: float) -> None:
-        if not lease_seconds > 0:
-            raise ConfigError(f"lease_seconds must be above zero, not {lease_seconds!r}.")
+        if not 0 < lease_seconds < math.inf:
+            raise ConfigError(f"lease_seconds must be finite and above zero, not {lease_seconds!r}.")
         self._lease_seconds = lease_seconds
-        self._threads = PerProcess(lambda: Threads(self.connections))
+        self._calls = PerProcess(lambda: Calls(self.connections, self.deadline_seconds))
         # Each beat also looks for a cancel, so it comes more often than renewal alone would need.
         self._heartbeat = PerProcess(lambda: Heartbeat(self._renew, min(lease_seconds / 5, 0.5)))
 
     @abstractmethod
     def transact(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
-        """Run `work` in one transaction. It may be run again if the connection is lost, even after its commit."""
+        """Run `work` in one transaction. It may be run again if the connection is lost, even after its commit.
+
+        If it is `durable`, all that it wrote or read is on disk by the time that it returns.
+        """
 
     @abstractmethod
     def close(self) -> None: ...
 
     def migrate(self, execute: Execute) -> None:
-        """Bring the tables up to `FORMAT`, inside a transaction that excludes every other migration."""
+        """Bring the tables up to date, inside a transaction that excludes every other migration."""
         execute("CREATE TABLE IF NOT EXISTS agentloop_format (version INTEGER NOT NULL)", ())
         found = execute("SELECT COALESCE(MAX(version), 0) FROM agentloop_format", ())[0][0]
-        refuse_newer(found)
-        for version in range(found, FORMAT):
+        _refuse_newer("This store's tables are at version", found, len(MIGRATIONS))
+        for version in range(found, len(MIGRATIONS)):
             for statement in MIGRATIONS[version]:
                 execute(statement.format(bytes=self.bytes_type), ())
             execute("INSERT INTO agentloop_format VALUES (?)", (version + 1,))
 
     async def read(self, key: Key, start: int = 0) -> Stored:
         def work(execute: Execute) -> Stored:
-            rows = execute(f"SELECT journal, lease_until > NOW() FROM agentloop_conversations WHERE {_ONE}", key)
+            rows = execute(f"SELECT journal, {LIVE} FROM agentloop_conversations WHERE {_ONE}", key)
             for journal, held in rows:
                 return Stored(_commits(execute, journal, start), bool(held), journal)
             return Stored([], False)
 
-        return await self._off_loop(work, writes=False)
+        return await self._off_loop(work, writes=False, durable=True)
 
     async def marks(self, agent: str, conversations: list[str]) -> dict[str, Mark]:
         def work(execute: Execute) -> dict[str, Mark]:
-            query = "SELECT id, journal, length, lease_until > NOW() FROM agentloop_conversations WHERE agent = ?"
+            query = f"SELECT id, journal, length, {LIVE} FROM agentloop_conversations WHERE agent = ?"
             batches = (conversations[start : start + BATCH] for start in range(0, len(conversations), BATCH))
             return {
                 conversation: Mark(journal, length, bool(held))
@@ -92,75 +106,91 @@ class SQLStore(ABC):
         return await self._off_loop(work, writes=False)
 
     async def acquire(self, lease: Lease) -> list[bytes] | None:
-        def work(execute: Execute) -> tuple[str, int, list[bytes]] | None:
-            rows = execute(
-                """INSERT INTO agentloop_conversations AS held (agent, id, journal, token, lease_until)
-                VALUES (?, ?, ?, ?, NOW() + ?) ON CONFLICT (agent, id) DO UPDATE
-                SET token = excluded.token, lease_until = excluded.lease_until,
-                cancel = CASE WHEN held.token IS NULL THEN 0 ELSE held.cancel END
-                WHERE held.lease_until <= NOW() OR held.token = excluded.token RETURNING journal, length, cancel""",
-                (*lease.key, lease.token, lease.token, self._lease_seconds),
-            )
-            if not rows:
-                return None
-            journal, length, cancel = rows[0]
-            if cancel:
-                lease.inherits_cancel = True
-                execute(f"UPDATE agentloop_conversations SET cancel = 0 WHERE {_ONE}", lease.key)
-            known = lease.length if journal == lease.journal and lease.length <= length else 0
-            return journal, length, _commits(execute, journal, known) if length > known else []
+        holder = self._holder(lease)
+        taking = *lease.key, lease.token, holder[2], self._lease_seconds
+        suspects: set[tuple[str, float]] = set()
 
-        lease.safe_until = time.monotonic() + self._lease_seconds
+        def take(execute: Execute) -> tuple[str, int, int, list[bytes]] | None:
+            lease.safe_until = time.monotonic() + self._lease_seconds
+            if not (rows := execute(_TAKE, (*taking, holder[2]))):  # which has locked the row all the same
+                query = f"SELECT token, lease_until, {LIVE} FROM agentloop_conversations WHERE {_ONE}"
+                token, until, live = execute(query, lease.key)[0]
+                if live:
+                    suspects.clear()
+                    return None
+                suspects.add((token, until))
+                if not has_lapsed(token, until):
+                    return None
+                rows = execute(_TAKE, (*taking, token))
+            journal, length, cancel = rows[0]
+            known = lease.length if journal == lease.journal and lease.length <= length else 0
+            return journal, length, cancel, _commits(execute, journal, known) if length > known else []
+
+        found = None
         try:
-            found = await self._off_loop(work)
-        except asyncio.CancelledError:
-            await self.release(lease)
+            while (found := await self._off_loop(take)) is None:
+                if len(suspects) != 1:  # it is live, or has been renewed under our eyes
+                    return None
+                await asyncio.sleep(0.1)
+            self._heartbeat.get().add(lease)
+            lease.journal, lease.length, cancel, commits = found
+            if cancel:  # cleared apart, or a second try at `take` would not find it
+                lease.inherits_cancel = True
+                clear = f"UPDATE agentloop_conversations SET cancel = 0 WHERE {_HELD}"
+                await self._off_loop(lambda execute: execute(clear, holder))
+        except BaseException as error:
+            if found or isinstance(error, asyncio.CancelledError):
+                with contextlib.suppress(StoreError):
+                    await self.release(lease)
             raise
-        if found is None:
-            return None
-        lease.journal, lease.length, commits = found
-        self._heartbeat.get().add(lease)
         return commits
 
     async def append(self, lease: Lease, commit: bytes, attention: Attention, *, durable: bool, release: bool) -> None:
         # Setting an indexed column rewrites its index, even to the same value.
         changed = () if attention == lease.attention else (attention.since, int(attention.working), attention.due)
+        holder, position, renewal = self._holder(lease), lease.length, () if release else (self._lease_seconds,)
 
-        def work(execute: Execute) -> bool:
+        def work(execute: Execute) -> tuple[bool, float]:
+            safe_until = time.monotonic() + self._lease_seconds
             rows = execute(
-                f"""UPDATE agentloop_conversations SET length = length + 1, updated = ?
-                {", since = ?, working = ?, due = ?" if changed else ""}
-                {", token = NULL, lease_until = 0" if release else ""} WHERE {_HELD} AND length = ? RETURNING cancel""",
-                (time.time(), *changed, *_holder(lease), lease.length),
+                f"""UPDATE agentloop_conversations SET length = length + 1, updated = ?,
+                {"since = ?, working = ?, due = ?," if changed else ""}
+                {"token = NULL, lease_until = 0" if release else "lease_until = NOW() + ?"}
+                WHERE {_HELD} AND length = ? RETURNING cancel""",
+                (time.time(), *changed, *renewal, *holder, position),
             )
             if rows:
-                row = lease.journal, lease.length, FORMAT, commit
-                execute("INSERT INTO agentloop_commits VALUES (?, ?, ?, ?)", row)
-                return bool(rows[0][0])
+                execute("INSERT INTO agentloop_commits VALUES (?, ?, ?, ?)", (lease.journal, position, FORMAT, commit))
+                return bool(rows[0][0]), safe_until
             # The commit is there already if only the answer to an earlier try was lost.
-            stored = _commits(execute, lease.journal, lease.length)
-            if (stored[:1] if release else stored) != [commit]:
-                raise LeaseLost(lease.key)
-            return False
+            if _commits(execute, lease.journal, position)[:1] == [commit]:
+                if release:
+                    return False, safe_until
+                renew = f"UPDATE agentloop_conversations SET lease_until = NOW() + ? WHERE {_HELD} RETURNING cancel"
+                for (cancel,) in execute(renew, (*renewal, *holder)):
+                    return bool(cancel), safe_until
+            raise LeaseLost(lease.key)
 
         if release:
             self._heartbeat.get().discard(lease)
-        if await self._off_loop(work, durable=durable):
+        cancelled, lease.safe_until = await self._off_loop(work, durable=durable)
+        if cancelled:
             lease.signal(Signal.CANCELLED)
-        lease.length, lease.attention = lease.length + 1, attention
+        lease.length, lease.attention = position + 1, attention
 
     async def release(self, lease: Lease) -> None:
         def work(execute: Execute) -> None:
-            ours = f"WHERE {_ONE} AND token = ?"
-            execute(f"DELETE FROM agentloop_conversations {ours} AND length = 0", _holder(lease))
-            execute(f"UPDATE agentloop_conversations SET token = NULL, lease_until = 0 {ours}", _holder(lease))
+            ours, holder = f"WHERE {_ONE} AND token = ?", self._holder(lease)
+            execute(f"DELETE FROM agentloop_conversations {ours} AND length = 0", holder)
+            execute(f"UPDATE agentloop_conversations SET token = NULL, lease_until = 0 {ours}", holder)
 
         self._heartbeat.get().discard(lease)
-        await self._off_loop(work)
+        # A verb that has nothing more to add still returns what it read, or added earlier.
+        await self._off_loop(work, durable=True)
 
     async def erase(self, lease: Lease) -> None:
         def work(execute: Execute) -> None:
-            erased = execute(f"DELETE FROM agentloop_conversations WHERE {_HELD} RETURNING id", _holder(lease))
+            erased = execute(f"DELETE FROM agentloop_conversations WHERE {_HELD} RETURNING id", self._holder(lease))
             if execute("DELETE FROM agentloop_commits WHERE journal = ? RETURNING 1", (lease.journal,)) and not erased:
                 raise LeaseLost(lease.key)
 
@@ -168,65 +198,71 @@ class SQLStore(ABC):
         await self._off_loop(work, durable=True)
 
     async def cancel(self, key: Key) -> None:
-        # Listed first: by the time that the flag is set and seen, the next run may hold the conversation.
-        local = [lease for lease in self._heartbeat.get().leases() if lease.key == key]
-        await self._off_loop(
-            lambda execute: execute(f"UPDATE agentloop_conversations SET cancel = 1 WHERE {_ONE}", key)
-        )
-        for lease in local:
-            lease.signal(Signal.CANCELLED)
+        told: list[str] = []
+
+        def work(execute: Execute) -> None:
+            # A second try is for the same holder: the first may have stopped it, and the next run begun.
+            flag = f"UPDATE agentloop_conversations SET cancel = 1 WHERE {_ONE} {'AND token = ?' if told else ''}"
+            rows = execute(f"{flag} RETURNING COALESCE(token, '')", (*key, *told))
+            told[:] = told or (rows[0] if rows else [""])
+
+        await self._off_loop(work)
+        for lease in self._heartbeat.get().leases():
+            if lease.key == key and self._holder(lease)[2] in told:
+                lease.signal(Signal.CANCELLED)
 
     async def waiting(self, agent: str, after: Place, limit: int) -> list[Place]:
-        query = """SELECT since, id FROM agentloop_conversations WHERE agent = ? AND since IS NOT NULL
-            AND (since, id) > (?, ?) AND (working = 0 OR lease_until <= NOW()) ORDER BY since, id LIMIT ?"""
+        query = f"""SELECT since, id FROM agentloop_conversations WHERE agent = ? AND since IS NOT NULL
+            AND (since, id) > (?, ?) AND (working = 0 OR NOT ({LIVE})) ORDER BY since, id LIMIT ?"""
         rows = await self._off_loop(lambda execute: execute(query, (agent, *after, limit)), writes=False)
         return [Place(*row) for row in rows]
 
     async def due(self, agent: str, now: float) -> list[str]:
-        return await self._ids("due <= ? AND lease_until <= NOW() ORDER BY due", (agent, now))
+        rows = await self._select("id, token, lease_until", f"due <= ? AND NOT ({LIVE}) ORDER BY due", (agent, now))
+        for _, token, until in rows:
+            if token:
+                has_lapsed(token, until)  # so that a sweep watches them all at once
+        return [row[0] for row in rows]
 
     async def idle(self, agent: str, before: float) -> list[str]:
-        return await self._ids("since IS NULL AND updated < ?", (agent, before))
+        return [row[0] for row in await self._select("id", "since IS NULL AND updated < ?", (agent, before))]
 
     async def aclose(self) -> None:
-        await self._threads.get().run(self.close)
+        await self._calls.get().run(self.close)
 
-    async def _ids(self, condition: str, parameters: Sequence[Any]) -> list[str]:
-        query = f"SELECT id FROM agentloop_conversations WHERE agent = ? AND {condition}"
-        return [row[0] for row in await self._off_loop(lambda execute: execute(query, parameters), writes=False)]
+    async def _select(self, columns: str, condition: str, parameters: Sequence[Any]) -> list[Any]:
+        query = f"SELECT {columns} FROM agentloop_conversations WHERE agent = ? AND {condition}"
+        return await self._off_loop(lambda execute: execute(query, parameters), writes=False)
 
     async def _off_loop(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
-        transaction = self._threads.get().run(lambda: self.transact(work, writes=writes, durable=durable))
-        try:
-            return await asyncio.shield(transaction)
-        except asyncio.CancelledError:
-            if writes:  # its thread can't be stopped, and the release that follows must not overtake it
-                await asyncio.wait([transaction])
-            raise
+        return await self._calls.get().run(lambda: self.transact(work, writes=writes, durable=durable), writes=writes)
+
+    def _holder(self, lease: Lease) -> tuple[str, str, str]:
+        return *lease.key, row_token(lease.token, self._lease_seconds)
 
     def _renew(self, leases: list[Lease]) -> None:
         """One statement for them all. The tokens choose the rows, and the keys let the index find them."""
         agents, each = {lease.key.agent for lease in leases}, _parameters(leases)
+        tokens = {self._holder(lease)[2]: lease for lease in leases}
         renew = f"""UPDATE agentloop_conversations SET lease_until = NOW() + ? WHERE agent IN ({_parameters(agents)})
-            AND id IN ({each}) AND token IN ({each}) AND lease_until > NOW() RETURNING token, cancel"""
-        held = *agents, *(lease.key.conversation for lease in leases), *(lease.token for lease in leases)
-        safe_until = time.monotonic() + self._lease_seconds
-        cancels = dict(self.transact(lambda execute: execute(renew, (self._lease_seconds, *held))))
-        for lease in leases:
-            if lease.token not in cancels:
+            AND id IN ({each}) AND token IN ({each}) AND lease_until > 0 RETURNING token, cancel"""
+        values = self._lease_seconds, *agents, *(lease.key.conversation for lease in leases), *tokens
+        began, rows = self.transact(lambda execute: (time.monotonic(), execute(renew, values)))
+        cancels = dict(rows)
+        for token, lease in tokens.items():
+            if token not in cancels:
                 self._heartbeat.get().discard(lease)
                 lease.signal(Signal.LEASE_LOST)
                 continue
-            lease.safe_until = safe_until
-            if cancels[lease.token]:
+            lease.safe_until = began + self._lease_seconds
+            if cancels[token]:
                 lease.signal(Signal.CANCELLED)
 
 
-def refuse_newer(found: int) -> None:
-    if found > FORMAT:
+def _refuse_newer(what: str, found: int, known: int) -> None:
+    if found > known:
         raise StoreError(
-            f"This store has journal format {found}, and this agentloop reads up to format {FORMAT}. "
-            "Upgrade agentloop. Nothing was changed."
+            f"{what} {found}, and this agentloop knows up to {known}. Upgrade agentloop. No journal was changed."
         )
 
 
@@ -234,13 +270,8 @@ def _parameters(values: Sized) -> str:
     return ", ".join("?" * len(values))
 
 
-def _holder(lease: Lease) -> tuple[str, str, str]:
-    return *lease.key, lease.token
-
-
 def _commits(execute: Execute, journal: str, start: int) -> list[bytes]:
     query = "SELECT format, entries FROM agentloop_commits WHERE journal = ? AND position >= ? ORDER BY position"
     rows = execute(query, (journal, start))
-    # A newer release may have migrated the store since this process opened it.
-    refuse_newer(max((row[0] for row in rows), default=0))
+    _refuse_newer("This conversation has entries of format", max((row[0] for row in rows), default=0), FORMAT)
     return [row[1] for row in rows]

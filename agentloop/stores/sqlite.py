@@ -16,6 +16,9 @@ from agentloop.core.errors import StoreError
 from agentloop.stores.base import Lease
 from agentloop.stores.sql import LEASE_SECONDS, Execute, SQLStore, T
 
+if sys.platform == "darwin":
+    import fcntl
+
 BUSY_SECONDS = 10
 
 
@@ -27,22 +30,49 @@ class SQLiteStore(SQLStore):
         self.path = Path(path).expanduser().absolute()
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
+        self._log = ""  # the write-ahead log's path
+        self._synced: tuple[int, int] | None = None  # how the database stood when the log was last synced
+        self._log_holds_erased = False
         with _forking:
             _stores.add(self)
 
     def transact(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
         with self._connected() as connection:
-            return _transaction(connection, work, writes=writes, durable=durable)
+            result = _transaction(connection, work, writes=writes)
+            if durable:
+                self._sync(connection)
+            if writes and self._log_holds_erased:
+                with contextlib.suppress(StoreError):  # the transaction itself has succeeded
+                    self._empty_log(0)
+            return result
 
     async def erase(self, lease: Lease) -> None:
         await super().erase(lease)
-        await self._threads.get().run(self._empty_log)
+        await self._calls.get().run(lambda: self._empty_log(1))
 
     def close(self) -> None:
         with self._lock:
             if self._connection:
                 self._connection.close()
-            self._connection = None
+            self._connection = self._synced = None
+
+    async def _off_loop(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
+        if not durable or not self._calls.get().pending:
+            return await super()._off_loop(work, writes=writes, durable=durable)
+        # The sync goes to the back of the queue, so that one serves all the commits that were waiting.
+        result = await super()._off_loop(work, writes=writes)
+        await super()._off_loop(lambda execute: None, writes=False, durable=True)
+        return result
+
+    def _sync(self, connection: sqlite3.Connection) -> None:
+        """Every process's commits are in the one log, or were synced by the checkpoint that took them out of it.
+
+        `synchronous = FULL` would sync the same file, but only for a write, and with other processes locked out.
+        """
+        state = connection.execute("PRAGMA data_version").fetchone()[0], connection.total_changes
+        if state != self._synced:
+            _flush(self._log, os.O_RDWR)  # SQLite keeps no locks on this file, so closing it drops none
+            self._synced = state
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
@@ -56,11 +86,12 @@ class SQLiteStore(SQLStore):
                 "folder are writable and that the disk has room, or choose another with store= or AGENTLOOP_STORE."
             ) from error
 
-    def _empty_log(self) -> None:
-        """The write-ahead log still holds the erased text. Waiting long for its readers would hold up every lease."""
+    def _empty_log(self, seconds: int) -> None:
+        """The log still holds the erased text. Waiting long for its readers would hold up every lease."""
         with self._connected() as connection:
             try:
-                connection.executescript("PRAGMA busy_timeout = 1000; PRAGMA wal_checkpoint(TRUNCATE)")
+                connection.execute(f"PRAGMA busy_timeout = {seconds * 1000}")
+                self._log_holds_erased = bool(connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
             finally:
                 connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
@@ -72,6 +103,12 @@ class SQLiteStore(SQLStore):
         reraise=True,
     )
     def _open(self) -> sqlite3.Connection:
+        if sqlite3.sqlite_version_info < (3, 35):  # for RETURNING
+            raise StoreError(
+                f"The SQLite store needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}. "
+                "Use a Python with a newer SQLite, or choose PostgreSQL with store= or AGENTLOOP_STORE."
+            )
+        new_folders = [folder for folder in self.path.parents if not folder.exists()]
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Only if new: closing any descriptor of a file drops all of this process's locks on it.
         with contextlib.suppress(FileExistsError):
@@ -84,24 +121,33 @@ class SQLiteStore(SQLStore):
                 "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; "
                 "PRAGMA secure_delete = ON; PRAGMA fullfsync = ON"
             )
-            _transaction(connection, self.migrate, writes=True, durable=False)
+            _transaction(connection, self.migrate, writes=True)
+            self._log = f"{self.path.resolve()}-wal"
+            # A file's name is kept in its folder, and a new folder's in the one above.
+            for name in (Path(self._log), *new_folders):
+                with contextlib.suppress(OSError):  # not every system can sync a folder
+                    _flush(name.parent, os.O_RDONLY)
         except BaseException:
             connection.close()
             raise
         return connection
 
 
-def _transaction(connection: sqlite3.Connection, work: Callable[[Execute], T], *, writes: bool, durable: bool) -> T:
-    # Other commits outlive a killed process too; only a power cut can lose the latest of them.
-    if durable:
-        connection.execute("PRAGMA synchronous = FULL")
+def _transaction(connection: sqlite3.Connection, work: Callable[[Execute], T], *, writes: bool) -> T:
+    with connection:
+        connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+        return work(lambda statement, parameters: connection.execute(statement, parameters).fetchall())
+
+
+def _flush(path: str | Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
     try:
-        with connection:
-            connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-            return work(lambda statement, parameters: connection.execute(statement, parameters).fetchall())
+        getattr(os, "fdatasync", os.fsync)(descriptor)
+        if sys.platform == "darwin":  # where that stops at the drive's cache
+            with contextlib.suppress(OSError):  # not every file system can do more
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
-        if durable:
-            connection.execute("PRAGMA synchronous = NORMAL")
+        os.close(descriptor)
 
 
 def _close_for_fork() -> None:

@@ -8,9 +8,11 @@ from contextlib import closing
 import pytest
 
 from agentloop import ConfigError, ConversationBusy, StoreError
+from agentloop.core.journal import FORMAT
 from agentloop.core.views import Attention
 from agentloop.stores import MemoryStore, Store, open_store
 from agentloop.stores.base import Key, Lease, Place, Signal
+from agentloop.stores.sql import MIGRATIONS
 from tests.support.processes import Child, race, until
 from tests.support.stores import store_at
 
@@ -187,6 +189,47 @@ async def test_a_transaction_that_is_run_again_after_its_commit_counts_once(stor
     assert (await store.read(KEY))[:2] == ([], False)
 
 
+def repeat_once(store, between):
+    """As when the answer to the next commit is lost, and something else happens before the second try."""
+
+    def twice(work, **how):
+        del store.transact
+        store.transact(work, **how)
+        store.transact(lambda execute: execute(f"UPDATE agentloop_conversations SET {between}", ()))
+        return store.transact(work, **how)
+
+    store.transact = twice
+
+
+async def test_a_repeated_append_learns_of_a_cancel_or_a_takeover(store_url):
+    signals, store = [], open_store(store_url)
+    held = await hold(store, signal=signals.append)
+    repeat_once(store, "cancel = 1")
+    await add(store, held, b"1")
+    assert Signal.CANCELLED in signals
+    repeat_once(store, "token = 'another'")
+    with pytest.raises(ConversationBusy):
+        await add(store, held, b"2")
+
+
+async def test_a_repeated_cancel_spares_the_next_holder(store_url):
+    store = open_store(store_url)
+    await hold(store)
+    repeat_once(store, "token = 'another', cancel = 0")
+    await store.cancel(KEY)
+    assert store.transact(lambda execute: execute("SELECT cancel FROM agentloop_conversations", ())) == [(0,)]
+
+
+async def test_a_repeated_acquire_inherits_a_cancel_once(store_url):
+    signals, store = [], open_store(store_url)
+    await put(store, "c")
+    store.transact(lambda execute: execute("UPDATE agentloop_conversations SET token = 'dead', cancel = 1", ()))
+    repeat_once(store, "updated = 1")
+    held = await hold(store, signal=signals.append)
+    await add(store, held, release=True)
+    assert (held.inherits_cancel, signals) == (True, [])
+
+
 async def test_many_processes_can_create_the_tables_at_once(store_url):
     race(8, lambda number: put(store_at(store_url), f"c{number}"))
     store = open_store(store_url)
@@ -195,15 +238,30 @@ async def test_many_processes_can_create_the_tables_at_once(store_url):
 
 
 @pytest.mark.parametrize(
-    "upgrade", ["INSERT INTO agentloop_format VALUES (2)", "UPDATE agentloop_commits SET format=2"]
+    ("upgrade", "words"),
+    [
+        (f"INSERT INTO agentloop_format VALUES ({len(MIGRATIONS) + 1})", "tables are at version"),
+        (f"UPDATE agentloop_commits SET format = {FORMAT + 1}", "entries of format"),
+    ],
 )
-async def test_a_newer_format_is_refused(store_url, upgrade):
+async def test_newer_tables_or_entries_are_refused_as_such(store_url, upgrade, words):
     store = open_store(store_url)
     await put(store, "c")
     store.transact(lambda execute: execute(upgrade, ()))
     await store.aclose()
-    with pytest.raises(StoreError, match=r"format 2.*Upgrade agentloop"):
+    with pytest.raises(StoreError, match=f"{words}.*Upgrade agentloop"):
         await store.acquire(lease())
+
+
+async def test_a_new_format_of_entries_leaves_the_tables_and_older_commits_alone(store_url, monkeypatch):
+    store = open_store(store_url)
+    await put(store, "c")
+    await store.aclose()
+    monkeypatch.setattr("agentloop.stores.sql.FORMAT", FORMAT + 1)
+    await put(store, "c")
+    assert (await store.read(KEY)).commits == [b"[]", b"[]"]
+    query = "SELECT format, (SELECT MAX(version) FROM agentloop_format) FROM agentloop_commits ORDER BY position"
+    assert store.transact(lambda execute: execute(query, ())) == [(FORMAT + new, len(MIGRATIONS)) for new in (0, 1)]
 
 
 @pytest.mark.parametrize("url", ["", "runs.db", "sqlite://runs.db", "sqlite:///", "mysql://u:hunter2@127.0.0.1/db", 7])

@@ -1,11 +1,10 @@
 import asyncio
-import os
 import traceback
 from contextlib import closing
 
 import pytest
 
-from agentloop import Agent, ConfigError, StoreError, tool
+from agentloop import Agent, ConfigError, ConversationNotFound, StoreError, tool
 from agentloop.testing import ScriptedModel, call
 from tests.support.postgres import PgBouncer, free_port
 from tests.support.processes import Child, race, until
@@ -74,19 +73,13 @@ async def test_a_run_outlives_a_crash_of_the_server_during_its_write(postgres):
     assert paid == [1]
 
 
-@pytest.mark.parametrize("pooled", [False, True] if os.environ.get("CI") else [False])
-async def test_no_write_starts_while_the_server_is_down(postgres, pooled):
+async def test_no_write_starts_while_the_server_is_down(postgres):
     paid, url = [], postgres.fresh_url()
-
-    def go_down():
-        postgres.stop()
-        if not pooled:  # a pool takes seconds to give up
-            store.close()
 
     with closing(store_at(url, outage_seconds=0, lease_seconds=1)) as store:
         try:
             with pytest.raises(StoreError, match="server is up") as raised:
-                await payer(store, lambda: paid.append(1), check=go_down).run("Pay", conversation="c")
+                await payer(store, lambda: paid.append(1), check=lambda: postgres.stop()).run("Pay", conversation="c")
         finally:
             postgres.start()
     assert paid == []
@@ -145,3 +138,39 @@ async def test_a_forked_child_leaves_its_parents_connections_alone(postgres):
             child.result()
         await until(lambda: backend() == before)
         assert (await agent.status("child")).output == "Paid."
+
+
+async def test_a_store_keeps_to_the_first_schema_of_its_path_that_exists(postgres):
+    url = postgres.fresh_url()
+    server, _, production = url.rpartition("%3D")
+    staging_url = f'{server}%3D"Staging%25{production}",{production}'
+    with closing(store_at(url)) as live, closing(store_at(staging_url)) as early:
+        await payer(live).run("Pay", conversation="c")
+        assert (await payer(early).status("c")).output == "Paid."
+        postgres.execute(f'CREATE SCHEMA "Staging%{production}"')
+        with closing(store_at(staging_url)) as staging:
+            with pytest.raises(ConversationNotFound):
+                await payer(staging).status("c")
+            assert (await payer(staging).run("Pay")).output == "Paid."
+        assert (await payer(early).status("c")).output == "Paid."  # it does not change tables under its runs
+    with closing(store_at(f"{server}%3Dabsent")) as store, pytest.raises(StoreError, match="search path"):
+        await payer(store).inbox()
+
+
+@pytest.mark.parametrize("option", ["", "&target_session_attrs=any"], ids=["seen on connecting", "seen on writing"])
+async def test_a_connection_that_cannot_write_is_not_kept(postgres, option):
+    """A session stays read-only for life, as one to a standby does after the address has moved on."""
+    url = postgres.fresh_url() + option
+    with closing(store_at(url, outage_seconds=0)) as store:
+        await payer(store).inbox()
+        postgres.execute("ALTER ROLE tester SET default_transaction_read_only = on")
+        try:
+            postgres.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+                "WHERE pid <> pg_backend_pid() AND backend_type = 'client backend'"
+            )
+            with pytest.raises(StoreError, match="read-only"):
+                await payer(store).run("Pay")
+        finally:
+            postgres.execute("BEGIN READ WRITE; ALTER ROLE tester RESET ALL; COMMIT")
+        assert (await payer(store).run("Pay")).output == "Paid."

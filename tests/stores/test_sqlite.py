@@ -1,5 +1,7 @@
+import asyncio
 import os
 import pwd
+import sqlite3
 import stat
 import tempfile
 from contextlib import closing
@@ -10,6 +12,7 @@ import pytest
 from agentloop import Agent, StoreError, tool
 from agentloop.stores import SQLiteStore
 from agentloop.testing import ScriptedModel, call
+from tests.stores.test_contract import KEY, QUIET, add, hold
 from tests.support.processes import FORK, PATIENCE, Child
 
 
@@ -84,20 +87,80 @@ async def test_no_write_starts_on_a_full_disk_and_the_run_goes_on_once_there_is_
         assert paid == ["again"]
 
 
-async def test_an_intent_and_its_result_are_synced_to_disk(tmp_path):
-    statements = []
+@pytest.fixture
+def synced(monkeypatch):
+    """The inodes that the store has synced, in order."""
+    inodes, name = [], "fdatasync" if hasattr(os, "fdatasync") else "fsync"
+    sync = getattr(os, name)
+    monkeypatch.setattr(os, name, lambda descriptor: (sync(descriptor), inodes.append(os.fstat(descriptor).st_ino)))
+    return inodes
 
+
+async def test_an_intent_and_its_result_are_synced_to_disk(tmp_path, synced):
     @tool(effect="write")
     def pay() -> None:
-        statements.append("PAID")
+        synced.append("paid")
+
+    def answer(request):
+        synced.append("asked")
+        return "Paid."
 
     with closing(SQLiteStore(tmp_path / "db")) as store:
-        agent = Agent(ScriptedModel([call("pay"), "Paid."]), tools=[pay], store=store)
-        await agent.inbox()
-        store._connection.set_trace_callback(statements.append)
+        agent = Agent(ScriptedModel([call("pay"), answer]), tools=[pay], store=store)
         await agent.run("Pay")
-    story = [each for each in statements if each in ("PAID", "PRAGMA synchronous = FULL")]
-    assert story == ["PRAGMA synchronous = FULL", "PAID", "PRAGMA synchronous = FULL"]
+        log, paid = (tmp_path / "db-wal").stat().st_ino, synced.index("paid")
+    assert synced[paid - 1 : paid + 3] == [log, "paid", log, "asked"]
+
+
+async def test_the_folders_of_a_new_file_are_synced(tmp_path, synced):
+    with closing(SQLiteStore(tmp_path / "a/b/db")) as store:
+        await store.idle("agent", 0)
+    assert set(synced) == {(tmp_path / folder).stat().st_ino for folder in ("", "a", "a/b")}
+
+
+async def test_what_is_read_or_released_is_synced_whoever_wrote_it(tmp_path, synced):
+    (tmp_path / "link").symlink_to(tmp_path / "db")
+    with closing(SQLiteStore(tmp_path / "db")) as writer, closing(SQLiteStore(tmp_path / "link")) as reader:
+        held = await hold(writer)
+        await reader.read(KEY)
+        synced.clear()
+        await add(writer, held)
+        assert synced == []
+        assert (await reader.read(KEY)).commits == [b"[]"]
+        await writer.release(held)
+        assert synced == [(tmp_path / "db-wal").stat().st_ino] * 2
+        for _ in range(5):  # only the first finds anything new
+            await reader.read(KEY)
+        assert len(synced) == 3
+
+
+async def test_commits_that_wait_together_share_a_sync(tmp_path, synced):
+    with closing(SQLiteStore(tmp_path / "db")) as store:
+        leases = [await hold(store, KEY._replace(conversation=str(number))) for number in range(50)]
+        synced.clear()
+        await asyncio.gather(*(store.append(each, b"[]", QUIET, durable=True, release=True) for each in leases))
+        assert 1 < (count := len(synced)) < 10
+        await store.read(KEY)
+        assert len(synced) == count  # none was left over
+
+
+async def test_an_old_sqlite_is_told_which_version_is_needed(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(StoreError, match=r"needs SQLite 3\.35"):
+        await chatty(SQLiteStore(tmp_path / "db")).run("Hi")
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_text_that_a_reader_kept_in_the_log_goes_with_the_next_commit(tmp_path):
+    with closing(SQLiteStore(tmp_path / "db")) as store, closing(sqlite3.connect(tmp_path / "db")) as reader:
+        agent = chatty(store)
+        await agent.run("my-secret", conversation="c")
+        reader.executescript("BEGIN; SELECT * FROM agentloop_commits")
+        await agent.delete("c")
+        assert b"secret" in (tmp_path / "db-wal").read_bytes()
+        reader.rollback()
+        await agent.run("Hi")
+        assert not any(b"secret" in path.read_bytes() for path in tmp_path.iterdir())
 
 
 async def test_erased_text_is_in_none_of_the_files(tmp_path):

@@ -1,12 +1,16 @@
 """Real PostgreSQL and PgBouncer servers on 127.0.0.1, started from Debian's binaries."""
 
+import contextlib
 import os
 import pwd
+import select
 import shutil
 import signal
 import socket
+import socketserver
 import subprocess
 import tempfile
+import threading
 import time
 from pathlib import Path
 from secrets import token_hex
@@ -120,3 +124,38 @@ class PgBouncer(Server):
             "auth_type = md5\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 2\n"
             "server_round_robin = 1\n",
         )
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """Stands before the server, and lets a connection go silent while both of its ends stay open."""
+
+    def __init__(self, postgres):
+        super().__init__(("127.0.0.1", 0), None)
+        self.target, self.cues, self.is_closing = postgres.port, [], False
+        direct = postgres.fresh_url() + "&sslmode=disable"
+        self.direct_url, self.url = direct, direct.replace(f":{postgres.port}/", f":{self.server_address[1]}/")
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def silence(self, words, *, delivered=False):
+        """The next connection to send these bytes hears no more. The server gets them only if `delivered`."""
+        self.cues.append((words, delivered))
+
+    def finish_request(self, client, _):
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.target)) as server:
+            other = {client: server, server: client}
+            while not self.is_closing:
+                for source in select.select(list(other), [], [], 0.02)[0]:
+                    if not (data := source.recv(65536)):
+                        return
+                    target = other[source]
+                    if source is client and self.cues and self.cues[0][0] in data:
+                        if self.cues.pop(0)[1]:
+                            target.sendall(data)
+                        other = {}
+                        break
+                    target.sendall(data)
+
+    def __exit__(self, *_):
+        self.is_closing = True
+        self.shutdown()
+        self.server_close()
