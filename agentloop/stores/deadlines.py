@@ -20,49 +20,56 @@ class Calls:
         self.pending: set[object] = set()
 
     async def run(self, function: Callable[[], T], *, writes: bool = False) -> T:
-        queued, started = time.monotonic(), 0.0
+        loop, deadline = asyncio.get_running_loop(), asyncio.timeout(None)
+        queued, started, is_running = time.monotonic(), 0.0, False
+        no_start: RuntimeError | None = None
+        timer: asyncio.TimerHandle
+
+        def call() -> T:
+            nonlocal started, is_running
+            started, is_running = time.monotonic(), True
+            try:
+                if deadline not in self.pending:
+                    raise StoreError("Its caller has left.")
+                result = function()
+                self._succeeded = time.monotonic()
+                return result
+            finally:
+                is_running = False
 
         def seconds_left() -> float:
             return (started or max(queued, self._succeeded)) + self._seconds - time.monotonic()
 
-        def call() -> T:
-            nonlocal started
-            if call not in self.pending:
-                raise asyncio.CancelledError  # its caller has left
-            started = time.monotonic()
-            result = function()
-            self._succeeded = time.monotonic()
-            return result
+        def check() -> None:
+            nonlocal timer
+            if (left := seconds_left()) > 0:
+                timer = loop.call_later(left, check)
+            else:
+                deadline.reschedule(0)
 
-        async def wait() -> None:
-            while not future.done() and (left := seconds_left()) > 0:
-                await asyncio.wait([future], timeout=left)
-
-        self.pending.add(call)
+        timer = loop.call_later(self._seconds, check)
+        self.pending.add(deadline)
         try:
-            future = await self._submit(call, seconds_left)
-            try:
-                await wait()
-            except asyncio.CancelledError:
-                if writes:  # its thread can't be stopped, and the release that follows must not overtake it
-                    await wait()
-                raise
-            finally:
-                future.cancel()
+            async with deadline:
+                while True:
+                    try:
+                        future = self._threads.run(call)
+                    except RuntimeError as error:  # no thread can be started, but one that is running may come free
+                        no_start = error
+                        await asyncio.sleep(0.01)
+                    else:
+                        no_start = None
+                        return await future
+        except TimeoutError:
+            if no_start:
+                raise no_thread(no_start) from no_start
+            raise StoreError(f"The store gave no answer in {self._seconds:g} s. Check its server or disk.") from None
         finally:
-            self.pending.discard(call)
-        if future.cancelled():
-            raise StoreError(f"The store gave no answer in {self._seconds:g} s. Check its server or its disk.")
-        return future.result()
-
-    async def _submit(self, call: Callable[[], T], seconds_left: Callable[[], float]) -> asyncio.Future[T]:
-        while True:
-            try:
-                return self._threads.run(call)
-            except RuntimeError as error:  # no thread can be started, but one that is running may come free
-                if seconds_left() <= 0:
-                    raise no_thread(error) from error
-                await asyncio.sleep(0.01)
+            timer.cancel()
+            self.pending.discard(deadline)
+            # A cancelled write's thread can't be stopped, and the release that follows must not overtake it.
+            while writes and is_running and seconds_left() > 0:
+                await asyncio.sleep(0.002)
 
 
 def no_thread(error: RuntimeError) -> StoreError:
