@@ -1,6 +1,5 @@
 """An agent's answer: from the model's text to the output type, and to and from the journal."""
 
-import re
 from collections.abc import Hashable
 from contextlib import suppress
 from functools import lru_cache
@@ -13,9 +12,6 @@ from agentloop.core.errors import ConfigError, InvalidInput
 from agentloop.core.model import Schema
 from agentloop.core.text import clean
 from agentloop.toolkit.shapes import Invalid, SchemaErrors, filled, no_schema, read_json, shape_of_type
-
-# Only a fence that is the whole reply: one among other words may be an example, and not the answer.
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 class TextOutput:
@@ -60,9 +56,15 @@ class TypedOutput(TextOutput):
         self.schema = self._shape.schema
 
     def parse(self, text: str) -> tuple[Any, str]:
-        fenced = _FENCED.fullmatch(text.strip())
-        written = read_json(fenced[1] if fenced else text)
-        return self._accept({"value": written} if self.wrapped and not isinstance(written, dict) else written)
+        written = read_json(text)
+        if not self.wrapped or isinstance(written, dict):
+            return self._accept(written)
+        try:
+            return self._accept({"value": written})
+        except Invalid:
+            if not (isinstance(written, str) and written.lstrip().startswith("{")):
+                raise
+        return self._accept(written)  # the wrapper too is inside the string
 
     def store(self, value: Any, draft: str | None = None) -> str:
         with suppress(ConfigError):

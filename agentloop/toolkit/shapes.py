@@ -6,12 +6,13 @@ from typing import Any, get_args, get_type_hints
 
 from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from agentloop.core.errors import ConfigError
 from agentloop.core.model import Schema
 from agentloop.core.schemas import resolve
 from agentloop.toolkit.conform import conform
+from agentloop.toolkit.syntax import load
 
 SchemaErrors = (PydanticUserError, PydanticUndefinedAnnotation)
 FAULTS_SHOWN = 10
@@ -54,11 +55,16 @@ class Shape:
         return self.convert(self.read(text))
 
     def read(self, text: str) -> Any:
-        """Check syntax, then structure."""
-        return self.conform(read_json(text))
+        """A call's arguments as they were meant: syntax, then structure. It runs none of the user's code."""
+        written = read_json(text.strip() or "{}")
+        is_none = written in (None, "", "null") or (written == [] and not self.schema.get("required"))
+        return self.conform({} if is_none else written)
 
-    def conform(self, written: Any) -> Any:
-        data, faults = conform(written, self.schema)
+    def conform(self, written: Any, *, decode: bool = True) -> Any:
+        try:
+            data, faults = conform(written, self.schema, decode=decode)
+        except RecursionError:
+            raise Invalid("This is nested too deeply.") from None
         if faults:
             raise Invalid.of(faults)
         return data
@@ -66,7 +72,7 @@ class Shape:
 
 def read_json(text: str) -> Any:
     try:
-        return from_json(text, allow_inf_nan=False)
+        return load(text)
     except ValueError as error:
         raise Invalid(f"This is not valid JSON: {error}") from None
 
@@ -127,19 +133,15 @@ def shape_of_type(adapter: TypeAdapter[Any]) -> Shape:
 
 
 def shape_of_schema(schema: Schema, what: str) -> Shape:
-    from jsonschema import Draft202012Validator, SchemaError
-    from jsonschema.validators import validator_for
-    from referencing import Registry
+    from agentloop.toolkit.drafts import upgraded, validator_of  # jsonschema is slow to import
 
-    kind = validator_for(schema, Draft202012Validator)
     try:
-        kind.check_schema(schema)
-    except SchemaError as error:
-        raise ConfigError(f"The schema of {what} is not valid JSON Schema: {error.message}") from None
-    if schema.get("type") != "object":
+        schema = upgraded(schema)
+    except ValueError as error:
+        raise ConfigError(f"The schema of {what} is not valid JSON Schema: {error}") from None
+    if not isinstance(schema, dict) or schema.get("type") != "object":
         raise ConfigError(f'The schema of {what} must have "type": "object" at its root.')
-    # With a registry of its own, a remote $ref is never fetched.
-    validator = kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
+    validator = validator_of(schema)
 
     def convert(data: Any) -> Any:
         if faults := [(error.absolute_path, error.message) for error in validator.iter_errors(data)]:

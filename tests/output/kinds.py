@@ -37,10 +37,10 @@ class Kind(NamedTuple):
 
 
 SCALARS = [
-    (str, ["", 'é"\\😀', "null"], [1, True, []]),
-    (int, [0, -7, 2**70], [True, "1", 1.5]),
-    (float, [0.5, -2.0, 1e300], [True, "1.5"]),
-    (bool, [True, False], [1, "true"]),
+    (str, ["", 'é"\\😀', "null"], [1.5, True, []]),
+    (int, [0, -7, 2**70], [True, "1,200", 1.5]),
+    (float, [0.5, -2.0, 1e300], [True, "1.5 kg"]),
+    (bool, [True, False], [1, "yes"]),
     (Annotated[int, Field(ge=1, lt=10, multiple_of=3)], [3, 9], [0, 12, 4]),
     (Annotated[str, Field(min_length=2, max_length=3)], ["ab", "abc"], ["a", "abcd"]),
     (Annotated[str, Field(pattern=r"^[A-Z]\d$")], ["A1"], ["a1", "A12"]),
@@ -54,10 +54,10 @@ SCALARS = [
     (timedelta, [timedelta(hours=-1), timedelta(days=2, seconds=0.5)], ["a while"]),
     (UUID, [UUID(int=7)], ["7"]),
     (Colour, list(Colour), ["green", 1]),
-    (Level, list(Level), [3, True, "1"]),
-    (Literal["a", "A", 5], ["a", "A", 5], ["b", "5"]),
+    (Level, list(Level), [3, True, "3"]),
+    (Literal["a", "A", 5], ["a", "A", 5], ["b", "6"]),
     (int | str, [1, "1"], [True, 1.5]),
-    (set[int], [set(), {1, 2}], [["1"]]),
+    (set[int], [set(), {1, 2}], [["one"]]),
     (Tree, [Tree(label="a", children=[Tree(label="b")])], [{"label": "a", "children": [{}]}]),
 ]
 

@@ -1,5 +1,6 @@
 """The one place where a JSON Schema becomes what a vendor is sent."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 
 from agentloop.core.errors import ConfigError, suggest
 from agentloop.core.model import Prefix, Schema
+from agentloop.core.text import digest
 from agentloop.providers.codec import dumps, loads
 from agentloop.providers.schemas.rewriting import Misfit, Rewrite, described
 from agentloop.providers.schemas.subsets import SUBSETS, Subset
@@ -15,6 +17,7 @@ from agentloop.providers.schemas.subsets import SUBSETS, Subset
 _NOT_AT_THE_ROOT = ("anyOf", "oneOf", "allOf", "enum", "not")
 _HOLDS_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
 _NAMES_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+_PLAIN_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,11 +49,12 @@ def compile_schemas(prefix: Prefix, vendor: str) -> Schemas:
     used: Counter[str] = Counter()
 
     def admit(schema: Schema, *, tools: int) -> Compiled:
-        compiled = _compile(dumps(schema), subset)
+        source, plain_keys = dumps(schema), bool(tools) and not subset.any_key
+        compiled = _compile(source, subset, plain_keys)
         if compiled.strict and subset.per_request:
             sizes = {**compiled.sizes, "strict tools": tools}
             if limit := _passed(subset.per_request, {what: used[what] + sizes[what] for what in subset.per_request}):
-                return loose(schema, f"the request would have {limit}")
+                return _loose(source, f"the request would have {limit}", plain_keys)
             used.update(sizes)
         return compiled
 
@@ -60,42 +64,63 @@ def compile_schemas(prefix: Prefix, vendor: str) -> Schemas:
 
 def loose(schema: Schema, why_not: str) -> Compiled:
     """The schema as it is, but for what vendors refuse even when it is not strict."""
-    return _loose(dumps(schema), why_not)
+    return _loose(dumps(schema), why_not, plain_keys=True)
 
 
 @lru_cache(maxsize=4096)
-def _compile(source: bytes, subset: Subset) -> Compiled:
+def _compile(source: bytes, subset: Subset, plain_keys: bool) -> Compiled:
     """Keyed by content, so it also serves tools that are made anew for each request."""
     try:
         rewrite = Rewrite(loads(source), subset)
     except Misfit as misfit:
-        return _loose(source, str(misfit))
+        return _loose(source, str(misfit), plain_keys)
     except RecursionError:
-        return _loose(source, "the schema is nested too deeply")
+        return _loose(source, "the schema is nested too deeply", plain_keys)
     if limit := _passed(subset.per_schema, rewrite.sizes):
-        return _loose(source, f"the schema has {limit}")
+        return _loose(source, f"the schema has {limit}", plain_keys)
     why_not = "" if subset.wires else "this server has no strict mode"
-    return Compiled(rewrite.schema, why_not, tuple(dict.fromkeys(rewrite.local)), rewrite.sizes)
+    schema = _with_plain_keys(rewrite.schema) if plain_keys else rewrite.schema
+    return Compiled(schema, why_not, tuple(dict.fromkeys(rewrite.local)), rewrite.sizes)
 
 
 @lru_cache(maxsize=4096)
-def _loose(source: bytes, why_not: str) -> Compiled:
+def _loose(source: bytes, why_not: str, plain_keys: bool) -> Compiled:
     schema = loads(source)
-    _give_arrays_items(schema)
+    _mend(schema)
     moved = {keyword: schema.pop(keyword) for keyword in _NOT_AT_THE_ROOT if keyword in schema}
     schema.setdefault("properties", {})
-    return Compiled(described(schema, moved), why_not, tuple(moved))
+    return Compiled(described(_with_plain_keys(schema) if plain_keys else schema, moved), why_not, tuple(moved))
 
 
-def _give_arrays_items(node: Any) -> None:
+def _mend(node: Any) -> None:
+    """Vendors refuse an array with no `items`, and a pattern that their own engine can't read."""
     if isinstance(node, list):
         for member in node:
-            _give_arrays_items(member)
+            _mend(member)
     elif isinstance(node, dict):
         if "array" in node.get("type", ()):
             node.setdefault("items", {})
-        _give_arrays_items([node.get(keyword) for keyword in _HOLDS_SCHEMAS])
-        _give_arrays_items([list(node.get(keyword, {}).values()) for keyword in _NAMES_SCHEMAS])
+        try:
+            re.compile(node.get("pattern", ""))
+        except re.error:
+            described(node, {"pattern": node.pop("pattern")})
+        _mend([node.get(keyword) for keyword in _HOLDS_SCHEMAS])
+        _mend([list(node.get(keyword, {}).values()) for keyword in _NAMES_SCHEMAS])
+
+
+def _with_plain_keys(schema: Schema) -> Schema:
+    """`$filter` goes as `filter-` and the start of its digest, by which the local checks know it again."""
+    names = {
+        key: f"{'_'.join(_PLAIN_KEY.findall(key))[:57] or 'key'}-{digest(key)[:6]}"
+        for key in schema["properties"]
+        if not _PLAIN_KEY.fullmatch(key)
+    }
+    properties = {names.get(key, key): member for key, member in schema["properties"].items()}
+    for key, name in names.items():
+        if isinstance(properties[name], dict):
+            described(properties[name], {"stands for": key})
+    required = {"required": [names.get(key, key) for key in schema["required"]]} if "required" in schema else {}
+    return schema | {"properties": properties} | required
 
 
 def _passed(limits: Mapping[str, int], sizes: Mapping[str, int]) -> str:

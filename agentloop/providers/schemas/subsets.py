@@ -22,6 +22,7 @@ class Subset:
     ref_siblings: bool = True  # takes a description beside a `$ref`
     free_form: bool = False  # takes dicts, and values of any type
     tuples: bool = False
+    any_key: bool = True  # takes any name for a tool's argument
     per_schema: Mapping[str, int] = field(default_factory=dict)
     per_request: Mapping[str, int] = field(default_factory=dict)
 
@@ -57,6 +58,7 @@ SUBSETS: dict[str, Subset] = {
         formats=(*_FORMATS, "uri"),
         bad_pattern=_INTRICATE,
         recursion=False,
+        any_key=False,
         per_request={"strict tools": 20, "optional parameters": 24, "unions": 16},
     ),
     "openai": _OPENAI,
