@@ -25,6 +25,7 @@ class Callback:
     function: Callable[..., Any]
     context: str | None  # the parameter that takes the Context
     names: tuple[str, ...] | None  # None for all
+    bound: Collection[str] = ()  # by a partial
 
     @classmethod
     def of(cls, function: Callable[..., Any], arguments: Collection[str], what: str) -> "Callback":
@@ -35,11 +36,13 @@ class Callback:
                     f"{what} takes {parameter.name!r}, which is not one of the tool's arguments. "
                     f"{suggest(parameter.name, [*arguments, 'ctx'])}"
                 )
-        return cls(function, context, None if takes_all else tuple(parameter.name for parameter in named))
+        names = None if takes_all else tuple(parameter.name for parameter in named)
+        is_async_object = inspect.iscoroutinefunction(type(function).__call__)
+        return cls(function.__call__ if is_async_object else function, context, names, _bound(function))  # type: ignore[operator]
 
     def keywords(self, ctx: Context[Any], arguments: dict[str, Any]) -> dict[str, Any]:
         names = arguments if self.names is None else self.names
-        given = {name: arguments[name] for name in names if name in arguments}
+        given = {name: arguments[name] for name in names if name in arguments and name not in self.bound}
         return given | {self.context: ctx} if self.context else given
 
 
@@ -47,8 +50,10 @@ class Signature:
     """Annotations are resolved when an agent is built, so they may name types that are defined further down."""
 
     def __init__(self, function: Callable[..., Any], name: str, schema: Schema | None) -> None:
-        self._function, self._schema, self._what = function, schema, f"Tool {name!r}"
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        self._function, self._what = function, f"Tool {name!r}"
+        self.raw_schema = schema  # as it was given
+        runs = (function, type(function).__call__)
+        if any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in runs):
             raise ConfigError(f"{self._what} is a generator. Return its result instead of yielding it.")
         self.fields: dict[str, FieldInfo] = {}  # by parameter, once there is a `shape` made from annotations
         _, self._parameters, takes_all = _parameters(function, self._what)
@@ -63,8 +68,8 @@ class Signature:
 
     @property
     def names(self) -> list[str]:
-        if self._schema is not None:
-            return list(self._schema.get("properties", ()))
+        if self.raw_schema is not None:
+            return list(self.shape.schema.get("properties", ()))
         return [parameter.name for parameter in self._parameters]
 
     @cached_property
@@ -74,8 +79,8 @@ class Signature:
     @cached_property
     def shape(self) -> Shape:
         """Its `parse` gives the function's keyword arguments."""
-        if self._schema is not None:
-            return shape_of_schema(self._schema, self._what)
+        if self.raw_schema is not None:
+            return shape_of_schema(self.raw_schema, self._what)
         hints = {parameter.name: self._resolve(parameter.annotation, parameter.name) for parameter in self._parameters}
         described = {parameter.arg_name: parameter.description for parameter in self._docstring.params}
         # Aliases let an argument have any name, even one that BaseModel uses.
@@ -83,7 +88,8 @@ class Signature:
         for index, parameter in enumerate(self._parameters):
             hint = hints[parameter.name]
             base, *extras = get_args(hint) if get_origin(hint) is Annotated else (hint,)
-            words: dict[str, Any] = {"description": text} if (text := described.get(parameter.name)) else {}
+            text = " ".join(dict.fromkeys(filter(None, [described.get(parameter.name), *_texts(hint)])))
+            words: dict[str, Any] = {"description": text} if text else {}
             default = ... if parameter.default is parameter.empty else parameter.default
             fields[f"field_{index}"] = Annotated[base, Field(alias=parameter.name, **words), *extras], default
         try:
@@ -97,7 +103,7 @@ class Signature:
     @cached_property
     def returns(self) -> TypeAdapter[Any]:
         """The declared type decides what is dumped, so what it excludes or lacks stays inside the tool."""
-        annotation = inspect.signature(self._function).return_annotation
+        annotation = _signature(self._function).return_annotation
         try:
             hint = Any if annotation is inspect.Signature.empty else self._resolve(annotation, "its result")
             adapter: TypeAdapter[Any] = ANYTHING if hint is Any else TypeAdapter(hint)
@@ -109,7 +115,7 @@ class Signature:
     def _docstring(self) -> Any:
         import docstring_parser
 
-        return docstring_parser.parse(inspect.getdoc(_innermost(self._function)) or "")
+        return docstring_parser.parse(_doc(self._function) or "")
 
     def _resolve(self, annotation: Any, name: str) -> Any:
         try:
@@ -125,16 +131,52 @@ def is_unbound(function: Any) -> bool:
     return inspect.isfunction(function) and next(iter(inspect.signature(function).parameters), "") == "self"
 
 
+def name_of(function: Any) -> str:
+    if name := getattr(function, "__name__", ""):
+        return str(name)
+    return name_of(function.func) if isinstance(function, partial) else type(function).__name__
+
+
+def _doc(function: Any) -> str | None:
+    if isinstance(function, partial) and not vars(function).get("__doc__"):
+        return _doc(function.func)
+    # An object with a docstring of its own, such as a wrapper's, is described by that and not by its class.
+    own = getattr(function, "__dict__", {}).get("__doc__") or _innermost(function).__doc__
+    return inspect.cleandoc(own) if own else inspect.getdoc(inspect.unwrap(function))
+
+
 def _innermost(function: Any) -> Any:
-    return inspect.unwrap(function.func if isinstance(function, partial) else function)
+    """The code that runs in the end."""
+    if isinstance(function, partial):
+        return _innermost(function.func)
+    if (inner := inspect.unwrap(function)) is not function:
+        return _innermost(inner)
+    return function if inspect.isroutine(function) or inspect.isclass(function) else type(function).__call__
+
+
+def _bound(function: Any) -> set[str]:
+    """What a partial has bound is the server's choice, and must not become the model's."""
+    return {*function.keywords, *_bound(function.func)} if isinstance(function, partial) else set()
+
+
+def _signature(function: Any) -> inspect.Signature:
+    """After `update_wrapper`, a partial would show the parameters that it has bound."""
+    is_partial = isinstance(function, partial)
+    return inspect.signature(partial(function.func, *function.args, **function.keywords) if is_partial else function)
+
+
+def _texts(hint: Any) -> list[str]:
+    """The plain text, or `Doc`, in `Annotated`: also in an optional's, or in that of a list's items."""
+    texts = (getattr(extra, "documentation", extra) for extra in getattr(hint, "__metadata__", ()))
+    inner = (text for member in get_args(hint) for text in _texts(member))
+    return [*inner, *(text for text in texts if isinstance(text, str))]
 
 
 def _parameters(function: Callable[..., Any], what: str) -> tuple[str | None, list[inspect.Parameter], bool]:
     """The name of the Context parameter, the other named ones, and whether there is a `**`."""
-    # What a partial has bound is the server's choice, and must not become the model's.
-    bound = function.keywords if isinstance(function, partial) else {}
+    bound = _bound(function)
     context, named, takes_all = None, [], False
-    for parameter in list(inspect.signature(function).parameters.values())[is_unbound(function) :]:
+    for parameter in list(_signature(function).parameters.values())[is_unbound(function) :]:
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
             raise ConfigError(f"{what} is called with keywords, so {parameter.name!r} can't be positional.")
         if parameter.kind is parameter.VAR_KEYWORD:

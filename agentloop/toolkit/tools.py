@@ -1,5 +1,6 @@
 """`@tool`: a function that a model may call, with what the loop must know to call it safely."""
 
+import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -11,11 +12,12 @@ from pydantic_core import to_json
 
 from agentloop.core.errors import ConfigError, suggest
 from agentloop.core.journal import Approver
-from agentloop.core.model import Schema, ToolSpec
+from agentloop.core.model import ToolSpec
 from agentloop.core.rules import ToolTraits
 from agentloop.core.text import clean, digest
-from agentloop.toolkit.shapes import Invalid
-from agentloop.toolkit.signatures import Callback, Signature, is_unbound
+from agentloop.toolkit.dumps import dump, listed
+from agentloop.toolkit.shapes import Invalid, read_json
+from agentloop.toolkit.signatures import Callback, Signature, is_unbound, name_of
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -30,7 +32,7 @@ _ONLY_FOR_WRITES = ("approval", "describe", "idempotent", "reconcile")
 class Options(TypedDict, total=False):
     name: str
     description: str
-    schema: Schema
+    schema: Any  # a JSON Schema or a whole definition, which an SDK may have given a type of its own
     check: Callable[..., Any]
     approval: bool | Approver | Callable[..., Any]
     describe: Callable[..., Any]
@@ -80,11 +82,20 @@ class Tool(Generic[P, R]):
     def callbacks(self) -> dict[str, Callback]:
         if is_unbound(self.function):
             raise ConfigError(f"Tool {self.name!r} is a method. Take it from an instance, not from the class.")
-        return {
+        callbacks = {
             name: Callback.of(function, self.signature.names, f"The {name} of tool {self.name!r}")
             for name in _CALLBACKS
             if callable(function := getattr(self, name))
         }
+        if not inspect.iscoroutinefunction((main := callbacks["function"]).function):
+            callbacks["function"] = replace(main, function=self._run_and_dump)
+        return callbacks
+
+    def _run_and_dump(self, /, **keywords: Any) -> Any:
+        """A queryset or an ORM's object reads its database as it is dumped, which must be in the tool's own thread."""
+        function: Callable[..., Any] = self.function
+        value = listed(function(**keywords))
+        return value if inspect.isawaitable(value) else dump(value, self.signature.returns)
 
     @cached_property
     def spec(self) -> ToolSpec:
@@ -92,7 +103,7 @@ class Tool(Generic[P, R]):
         examples = []
         for number, example in enumerate(self.examples, 1):
             try:
-                examples.append(shape.read(to_json(example).decode()))
+                examples.append(shape.conform(read_json(to_json(example).decode()), decode=False))
                 shape.convert(examples[-1])
             except Invalid as fault:
                 raise ConfigError(f"Example {number} of tool {self.name!r} does not fit its schema. {fault}") from None
@@ -106,7 +117,9 @@ class Tool(Generic[P, R]):
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest(self.effect, self.definition)
+        """Of a raw schema as it was given, so that a change in how it is respelt withdraws no approval."""
+        spec = replace(self.spec, schema=self.signature.raw_schema or self.spec.schema)
+        return digest(self.effect, to_json(spec).decode())
 
     @cached_property
     def traits(self) -> ToolTraits:
@@ -144,10 +157,33 @@ def tool(function: Any = None, /, *, effect: Effect | None = None, **options: Un
         )
     if function is None:
         return lambda function: tool(function, effect=effect, **options)
-    name = options.pop("name", None) or getattr(function, "__name__", "")
-    check_options(name, effect, options)
-    given: dict[str, Any] = {**options}
+    given: dict[str, Any] = _with_definition(options)
+    name = given.pop("name", None) or name_of(function)
+    check_options(name, effect, given)
     return Tool(function, effect, name, Signature(function, name, given.pop("schema", None)), **given)
+
+
+def _with_definition(options: Mapping[str, Any]) -> dict[str, Any]:
+    """`schema=` may be a whole definition, as OpenAI, Anthropic or MCP have it. The other options come first."""
+    if (schema := options.get("schema")) is None:
+        return {**options}
+    if not isinstance(schema, Mapping):
+        raise ConfigError(
+            f"schema= takes a JSON Schema or a tool's definition as a dict, not a {type(schema).__name__}."
+        )
+    definition = schema.get("function", schema) if schema.get("type") != "object" else {}
+    if "name" not in definition or "properties" in definition:
+        return {**options, "schema": dict(schema)}
+    found = [definition[key] for key in ("parameters", "input_schema", "inputSchema") if key in definition]
+    if not found and schema.get("type", "function") != "function":
+        raise ConfigError(f"The definition of {definition['name']!r} has no JSON Schema, so it is not a function's.")
+    return {
+        "name": definition["name"],
+        "description": definition.get("description"),
+        "examples": definition.get("input_examples") or (),
+        **options,
+        "schema": next(filter(None, found), {"type": "object", "properties": {}}),
+    }
 
 
 def check_options(name: str, effect: Effect, options: Mapping[str, Any]) -> None:

@@ -70,12 +70,18 @@ async def sent(value, returns=None, **policy):
         (b"caf\xe9", "caf\ufffd"),
         ("nul\0", "nul\0"),
         ([row()], [{"id": 1}]),
-        (Opaque(), "<Opaque>"),
         ('"}, "status": "error', '"}, "status": "error'),
     ],
 )
 async def test_any_value_becomes_data(value, data):
     assert (await sent(value))[0] == {"status": "ok", "data": data}
+
+
+async def test_an_object_with_no_form_is_an_error_and_keeps_its_attributes_inside(caplog):
+    result, journal = await sent({"rows": [Opaque()]})
+
+    assert result["status"] == "error" and "hunter2" not in journal + caplog.text
+    assert "the Opaque at result.rows[0]" in caplog.text
 
 
 async def test_text_in_any_script_goes_unescaped():
