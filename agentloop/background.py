@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import contextlib
 import functools
 import os
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, ParamSpec, TypeVar
 
+from agentloop import hosts
 from agentloop.core.errors import WrongState
 from agentloop.threads import PerProcess
 
@@ -37,10 +39,9 @@ def wait(work: Coroutine[Any, Any, T]) -> T:
     future = submit(watched())
     try:
         return future.result()
-    except KeyboardInterrupt:
-        future.cancel()
-        unwound.wait(2)
-        raise
+    finally:
+        if future.cancel():  # the caller was stopped: by Ctrl-C, Celery's soft time limit or a gevent timeout
+            unwound.wait(2)
 
 
 def clean_up(work: Coroutine[Any, Any, None]) -> None:
@@ -53,6 +54,11 @@ def clean_up(work: Coroutine[Any, Any, None]) -> None:
 def is_here() -> bool:
     """Whether the caller is running on the background loop, as an async tool does under `run_sync`."""
     return threading.current_thread().name == _THREAD
+
+
+def async_job() -> contextlib.AbstractContextManager[None]:
+    """Goes around users' async code, in a task of its own. On a host's own loop, the host does this housekeeping."""
+    return hosts.django_thread() if "asgiref.sync" in sys.modules and is_here() else contextlib.nullcontext()
 
 
 def refuse_in_a_loop(name: str) -> None:
@@ -78,7 +84,7 @@ def at_exit(work: Callable[[], Coroutine[Any, Any, None]], *, first: bool = Fals
 
 
 def _start() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
+    loop = hosts.GreenletLoop() if hosts.is_gevent() else asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
     atexit.register(_finish, os.getpid())  # as late as this, so that it runs before what the program registered earlier
     return loop

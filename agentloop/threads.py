@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import math
 import os
+import queue
 import threading
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
+
+from agentloop.hosts import close_django_connections
 
 T = TypeVar("T")
 IDLE_SECONDS = 30
@@ -19,10 +21,15 @@ class PerProcess(Generic[T]):
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
         self._values: dict[int, T] = {}  # the parent's stays referenced, so that the child never closes it
+        self._making: dict[int, threading.RLock] = {}
 
     def get(self) -> T:
         pid = os.getpid()
-        return self._values[pid] if pid in self._values else self._values.setdefault(pid, self._make())
+        if pid not in self._values:
+            with self._making.setdefault(pid, threading.RLock()):
+                if pid not in self._values:
+                    self._values.setdefault(pid, self._make())
+        return self._values[pid]
 
 
 class Threads:
@@ -30,7 +37,8 @@ class Threads:
 
     def __init__(self, limit: float = math.inf) -> None:
         self._limit = limit
-        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        # Looked up now, not at import: gevent may have replaced it since, as in a worker of `gunicorn --preload`.
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._threads = self._unfinished = 0
 
@@ -48,6 +56,7 @@ class Threads:
                 outcome = future.set_result, function(*arguments)
             except BaseException as error:
                 outcome = future.set_exception, error
+            close_django_connections()
             with self._lock:
                 self._unfinished -= 1
             with contextlib.suppress(RuntimeError):  # the loop has closed
@@ -65,7 +74,7 @@ class Threads:
         while True:
             try:
                 self._jobs.get(timeout=IDLE_SECONDS)()
-            except Empty:
+            except queue.Empty:
                 with self._lock:
                     if self._threads > self._unfinished:
                         self._threads -= 1
