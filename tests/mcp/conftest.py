@@ -12,6 +12,7 @@ def shared_ledger(tmp_path_factory):
 @pytest.fixture
 def ledger(shared_ledger):
     shared_ledger.unlink(missing_ok=True)
+    shared_ledger.with_suffix(".go").unlink(missing_ok=True)
     return shared_ledger
 
 

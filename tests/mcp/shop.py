@@ -71,6 +71,13 @@ def shop(ledger):
             case "block":
                 while not ledger.with_suffix(".go").exists():
                     time.sleep(0.005)
+            case "wait":
+                try:
+                    while not ledger.with_suffix(".go").exists():
+                        await asyncio.sleep(0.02)
+                except asyncio.CancelledError:
+                    ledger.write_text("aborted")
+                    raise
             case "die":
                 os._exit(1)
         return f"Ordered {item}"

@@ -51,9 +51,9 @@ async def test_the_error_of_a_read_is_quoted_without_the_keys_that_it_repeats(ht
     assert outcome.calls[0].result["error"].endswith('The receipt printer is offline. [hidden]"')
 
 
-@pytest.mark.parametrize("then", ["raise", "fail", "ask_again", "hang"])
+@pytest.mark.parametrize("then", ["raise", "fail", "ask_again"])
 async def test_a_write_that_fails_after_taking_effect_is_unknown_and_sent_once(server, ledger, then, caplog):
-    tools = server.tools(only=["order"], trust_hints=True, timeout=0.1 if then == "hang" else None)
+    tools = server.tools(only=["order"], trust_hints=True)
     outcome = await run(tools, call("order", item="tea", then=then))
     assert (outcome.reason, statuses(outcome)) == ("unknown_write", ["unknown"])
     assert await until(lambda: orders(ledger)) == ["tea"]

@@ -24,8 +24,11 @@ from agentloop.testing import ScriptedModel, call
 
 assert "mcp" not in sys.modules
 server = MCPServer(sys.argv[1:], env={"GIVEN": "on purpose"})
-tools = server.tools(only=["about", "order"], reads=["about"], options={"order": {"timeout": 0.1}})
+tools = server.tools(only=["about", "order"], reads=["about"], options={"order": {"timeout": 0.3}})
 model = ScriptedModel([call("about"), call("order", item="tea", then="freeze")])
+for name, module in list(sys.modules.items()):
+    if name.startswith("agentloop") and "GRACE_SECONDS" in vars(module):
+        module.GRACE_SECONDS = 0.05
 sys.modules["mcp.client.stdio"].PROCESS_TERMINATION_TIMEOUT = 0.05
 print(json.dumps(Agent(model, tools=tools, store="memory://").run_sync("Go").calls[0].result["data"]))
 """

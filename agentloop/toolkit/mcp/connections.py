@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import logging
 import math
+import time
 from typing import Any
 
 import anyio
@@ -14,10 +15,11 @@ from agentloop import background
 from agentloop.threads import PerProcess
 from agentloop.toolkit.mcp.addresses import Command, Url
 from agentloop.toolkit.mcp.listing import Listed, Listing
-from agentloop.toolkit.mcp.transports import Http, Stdio
+from agentloop.toolkit.mcp.transports import Http, Stdio, connect_seconds, never_connected
 
 PROBE_SECONDS = 5.0  # an idle server that is silent for this long has hung
 GRACE_SECONDS = 10.0  # how long closing, or exiting, waits for calls in flight
+OVERDUE_SECONDS = 600.0  # this long past its timeout, a write no longer excuses a silent server
 
 _log = logging.getLogger("agentloop")
 
@@ -35,25 +37,38 @@ class Connection:
         self.failure = ""  # why it never opened
         self.settled = asyncio.Event()  # it has opened, or never will
         self._client: Client | None = None
-        self._calls = 0
+        self._calls: dict[object, float] = {}  # those in flight, and until when each may keep the server busy
         self._is_retired = False
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + seconds)
         self._owner = asyncio.create_task(self._own(seconds), context=contextvars.Context())
         _open.get().add(self)
 
-    async def call(self, name: str, arguments: dict[str, Any], meta: Any) -> CallToolResult:
+    async def call(
+        self, name: str, arguments: dict[str, Any], meta: Any, *, timeout: float, to_connect: float
+    ) -> CallToolResult:
+        """The caller keeps the `timeout`. Cancelling this makes the SDK tell the server to stop, wherever it is."""
         if self._client is None or self._is_retired:
             raise NotSent("The server can't be reached.")
         if name not in self.tools:
             raise NotSent("The server no longer has this tool.")
-        self._calls += 1
+        task = asyncio.current_task()
+        self._calls[task] = time.monotonic() + timeout + OVERDUE_SECONDS
+        connect_seconds.set(to_connect)
         try:
             # Through the session, because the client's own `call_tool` resends after some answers.
             return await self._client.session.call_tool(name, arguments, meta=meta)
+        except MCPError as error:
+            if not never_connected(error):
+                raise
         finally:
-            self._calls -= 1
-            if self._is_retired and not self._calls:
+            del self._calls[task]
+            if self._is_retired and not self._is_busy:
                 self._scope.cancel()
+        raise NotSent("The server can't be reached.")
+
+    @property
+    def _is_busy(self) -> bool:
+        return max(self._calls.values(), default=0) > time.monotonic()
 
     async def answers(self) -> bool:
         """Whether the server is there. One that is busy with calls may be silent for as long as they last."""
@@ -63,19 +78,19 @@ class Connection:
                     await _probe(self._client)
                 return True
             except Exception as error:
-                if not (isinstance(error, TimeoutError) and self._calls):
+                if not (isinstance(error, TimeoutError) and self._is_busy):
                     break
         return False
 
     async def retire(self) -> None:
         """Close now, or else when the last call in flight ends."""
         self._is_retired = True
-        if not self._calls:
+        if not self._is_busy:
             await self.close()
 
     async def close(self) -> None:
         self._is_retired = True
-        if self._calls:
+        if self._is_busy:
             await asyncio.wait([self._owner], timeout=GRACE_SECONDS)
         self._scope.cancel()
         await asyncio.wait([self._owner])

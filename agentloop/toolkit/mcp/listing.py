@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mcp import Client
+from mcp.types import ListToolsResult
 
 from agentloop.core.model import Schema
 
@@ -36,11 +37,17 @@ class Listing:
 
     async def fetch(self, client: Client) -> dict[str, Listed]:
         accepted: set[str] = set()
+        pages: dict[str | None, ListToolsResult] = {}
         cursor = None
-        for _ in range(MOST_PAGES):
-            page = await client.list_tools(cursor=cursor)
+        while len(pages) < MOST_PAGES:
+            if cursor in pages:
+                raise ValueError("Its list of tools never ends: it gave the same cursor twice")
+            page = pages[cursor] = await client.list_tools(cursor=cursor)
+            first = pages[None]
             accepted.update(each.name for each in page.tools)
-            if not (cursor := page.next_cursor):
+            # An empty cursor is a cursor, unless the server itself takes it for none and starts again.
+            has_restarted = cursor == "" and (page.tools, page.next_cursor) == (first.tools, first.next_cursor)
+            if (cursor := page.next_cursor) is None or has_restarted:
                 return self._by_name(accepted)
         raise ValueError(f"Its list of tools had not ended after {MOST_PAGES} pages")
 

@@ -75,7 +75,7 @@ class MCPServer:
             trust_errors: The writes, or True for all, whose error results mean that nothing took effect.
             prefix: Put before each name.
             approval: For every write.
-            timeout: Seconds to wait for each answer.
+            timeout: Seconds to wait for each answer. A write goes on after that, and its late answer is recorded.
             options: For single tools, any options of `tool`. They override the above.
         """
         listed, options = self._listed(), options or {}

@@ -6,16 +6,22 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import httpx2
 from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from agentloop.hosts import read_pipe
 from agentloop.toolkit.mcp.addresses import Command, Url, hidden
 
 LARGEST_EVENT = 64 * 2**20  # the SDK's own limit would refuse a screenshot
 STDERR_LINES = 5
+POOL = httpx2.Limits(max_connections=None, max_keepalive_connections=100)  # no call waits behind another
+
+# How long the calling task's requests may take to open a socket. The SDK carries a task's context to its requests.
+connect_seconds: ContextVar[float | None] = ContextVar("agentloop_mcp_connect_seconds", default=None)
 
 # The SDK's loggers have no handler, so Python would print their warnings.
 for _name in ("mcp", "client"):
@@ -48,7 +54,7 @@ class Stdio:
         return hidden(text, [*self._command.secrets, *arguments])
 
     def _listen(self, descriptor: int) -> None:
-        with open(descriptor, errors="replace") as stderr:
+        with read_pipe(descriptor) as stderr:
             for line in iter(lambda: stderr.readline(2**16), ""):
                 self._last_words.append(line)
 
@@ -60,9 +66,10 @@ class Http:
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[Any]:
-        # Every wait has a deadline further up. Without `keep_open`, one failed call would end all the others.
+        hooks: Any = {"request": [_limit_connecting], "response": [self._note]}
+        # Every other wait has a deadline further up. Without `keep_open`, one failed call would end all the others.
         async with (
-            httpx2.AsyncClient(headers=self._url.headers, timeout=None, event_hooks={"response": [self._note]}) as http,
+            httpx2.AsyncClient(headers=self._url.headers, timeout=None, limits=POOL, event_hooks=hooks) as http,
             streamable_http_client(
                 self._url.url, http_client=http, max_sse_event_size=LARGEST_EVENT, keep_open_on_network_error=True
             ) as streams,
@@ -78,6 +85,17 @@ class Http:
     async def _note(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self._status = response.status_code
+
+
+def never_connected(error: BaseException) -> bool:
+    """Whether a request failed before it had a socket. A GET is the SDK's attempt to resume one that was sent."""
+    cause = error.__cause__
+    return isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST"
+
+
+async def _limit_connecting(request: httpx2.Request) -> None:
+    if request.method == "POST":
+        request.extensions["timeout"] = httpx2.Timeout(None, connect=connect_seconds.get()).as_dict()
 
 
 def _describe(error: BaseException) -> str:
