@@ -63,9 +63,7 @@ def order_together(item: str) -> str:
     return item
 
 
-agent = Agent(
-    "anthropic:claude-sonnet-5-6", tools=[order, order_async, order_together], store=f"sqlite:///{FOLDER}/runs.db"
-)
+agent = Agent("openai:gpt-6.3-astra", tools=[order, order_async, order_together], store=f"sqlite:///{FOLDER}/runs.db")
 if os.environ.get("SHOP_WARMS_UP"):
     assert agent.run_sync("Hello").output == "Hello"
 

@@ -65,7 +65,7 @@ def plain(page_at, on_ping=None):
     ids=[
         "an empty cursor",
         "empty pages",
-        "one page that an empty cursor repeats",
+        "an only page that comes again",
         "an empty cursor that starts again",
     ],
 )
