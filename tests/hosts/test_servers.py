@@ -44,7 +44,7 @@ def exercise(postgres, env):
         postgres.execute(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {ours}")
 
     def exercise(run, stream):
-        for tool in ("order",):
+        for tool in ("order", "order_async"):
             for item in (f"{tool}_before", f"{tool}_after"):
                 assert run(f"{tool} {item}") == {"said": item, "stored": 1}
                 drop_connections()
