@@ -9,7 +9,7 @@ from urllib.request import urlopen
 import pytest
 
 from agentloop.testing import FakeVendor, call
-from tests.hosts.kit import TOGETHER, celery_app, running
+from tests.hosts.kit import TOGETHER, celery_app, running, send
 from tests.support.processes import PATIENCE
 
 GUNICORN = "gunicorn tests.hosts.shop:wsgi --preload --no-control-socket --bind fd://{}"
@@ -74,7 +74,7 @@ def test_django_views(server, env, exercise):
 @pytest.mark.parametrize("pool", ["prefork", "gevent"])
 def test_celery_tasks(pool, env, exercise, tmp_path):
     def ask(task):
-        return lambda say: app.send_task(task, [say]).get(PATIENCE, interval=0.02)
+        return lambda say: send(app, tmp_path, task, say).get(PATIENCE, interval=0.02)
 
     worker = f"celery -A tests.hosts.shop worker -P {pool} -c {TOGETHER} --without-mingle --without-gossip"
     with celery_app(tmp_path) as app, running(worker, env | {"SHOP_WARMS_UP": "yes" * (pool == "prefork")}):
