@@ -47,7 +47,7 @@ class Choice:
 
 
 class Listener(Protocol):
-    """Hears a reply as it streams in."""
+    """Hears a reply as it streams in. If it has a `discard()`, that is called when its text proves to be thinking."""
 
     def text(self, delta: str) -> None: ...
 
@@ -94,12 +94,14 @@ class ModelFailure(Exception):
         retry_after: float | None = None,
         began: bool = False,
         tokens: Tokens | None = None,
+        explained: bool = False,
     ) -> None:
         super().__init__(message)
         self.fault = fault
         self.retry_after = retry_after
         self.began = began  # the vendor may have billed this attempt
         self.tokens = tokens  # as far as it had reported them
+        self.explained = explained  # a cause is known, and it is not the request's size
 
 
 @dataclass(frozen=True, slots=True)

@@ -72,6 +72,10 @@ class Reply:
     # is more than the size of the request.
     server_bytes: int = 0
     container: str = ""  # where the vendor ran code, which its next request names
+    # What it is billed by, where the vendor says so. The model that answered may not be the one that was asked.
+    model: str = ""
+    tier: str = ""  # of service
+    advisors: tuple[tuple[str, Tokens], ...] = ()  # other models that took part, each with its share of `tokens`
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """What is known about particular models and servers, as data. Any other name works too, with the defaults."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal, TypedDict, get_args
 
 from agentloop.core.errors import ConfigError, suggest
@@ -89,6 +90,19 @@ _VENDORS = {
     "openai": (_OPENAI_HOST, _OPENAI_NAME),
     "google": (r"generativelanguage\.googleapis\.com", r"gemini-.*"),
 }
+# Who serves a model, as OpenTelemetry names them. Patterns match the host, or the name of a client's class.
+_PROVIDERS = {
+    "aws.bedrock": r".*Bedrock.*|bedrock.*\.(amazonaws\.com|api\.aws)",
+    "gcp.vertex_ai": r".*Vertex|.*aiplatform\.(.+\.)?googleapis\.com",
+    "azure.ai.openai": r".*AzureOpenAI|.+\.(openai|cognitiveservices)\.azure\.com",
+    "azure.ai.inference": r".*Foundry|.+\.ai\.azure\.com",
+    "deepseek": r"api\.deepseek\.com",
+    "groq": r"api\.groq\.com",
+    "mistral_ai": r"api\.mistral\.ai",
+    "perplexity": r"api\.perplexity\.ai",
+    "x_ai": r"api\.x\.ai",
+}
+_OWN_PROVIDERS = {"openai-chat": "openai", "gemini": "gcp.gemini", "google": "gcp.gemini"}
 # The fields that can change what a token costs, each with the values under which the list price holds.
 _RATED: dict[str, tuple[str, ...]] = {
     "service_tier": ("auto", "default", "standard", "standard_only"),
@@ -98,6 +112,10 @@ _RATED: dict[str, tuple[str, ...]] = {
     "cache_control": ("5m",),
     "prompt_cache_options": ("30m",),
 }
+
+
+def fixes_tier(fields: Json) -> bool:
+    return (fields.get("service_tier") or fields.get("serviceTier") or "auto") not in ("auto", "unspecified")
 
 
 def changes_rates(fields: Json) -> bool:
@@ -123,6 +141,12 @@ def vendor_of(host: str, name: str) -> str:
         if re.fullmatch(hosts, host) or re.fullmatch(names, plain_name(name)):
             return vendor
     return ""
+
+
+def provider_of(host: str, clients: Iterable[str], maker: str) -> str:
+    """`maker` is the model's vendor, or else its wire."""
+    served = (name for each in (*clients, host) for name, pattern in _PROVIDERS.items() if re.fullmatch(pattern, each))
+    return next(served, _OWN_PROVIDERS.get(maker, maker))
 
 
 def check_quirk(setting: str, value: object) -> None:

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import astuple, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from agentloop.core.budget import cost_of
 from agentloop.core.model import Model, Price
-from agentloop.providers.catalog import plain_name
+from agentloop.core.turns import Reply, Tokens
+from agentloop.providers.catalog import plain_name, vendor_of
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -15,17 +18,41 @@ if TYPE_CHECKING:
 # Some vendors charge more for every token of a long request, so a price depends on the input's size.
 Pricing: TypeAlias = Callable[[int], Price]
 
+_STANDARD = ("", "auto", "default", "standard", "unspecified", "on_demand")  # the names of the usual service tier
+_ANY_TIER = "any"
+
 
 def pricing(model: Model) -> Pricing | None:
+    """The most that a request can cost. An account's settings choose the service tier, unless the request does."""
     if price := model.price:
         return lambda input_tokens: price
+    tier = "" if getattr(model, "has_fixed_tier", False) else _ANY_TIER
     # A wrong price would let a run pass its cost limit. With none, such a limit asks for the user's own.
-    return _listed(model.vendor, model.name) if model.vendor and model.at_list_price else None
+    return _listed(model.vendor, model.name, tier) if model.vendor and model.at_list_price else None
+
+
+def billed(model: Model, reserved: Pricing, tokens: Tokens, reply: Reply) -> float:
+    """By the tier and the models that the reply names. The user's own price holds for all but advisors."""
+    own = None if model.price else _named(reply.model, reply.tier) or _listed(model.vendor, model.name, reply.tier)
+    own, cost = own or reserved, 0.0
+    for name, share in reply.advisors:
+        cost += cost_of(share, (_named(name, reply.tier) or own)(share.input))
+        counts = ("input", "output", "cache_read", "cache_write")
+        rest: dict[str, Any] = {count: max(getattr(tokens, count) - getattr(share, count), 0) for count in counts}
+        tokens = replace(tokens, **rest)
+    return cost + cost_of(tokens, own(tokens.input))
 
 
 def listed_window(model: Model) -> int | None:
     listing = _listing(model.vendor, model.name) if model.vendor else None
     return listing.context_window if listing else None
+
+
+@lru_cache(maxsize=256)
+def _named(name: str, tier: str) -> Pricing | None:
+    name = name.rpartition("/")[2]  # a gateway puts the vendor first
+    vendor = vendor_of("", name)
+    return _listed(vendor, name, tier) if vendor else None
 
 
 @lru_cache(maxsize=256)
@@ -39,7 +66,8 @@ def _listing(vendor: str, name: str) -> "ModelInfo | None":
 
 
 @lru_cache(maxsize=256)
-def _listed(vendor: str, name: str) -> Pricing | None:
+def _listed(vendor: str, name: str, tier: str) -> Pricing | None:
+    """A tier that is not listed costs as much as the dearest that is."""
     from genai_prices.types import TieredPrices
 
     if (listing := _listing(vendor, name)) is None:
@@ -50,8 +78,8 @@ def _listed(vendor: str, name: str) -> Pricing | None:
             return float(next((t.price for t in reversed(listed.tiers) if input_tokens > t.start), listed.base))
         return None if listed is None else float(listed)
 
-    def price(input_tokens: int) -> Price:
-        rates = listing.get_prices(datetime.now(UTC))
+    def price(input_tokens: int, variant: Any) -> Price:
+        rates = listing.get_prices(datetime.now(UTC), variant)
         return Price(
             rate(rates.input_mtok, input_tokens) or 0.0,
             rate(rates.output_mtok, input_tokens) or 0.0,
@@ -60,4 +88,8 @@ def _listed(vendor: str, name: str) -> Pricing | None:
             (rate(rates.web_searches_kcount, input_tokens) or 0.0) / 1000,
         )
 
-    return price if price(0).input else None
+    variants = [] if tier in _STANDARD else [variant.when for variant in listing.price_variants or ()]
+    named = [when for when in variants if tier in when.values()]
+    possible: list[Any] = named or [None, *(when for when in variants if "service_tier" in when)]
+    dearest = max(possible, key=lambda variant: astuple(price(0, variant))[:2])
+    return (lambda input_tokens: price(input_tokens, dearest)) if price(0, None).input else None

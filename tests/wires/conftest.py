@@ -15,6 +15,12 @@ def wire(request):
     return request.param
 
 
+@pytest.fixture(autouse=True)
+def unknown_habits(monkeypatch):
+    """A server may get the port of an earlier one."""
+    monkeypatch.setattr("agentloop.providers.wires.thinking._opens", {})
+
+
 @pytest.fixture
 def no_backoff(monkeypatch):
     monkeypatch.setattr("agentloop.providers.retry.BACKOFF", wait_none())

@@ -80,10 +80,13 @@ class Stub:
 
 class Heard:
     def __init__(self):
-        self.texts, self.thoughts, self.calls = [], [], {}
+        self.texts, self.thoughts, self.calls, self.discarded = [], [], {}, []
 
     def text(self, delta):
         self.texts.append(delta)
+
+    def discard(self):
+        self.texts, self.discarded = [], self.texts
 
     def thinking(self, delta):
         self.thoughts.append(delta)

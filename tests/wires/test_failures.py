@@ -1,14 +1,16 @@
+import json
 import socket
 import time
 import traceback
 from email.utils import formatdate
 
 import pytest
+from aiohttp import web
 
 from agentloop.core.model import Fault
 from agentloop.core.turns import Stop, Tokens
 from agentloop.testing import WIRES, FakeVendor, cut_stream, error, stream_error
-from tests.wires.stub import KEY, Heard, ask, completion, failure_of, response, spoken, sse
+from tests.wires.stub import EVERY_WIRE, HELLO, KEY, Heard, ask, completion, failure_of, response, spoken, sse
 
 INVALID = {"type": "invalid_request_error"}
 
@@ -178,3 +180,90 @@ async def test_a_failure_holds_no_secret_of_a_gateway(stub):
     url = f"{stub.url}?api-key=in-the-query&version=2027-01-01"
     failure = await failure_of(stub.model("chat", base_url=url, headers={"cf-access-client-secret": "in-a-header"}))
     assert "Refused: [hidden], [hidden], version 2027-01-01." in str(failure)
+
+
+TOO_MUCH = "Your request is more than this model holds."
+SHAPES = [
+    {"error": {"message": TOO_MUCH, "type": "BadRequest", "code": "1261"}},
+    {"error": TOO_MUCH},
+    [{"error": {"message": TOO_MUCH}}],
+    {"object": "error", "message": TOO_MUCH},
+    {"detail": TOO_MUCH},
+    {"detail": [{"loc": ["body"], "msg": TOO_MUCH, "input": "The temperature is missing."}]},
+    {"errors": [{"message": TOO_MUCH}]},
+    {"error": {"message": f"{TOO_MUCH} More tokens are not supported.", "type": "server_error"}},
+]
+
+
+@pytest.mark.parametrize("wire", EVERY_WIRE)
+async def test_a_refusal_for_no_known_cause_is_permanent_and_unexplained_in_any_shape(stub, wire):
+    async def check(request=None):
+        failure = await failure_of(stub.model(wire), request)
+        assert (failure.fault, failure.explained, TOO_MUCH in str(failure)) == (Fault.PERMANENT, False, True)
+
+    for body in SHAPES:
+        for status in (400, 422, 200):
+            stub.answers(body, status)
+            await check()
+        data = json.dumps(body)
+        for stream in (f"data: {data}\n\ndata: [DONE]\n\n", f"error: {data}\n\n", data):
+            stub.answers(stream, content_type="text/event-stream")
+            await check(ask(listener=Heard()))
+    stub.answers(TOO_MUCH, 400, "text/plain")
+    await check()
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"message": "Unsupported parameter: 'max_tokens'."},
+        {"message": "`temperature` must be between 0 and 2."},
+        {"message": "Conversation roles must alternate."},
+        {"message": "See details.", "code": "unknown_parameter", "param": "top_k"},
+        {"message": "See details.", "details": {"error_code": "tool_name_conflict"}},
+        {"message": "Could not process image"},
+    ],
+)
+async def test_a_refusal_that_names_another_cause_is_explained(stub, error):
+    stub.answers({"error": INVALID | error}, 400)
+    failure = await failure_of(stub.model("chat"))
+    assert (failure.fault, failure.explained) == (Fault.PERMANENT, True)
+
+
+@pytest.mark.parametrize(
+    ("before", "words"), [((), "The model is overloaded."), ((), "Rate limit: 9 tokens a minute."), (("Hi",), "Oops.")]
+)
+async def test_an_outage_inside_a_stream_needs_no_code_to_be_tried_again(stub, wire, before, words):
+    stub.streams(*spoken(wire, *before)[0], {"error": words})
+    assert (await failure_of(stub.model(wire), ask(listener=Heard()))).fault is Fault.TRANSIENT
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "fault"),
+    [
+        (400, "organization_on_hold", Fault.UNAVAILABLE),
+        (400, "cmek_key_network_blocked", Fault.UNAVAILABLE),
+        (400, "workspace_policy_violation", Fault.UNAVAILABLE),
+        (400, "user_profile_required", Fault.UNAVAILABLE),
+        (400, "inference_geo_required", Fault.UNAVAILABLE),
+        (503, "cmek_key_unreachable", Fault.TRANSIENT),
+    ],
+)
+async def test_a_fault_of_the_account_is_not_the_requests(stub, status, code, fault):
+    stub.answers({"error": INVALID | {"message": "No.", "details": {"error_code": code}}}, status)
+    assert (await failure_of(stub.model("anthropic"))).fault is fault
+
+
+@pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
+@pytest.mark.parametrize(("helps", "requests"), [(True, 4), (False, 5)])
+async def test_a_server_that_refuses_its_own_reasoning_gets_none_if_that_helps(stub, field, helps, requests):
+    async def respond(_):
+        if len(stub.history) > 1 and (field in stub.history[1] or not helps):
+            return web.json_response({"detail": [{"loc": ["body", "messages", 1, field], "msg": "No."}]}, status=422)
+        return web.json_response(completion(content="Hi", **{field: "Hm."}))
+
+    stub.respond, model = respond, stub.model("chat")
+    request = ask(HELLO, await model.complete(ask()), HELLO)
+    for _ in range(2):
+        assert (await model.complete(request)).text if helps else field in str(await failure_of(model, request))
+    assert len(stub.requests) == requests

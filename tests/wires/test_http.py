@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 import os
+import socket
 from contextlib import asynccontextmanager
 
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from agentloop import GeminiModel, OpenAIChatModel
 from agentloop.core.model import Fault
 from agentloop.core.turns import Text
-from tests.wires.stub import KEY, ask, failure_of, plain
+from tests.wires.stub import EVERY_WIRE, KEY, ask, failure_of, plain
 
 
 @pytest.fixture(autouse=True)
@@ -103,3 +104,17 @@ async def test_a_count_that_never_comes_is_given_up_on(stub, monkeypatch):
     monkeypatch.setattr("agentloop.providers.wires.base.COUNT_SECONDS", 0.05)
     stub.respond = lambda _: asyncio.Event().wait()
     assert await asyncio.wait_for(stub.model("anthropic").count_tokens(ask()), 60) is None
+
+
+@pytest.mark.parametrize("wire", EVERY_WIRE)
+async def test_a_connection_is_probed_while_it_is_silent(stub, monkeypatch, wire):
+    connect, options = socket.socket.connect, []
+
+    def noting(sock, address):
+        options.append(sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE))
+        connect(sock, address)
+
+    monkeypatch.setattr(socket.socket, "connect", noting)
+    stub.answers(plain(wire))
+    await stub.model(wire).complete(ask())
+    assert options and all(options)

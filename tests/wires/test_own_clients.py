@@ -10,6 +10,8 @@ import zlib
 import anthropic
 import openai
 import pytest
+from aiohttp import web
+from anthropic.lib.credentials import AccessToken
 
 from agentloop import ConfigError
 from agentloop.core.model import Fault, Prefix
@@ -18,7 +20,7 @@ from agentloop.providers import AnthropicModel, OpenAIChatModel, OpenAIModel
 from agentloop.providers.net.aws_events import CONTENT_TYPE, as_server_sent
 from agentloop.testing import FakeVendor
 from agentloop.testing.wires import BY_NAME
-from tests.wires.stub import HELLO, KEY, WIRES, Heard, ask, failure_of, plain, spoken
+from tests.wires.stub import HELLO, KEY, PREFIX, WIRES, Heard, ask, failure_of, plain, spoken
 
 AZURE = {"api_key": KEY, "api_version": "2025-04-01-preview"}
 CLIENTS = {
@@ -210,3 +212,41 @@ async def test_a_failure_holds_no_secret_from_the_clients_headers(stub):
     stub.answers({"error": {"message": "Who is gateway-secret?"}}, 401)
     async with CLIENTS["openai"](stub.url).with_options(default_headers={"x-auth": "Bearer gateway-secret"}) as client:
         assert "Who is [hidden]?" in str(await failure_of(OpenAIModel("m", client=client)))
+
+
+@pytest.mark.parametrize("good", ["token-1", "none"])
+async def test_a_refused_access_token_is_replaced_once(stub, good):
+    async def respond(request):
+        is_good = request.headers["authorization"] == f"Bearer {good}"
+        return web.json_response(plain("anthropic")) if is_good else web.Response(status=401)
+
+    def credentials(*, force_refresh=False):
+        return AccessToken(f"token-{len(stub.requests)}", None)
+
+    stub.respond = respond
+    async with anthropic.AsyncAnthropic(base_url=stub.url, credentials=credentials) as client:
+        model = AnthropicModel("m", client=client)
+        assert (await failure_of(model)).fault is Fault.UNAVAILABLE if good == "none" else await model.complete(ask())
+    assert len(stub.requests) == 2
+
+
+async def test_bedrock_gets_the_tool_search_that_it_has(stub, bedrock):
+    stub.answers(plain("anthropic"))
+    await bedrock.complete(ask(prefix=Prefix(deferred=PREFIX.tools)))
+    assert stub.sent["tools"][-1]["name"] == "tool_search_tool_regex"
+
+
+@pytest.mark.parametrize(
+    ("kind", "wire", "provider"),
+    [
+        ("anthropic", "anthropic", "anthropic"),
+        ("bedrock", "anthropic", "aws.bedrock"),
+        ("mantle", "anthropic", "aws.bedrock"),
+        ("vertex", "anthropic", "gcp.vertex_ai"),
+        ("azure", "responses", "azure.ai.openai"),
+        ("openai", "chat", "openai"),
+    ],
+)
+async def test_a_model_names_who_serves_it(stub, kind, wire, provider):
+    async with CLIENTS[kind](stub.url) as client:
+        assert WIRES[wire]("m", client=client).provider == provider

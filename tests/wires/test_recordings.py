@@ -169,6 +169,8 @@ async def test_every_recorded_reply_decodes_as_the_sdk_reads_it(stub, wire, sdk)
         reply = await model.complete(request)
         calls = [(call.wire_id, call.name, json.loads(call.arguments)) for call in reply.calls]
         expected = await ORACLES[wire](sdk, is_stream(exchange))
+        if expected.text.lstrip().startswith("<think>"):
+            expected.text = expected.text.partition("</think>")[2].lstrip()
         assert Expected(reply.stop, reply.text, calls, reply.tokens) == expected, name
         if request.listener and reply.stop is Stop.END:
             assert "".join(request.listener.texts) == reply.text, name

@@ -1,10 +1,28 @@
 import asyncio
 import json
+import re
+from collections import Counter
+from dataclasses import replace
 
 import pytest
 
+from agentloop.core.model import Fault
 from agentloop.core.turns import Result, Results, Stop, Tokens
-from tests.wires.stub import HELLO, Heard, ask, chunk, completion, message, plain, response, said, spoken, sse
+from tests.wires.stub import (
+    EVERY_WIRE,
+    HELLO,
+    Heard,
+    ask,
+    chunk,
+    completion,
+    failure_of,
+    message,
+    plain,
+    response,
+    said,
+    spoken,
+    sse,
+)
 
 CALLS = [("t1", "find", "{}")]
 FUNCTION_CALL = {"type": "function_call", "call_id": "t1", "name": "find", "arguments": "{}"}
@@ -46,7 +64,12 @@ def ending(wire, reason):
         ("chat", "model_length", Stop.CONTEXT),
         ("chat", "content_filter", Stop.REFUSAL),
         ("chat", "function_call_filter: MALFORMED_FUNCTION_CALL", Stop.MALFORMED),
-        ("chat", "novel", Stop.UNKNOWN),
+        *(("chat", reason, Stop.END) for reason in ("tool_call", "end_turn", "eos_token", "STOP", "end")),
+        ("chat", "MAX_TOKENS", Stop.LENGTH),
+        ("chat", "guardrail_intervened", Stop.REFUSAL),
+        *(("chat", reason, Stop.UNKNOWN) for reason in ("novel", "abort", "stopped_by_user", "pause_turn")),
+        ("anthropic", "tool_calls", Stop.END),
+        ("anthropic", "length", Stop.LENGTH),
     ],
 )
 async def test_only_a_normal_end_gives_calls(stub, wire, reason, stop):
@@ -97,6 +120,8 @@ DETAILS = {"cached_tokens": 3, "cache_write_tokens": 4}
         ("responses", {"input_tokens": 9, "output_tokens": 2, "input_tokens_details": DETAILS}, Tokens(9, 2, 3, 4)),
         ("chat", {"prompt_tokens": 9, "completion_tokens": 2, "prompt_tokens_details": DETAILS}, Tokens(9, 2, 3, 4)),
         ("chat", {"prompt_tokens": 35, "completion_tokens": 12, "total_tokens": 109}, Tokens(35, 74)),
+        ("chat", {"prompt_tokens": 9, "completion_tokens": 2, "cache_read_input_tokens": 90}, Tokens(99, 2, 90)),
+        ("chat", {"input_tokens": 9, "output_tokens": 2}, Tokens(9, 2)),
         ("chat", {"prompt_tokens": 0, "completion_tokens": 0}, None),
         ("chat", {"prompt_tokens": "many"}, None),
         ("responses", None, None),
@@ -218,3 +243,86 @@ async def test_chat_reasoning_is_put_together_as_a_plain_reply_would_hold_it(stu
     whole = {"role": "assistant", "content": "Hi", "reasoning": "Hm"}
     assert json.loads(reply.raw) == whole | {"reasoning_details": detail(text="Hm", signature="sig")}
     assert heard.thoughts == ["H", "m"]
+
+
+def first(arguments, name="find"):
+    return part(arguments, name, index=0, id="a")
+
+
+def more(*pieces):
+    return [part(piece, index=0) for piece in pieces]
+
+
+@pytest.mark.parametrize(
+    ("fragments", "calls"),
+    [
+        pytest.param([first(A), *more(A)], [A], id="sent again"),
+        pytest.param([first('{"q"'), *more(":1}"), first('{"q": 1}')], [A], id="then whole, with other spaces"),
+        pytest.param([first('{"q'), *more('{"q":', A)], [A], id="all so far each time"),
+        pytest.param([first("{}"), first(A)], [A], id="after a placeholder"),
+        pytest.param([first("", "fi"), part("", "nd", index=0), *more(A)], [A], id="name in pieces"),
+        pytest.param([first("", "fi"), first(A)], [A], id="name so far each time"),
+        pytest.param([first('{"q"'), part(":1}", index=1, id="a")], [A], id="goes on under another index"),
+        pytest.param([first(""), part(A, "find", index=1, id="a")], [A], id="announced under another index"),
+        pytest.param([first('{"q"'), part(":1}", "find", index=0, id="b")], [A], id="fresh id and name"),
+        pytest.param([first('{"q":'), *more(A, "}")], ['{"q":{"q":1}}'], id="nested, and no repeat"),
+        pytest.param([first('{"q":1'), *more("0", "0", "}")], ['{"q":100}'], id="digits, and no repeat"),
+        pytest.param([first(A), *more(B)], [A + B], id="two that differ"),
+        pytest.param([first(A), *more('{"q":true}')], [A + '{"q":true}'], id="two that only Python calls equal"),
+        pytest.param([first(A), *more('{"q')], [A + '{"q'], id="a second that is cut"),
+        pytest.param([first(A), first(B)], [A, B], id="two calls with one id"),
+        pytest.param([part(A, "find", index=0)] * 2, [A, A], id="two calls with no id"),
+    ],
+)
+async def test_an_oddly_streamed_call_is_taken_only_where_it_can_mean_one_thing(stub, fragments, calls):
+    stub.streams(*(chunk(tool_calls=[fragment]) for fragment in fragments), chunk("tool_calls"))
+    reply = await stub.model("chat").complete(ask(listener=Heard()))
+    assert [(call.name, call.arguments) for call in reply.calls] == [("find", each) for each in calls]
+
+
+async def test_the_names_of_two_tools_are_not_joined(stub):
+    stub.streams(*(chunk(tool_calls=[part("", name, index=0)]) for name in ("find", "book")), "[DONE]")
+    reply = await stub.model("chat").complete(ask(listener=Heard()))
+    assert [call.name for call in reply.calls] == ["find", "book"]
+
+
+async def test_arguments_that_come_whole_each_time_do_not_count_against_the_cap_each_time(stub):
+    whole = json.dumps({"q": "word " * 200})
+    pieces = [first(whole[:end]) for end in range(5, len(whole) + 5, 5)]
+    stub.streams(*(chunk(tool_calls=[piece]) for piece in pieces), "[DONE]")
+    heard = Heard()
+    reply = await stub.model("chat").complete(ask(listener=heard, max_tokens=256))
+    assert (reply.calls[0].arguments, heard.calls) == (whole, {0: ("find", whole)})
+
+
+@pytest.mark.parametrize("wire", EVERY_WIRE)
+async def test_keep_alives_are_passed_over_but_a_damaged_event_is_not(stub, wire):
+    (*opening, last), closing = spoken(wire, "1", "00")
+    stub.streams(": keepalive", *opening, "ping", "null", {"type": "ping", "message": "Hi"}, last, *closing)
+    assert (await stub.model(wire).complete(ask(listener=Heard()))).text == "100"
+    stub.streams(*opening, json.dumps(last)[:-5], *closing)
+    assert (await failure_of(stub.model(wire), ask(listener=Heard()))).fault is Fault.TRANSIENT
+
+
+@pytest.mark.parametrize("wire", EVERY_WIRE)
+@pytest.mark.parametrize("kept", [1, 2])
+async def test_a_call_that_was_sent_twice_goes_back_paired(stub, wire, kept):
+    stub.answers(plain(wire, calls=[("twin", "find", A)] * 2))
+    model = stub.model(wire)
+    reply = await model.complete(ask())
+    await model.complete(ask(HELLO, replace(reply, calls=reply.calls[:kept]), Results((Result("{}", False),) * kept)))
+    ids = Counter(re.findall(r'id":"(\w+)"', stub.bodies[-1].decode()))
+    assert [*ids.values()] == [2] * kept
+
+
+@pytest.mark.parametrize(
+    ("wire", "zeros"),
+    [
+        ("anthropic", {"type": "message_delta", "delta": {}, "usage": {"input_tokens": 0, "output_tokens": 5}}),
+        ("chat", {"usage": {"prompt_tokens": 0, "completion_tokens": 5}}),
+    ],
+)
+async def test_a_later_zero_does_not_erase_the_count_of_the_prompt(stub, wire, zeros):
+    opening, (*closing, last) = spoken(wire, "Hi")
+    stub.streams(*opening, *closing, zeros, last)
+    assert (await stub.model(wire).complete(ask(listener=Heard()))).tokens == Tokens(10, 5)

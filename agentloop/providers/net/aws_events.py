@@ -7,7 +7,7 @@ import zlib
 from collections.abc import AsyncIterator
 
 from agentloop.providers.codec import loads
-from agentloop.providers.net.failures import VendorError
+from agentloop.providers.net.failures import BrokenReply, VendorError
 
 CONTENT_TYPE = "application/vnd.amazon.eventstream"
 
@@ -26,7 +26,7 @@ async def as_server_sent(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
             length, headers_length, _ = _PRELUDE.unpack_from(pending)
             _verify(pending[: _PRELUDE.size])
             if length > _LONGEST_FRAME:
-                raise VendorError({"message": "A frame of the event stream is too long."})
+                raise BrokenReply("A frame of the event stream is too long.")
             if len(pending) < length:
                 break
             frame = bytes(pending[:length])
@@ -38,12 +38,13 @@ async def as_server_sent(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 def _verify(part: bytes | bytearray) -> None:
     if len(part) < _PRELUDE.size or zlib.crc32(part[:-4]) != int.from_bytes(part[-4:]):
-        raise VendorError({"message": "A frame of the event stream is damaged."})
+        raise BrokenReply("A frame of the event stream is damaged.")
 
 
 def _event(headers: bytes, payload: bytes) -> bytes:
     body = loads(payload or b"{}")
     if fault := _FAULT.search(headers):
         kind = fault[1].decode()
-        raise VendorError({"type": kind, "message": body.get("message") or kind}, _STATUSES.get(kind, 200))
+        error = {"type": kind, "message": body.get("message") or kind}
+        raise VendorError(error, _STATUSES[kind]) if kind in _STATUSES else BrokenReply(error)
     return b"data: %b\n\n" % base64.b64decode(body.get("bytes", "")).replace(b"\n", b" ")

@@ -12,14 +12,14 @@ _BETAS = "anthropic-beta"
 
 def azure_prefix(client: Any, name: str) -> str:
     """Azure's Chat Completions are served under a deployment, which the client may have been given already."""
-    if "AsyncAzureOpenAI" in _kinds(client) and "/deployments" not in client.base_url.path:
+    if "AsyncAzureOpenAI" in client_kinds(client) and "/deployments" not in client.base_url.path:
         return f"/deployments/{quote(name, safe='')}"
     return ""
 
 
 def routed(client: Any, path: str, content: bytes, headers: dict[str, str]) -> tuple[str, Json]:
     """The path for `client.post`, and the keyword that gives it the body."""
-    kinds = _kinds(client)
+    kinds = client_kinds(client)
     if kinds.isdisjoint(("AsyncAnthropicBedrock", "AsyncAnthropicVertex")):
         return path, {"content": content}
     body = loads(content)
@@ -67,5 +67,5 @@ def _mark_blocks(messages: list[Json], mark: Json) -> None:
         message["content"][-1]["cache_control"] = mark
 
 
-def _kinds(client: Any) -> set[str]:
+def client_kinds(client: Any) -> set[str]:
     return {kind.__name__ for kind in type(client).__mro__}

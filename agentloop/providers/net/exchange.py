@@ -11,7 +11,7 @@ from agentloop.providers.net import aws_events
 from agentloop.providers.net.clients import borrow
 from agentloop.providers.net.clouds import routed
 from agentloop.providers.net.endpoint import NO_KEY, Endpoint
-from agentloop.providers.net.failures import VendorError, describe, diagnose, timed_out
+from agentloop.providers.net.failures import BrokenReply, VendorError, describe, diagnose, is_error, timed_out
 from agentloop.providers.net.limits import Overrun, most_bytes
 from agentloop.providers.net.streams import Assembler
 from agentloop.providers.settings import Settings
@@ -44,7 +44,12 @@ class Exchange:
     ) -> Json:
         """A server may stream a reply that was asked for whole, and the other way round."""
         async with borrow(self._endpoint) as client:
-            response = await self._send(client, path, content, streamed)
+            try:
+                response = await self._send(client, path, content, streamed)
+            except VendorError as error:
+                if error.status != 401 or not getattr(client, "credentials", None):
+                    raise
+                response = await self._send(client, path, content, streamed)  # the SDK has dropped the refused token
             self._accepted = True
             try:
                 kind, chunks = response.headers.get("content-type", ""), response.aiter_bytes()
@@ -87,6 +92,7 @@ class Exchange:
     def explain(self, error: Exception) -> tuple[Fault, str, bool]:
         """The fault, its cause in words, and whether the vendor may have billed the attempt."""
         if isinstance(error, VendorError):
+            error.midway |= self.written > 0
             lacks_key = error.status in (401, 403) and self._endpoint.key == NO_KEY
             hint = "No key was sent. If this server needs one, pass api_key= to the model. " if lacks_key else ""
             return error.fault, f"{hint}{error}", self._accepted
@@ -112,11 +118,11 @@ async def _parse(chunks: AsyncIterator[bytes], room: int) -> Json:
     except ValueError:
         body = None
     if not isinstance(body, dict):
-        raise not_a_reply(content.decode(errors="replace"))
+        raise not_a_reply(body if is_error(body) else content.decode(errors="replace"))
     return body
 
 
 def not_a_reply(body: object) -> VendorError:
-    return VendorError(
-        {"message": f"The server's answer is not a model's reply. Is the base URL right? It sent: {body}"}
-    )
+    if is_error(body):
+        return VendorError(body)
+    return BrokenReply(f"The server's answer is not a model's reply. Is the base URL right? It sent: {body}")

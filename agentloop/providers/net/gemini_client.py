@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from agentloop.core.errors import ConfigError
 from agentloop.providers.codec import Json, dumps, loads
 from agentloop.providers.net.endpoint import NO_KEY
-from agentloop.providers.net.failures import VendorError
+from agentloop.providers.net.failures import BrokenReply, VendorError
 from agentloop.providers.settings import merged
 
 _SILENCE = 600.0  # seconds, as in the other SDKs
@@ -69,7 +69,7 @@ class GoogleClient:
         except APIError as error:
             raise VendorError(error.details, error.code, error.response.headers) from None
         except JSONDecodeError as error:  # the SDK trips over an error page that claims to be JSON
-            raise VendorError(error.doc) from None
+            raise BrokenReply(error.doc) from None
         return _Response(answer.response_stream, silence)
 
     def _request(self, url: str, content: bytes) -> Any:

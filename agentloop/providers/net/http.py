@@ -5,6 +5,7 @@ redirects and content encodings in between, which costs as much as the request i
 """
 
 import asyncio
+import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from ssl import SSLContext
@@ -23,6 +24,7 @@ KEEP_ALIVE = 30.0  # seconds; the SDKs' 5 would cost a handshake after every slo
 CONNECT = 5.0  # seconds, where the SDK sets no limit of its own
 _LONGEST_HEADER = 65_536  # bytes; a gateway's cookie can pass aiohttp's 8,190
 _LONGEST_ERROR = 1_000_000  # bytes
+_PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}  # as Anthropic's SDK has
 _NO_BEARER = f"Bearer {NO_KEY}".encode()
 
 
@@ -30,7 +32,7 @@ def open_session(address: str, tls: SSLContext) -> aiohttp.ClientSession:
     """With no cap on connections. The proxy is looked up once, as aiohttp's `trust_env` does so for every request."""
     return aiohttp.ClientSession(
         proxy=_proxy_for(address),
-        connector=_Connector(limit=0, keepalive_timeout=KEEP_ALIVE, ssl=tls),
+        connector=_Connector(limit=0, keepalive_timeout=KEEP_ALIVE, ssl=tls, socket_factory=_probing_socket),
         cookie_jar=aiohttp.DummyCookieJar(),
         max_field_size=_LONGEST_HEADER,
     )
@@ -55,6 +57,16 @@ async def patience(seconds: float) -> AsyncIterator[None]:
         if limit.expired():
             raise httpx2.ReadTimeout("The server was silent.") from None
         raise
+
+
+def _probing_socket(address: Any) -> socket.socket:
+    """A NAT or a load balancer drops a connection that is silent, as it is while a long reply is written."""
+    opened = socket.socket(*address[:3])
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+    for name, value in _PROBES.items():
+        with suppress(AttributeError, OSError):  # each system has only some of them
+            opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return opened
 
 
 def _proxy_for(address: str) -> URL | None:

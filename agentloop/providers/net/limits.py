@@ -42,7 +42,8 @@ class Meter:
     @property
     def estimate(self) -> int:
         """Of the tokens so far."""
-        return self._estimate + size_of_text("".join(self._uncounted), frame=0).estimate
+        text = "".join(self._uncounted)
+        return self._estimate + (size_of_text(text, frame=1).estimate if text else 0)
 
     def add(self, delta: str) -> None:
         self._uncounted.append(delta)

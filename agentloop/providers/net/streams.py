@@ -8,12 +8,13 @@ from contextlib import suppress
 
 from agentloop.core.model import Listener
 from agentloop.providers.codec import Json, clean, loads
-from agentloop.providers.net.failures import VendorError
+from agentloop.providers.net.failures import BrokenReply, VendorError, is_error
 from agentloop.providers.net.limits import Meter, Overrun
 
 DONE = "[DONE]"  # stands in the `type` of the one event that is not JSON
 
-_DATA = re.compile(rb"\ndata: *(.*(?:\ndata:.*)*)")
+_DATA = re.compile(rb"\n(?:data|error): *(.*(?:\ndata:.*)*)")
+_BRACE = ord("{")
 _LINGER = 0.05  # seconds
 
 
@@ -24,6 +25,8 @@ class Assembler(ABC):
         self.body: Json = {}
         self.closed = False  # the closing event has come
         self.spoke = False  # the listener has heard text
+        self.error: object = None  # an event of no known kind that reads as one, in case no reply comes of the rest
+        self.tools: frozenset[str] = frozenset()  # the names of those on offer
         self.answer_tool = ""  # its arguments are heard as text
         self.words, self.thoughts = Meter.for_words(cap), Meter.for_thoughts(cap)
         self._listener = listener
@@ -37,14 +40,14 @@ class Assembler(ABC):
 
     async def read(self, chunks: AsyncIterator[bytes], room: int) -> None:
         """`room` is the most bytes that it may take."""
-        pending = bytearray(b"\n")
+        pending, events = bytearray(b"\n"), bytearray()
         async for chunk in chunks:
             if (room := room - len(chunk)) < 0:
                 raise Overrun
             searched = len(pending) - 1
             pending += chunk.replace(b"\r", b"")
             if (end := pending.rfind(b"\n\n", searched)) >= 0:
-                self._feed_all(pending[:end])
+                self._feed_all(events := pending[:end])
                 del pending[: end + 1]
             if self.closed:
                 await _drain(chunks)
@@ -52,21 +55,30 @@ class Assembler(ABC):
         else:
             with suppress(ValueError):  # the last event lacks its blank line, or was cut
                 self._feed_all(pending)
+            # Google breaks a stream off with an error in bare JSON, which is no event.
+            last = (events + b"\n" + pending).rstrip().rpartition(b"\n\n")[2].lstrip()
+            with suppress(ValueError):
+                if last.startswith((b"{", b"[")) and is_error(bare := loads(bytes(last))):
+                    raise VendorError(bare)
         if not self.finish():
-            raise VendorError({"message": "The stream ended before the reply did."})
+            raise VendorError(self.error) if self.error else BrokenReply("The stream ended before the reply did.")
 
     def _feed_all(self, events: bytearray) -> None:
         """One search and one parse for all the events that arrived together."""
-        found = (b'{"type":"[DONE]"}' if data[:6] == b"[DONE]" else data for data in _DATA.findall(events) if data)
+        found = (data if data[0] == _BRACE else _as_event(data) for data in _DATA.findall(events) if data)
         for event in loads(b"[%b]" % b",".join(found).replace(b"\ndata:", b"\n")):
             if not self.closed:
                 self.feed(event)
 
+    def feed_other(self, event: Json) -> None:
+        """For an event that holds nothing of the reply."""
+        if event.get("error") or event.get("type") == "error":
+            raise VendorError(event)
+        if is_error(event):
+            self.error = event
+
     def tell_text(self, delta: str) -> None:
         self.words.add(delta)
-        self.say(delta)
-
-    def say(self, delta: str) -> None:
         if delta and self._listener is not None:
             self.spoke = True
             self._listener.text(clean(delta))
@@ -77,11 +89,21 @@ class Assembler(ABC):
             self._listener.thinking(clean(delta))
 
     def tell_arguments(self, index: int, name: str, delta: str) -> None:
-        self.words.add(delta)
         if name and name == self.answer_tool:
-            self.say(delta)
-        elif delta and self._listener is not None:
+            return self.tell_text(delta)
+        self.words.add(delta)
+        if delta and self._listener is not None:
             self._listener.arguments(index, clean(name), clean(delta))
+        return None
+
+
+def _as_event(data: bytes) -> bytes:
+    """Data with no object in it is a keep-alive. Any other must parse, or part of the reply could be lost unnoticed."""
+    if data.startswith(b"[DONE]"):
+        return b'{"type":"[DONE]"}'
+    if b"{" not in data and b"}" not in data:
+        return b"{}"
+    return b'{"error":%b}' % data if data.startswith(b"[") else data
 
 
 async def _drain(chunks: AsyncIterator[bytes]) -> None:

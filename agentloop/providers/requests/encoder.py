@@ -23,7 +23,7 @@ _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 class Encoder(ABC):
     history_field: ClassVar[str] = "messages"
     output_modes: ClassVar[tuple[OutputMode, ...]]
-    tool_search: ClassVar[Json | None] = None  # the vendor's own tool that finds deferred ones
+    tool_search: Json | None = None  # the vendor's own tool that finds deferred ones
     loose_output = True  # takes an output schema that is not strict
     joins_text = False
     results_hold_files = True  # if not, they follow in a user message

@@ -14,6 +14,7 @@ from agentloop.providers.codec import Json, dumps, loads, parse_object
 
 _CARRY_ON = Text("user", note("Carry on with the user's request."))
 _ONLY_A_NOTE = re.compile(note("((?!runtime_note>).)*"), re.DOTALL)
+_REASONING_FIELD = re.compile(rb'"(reasoning\w*|extra_content)":')
 _SUSPECTS = 6  # files that are left out one at a time, as each try is a request
 
 
@@ -34,6 +35,7 @@ class Replay:
     raw: Any = None  # the vendor's blocks, if this endpoint made them
     stale: bool = False  # its reasoning must be left out
     interrupted: bool = False  # what follows it, or its results, is not the rest of this endpoint's turn
+    bare: bool = False  # the server takes no field of reasoning, not even an empty one
 
 
 class Format(Protocol):
@@ -56,6 +58,7 @@ class History:
         self._wire, self._deferred = wire, deferred
         self._refused: frozenset[str] = frozenset()  # the ids of files
         self._guesses: tuple[int, Iterator[frozenset[str]]] = 0, iter(())  # for a history of that many turns
+        self._bare = False
         self._reset()
 
     def _reset(self) -> None:
@@ -96,6 +99,12 @@ class History:
         self._refused = guess or frozenset()
         self._reset()
         return guess is not None
+
+    def leave_reasoning_out(self) -> bool:
+        """The server refused a field of reasoning. If it does so with none, they come back."""
+        self._bare = not self._bare and _REASONING_FIELD.search(self._encoded) is not None
+        self._reset()
+        return self._bare
 
     def _guess(self, turns: Sequence[Turn], refused: frozenset[str]) -> Iterator[frozenset[str]]:
         """One file at a time from the newest, then all but the newest turn's, then all. Never the current message's."""
@@ -170,7 +179,7 @@ class History:
                 self._calls = [self._mend(call, own) for call in turn.calls]
                 raw = loads(turn.raw) if own and turn.raw else None
                 return self._wire.reply_messages(
-                    Replay(turn.text if turn.text.strip() else "", self._calls, raw, stale, interrupted)
+                    Replay(turn.text if turn.text.strip() else "", self._calls, raw, stale, interrupted, self._bare)
                 )
             case Results():
                 return self._wire.result_messages(list(zip(self._calls, turn.results, strict=True)))

@@ -9,12 +9,21 @@ from dataclasses import replace
 from typing import Any, ClassVar, Unpack
 
 from agentloop.core.errors import ConfigError
-from agentloop.core.model import ModelFailure, Price, Request
+from agentloop.core.model import Listener, ModelFailure, Price, Request
 from agentloop.core.text import capped
 from agentloop.core.turns import Reply, Stop, Tokens, ToolCall
-from agentloop.providers.catalog import Quirks, changes_rates, check_quirk, quirks_of, vendor_of
+from agentloop.providers.catalog import (
+    Quirks,
+    changes_rates,
+    check_quirk,
+    fixes_tier,
+    provider_of,
+    quirks_of,
+    vendor_of,
+)
 from agentloop.providers.codec import Json, clean, dumps
 from agentloop.providers.net.clients import release
+from agentloop.providers.net.clouds import client_kinds
 from agentloop.providers.net.endpoint import Endpoint, Sdk
 from agentloop.providers.net.exchange import Exchange
 from agentloop.providers.net.failures import VendorError
@@ -25,15 +34,29 @@ from agentloop.providers.requests.history import current_files
 from agentloop.providers.requests.openings import Opening
 from agentloop.providers.schemas import SUBSETS
 from agentloop.providers.settings import Settings, check_basics, checked_effort, checked_fields, merged
+from agentloop.providers.wires.thinking import ThinkingFilter, hold_for, without_thinking
 
 COUNT_SECONDS = 10.0  # a count is not worth the run's time, as there is an estimate
+
+# Compatible servers pass on the word of whatever runs behind them. Any other word may mean a cut.
+STOPS = {
+    reason: stop
+    for stop, reasons in {
+        Stop.END: "stop end end_turn eos eos_token stop_sequence complete completed normal finished "
+        "tool_calls tool_call tool_use function_call",
+        Stop.LENGTH: "length max_tokens max_output_tokens max_completion_tokens",
+        Stop.CONTEXT: "model_length model_context_window_exceeded context_length_exceeded",
+        Stop.REFUSAL: "refusal content_filter content_filtered guardrail_intervened safety sensitive recitation",
+    }.items()
+    for reason in reasons.split()
+}
 
 _LONGEST_MESSAGE = 1000
 _RESERVED = ("model", "tools", "tool_choice", "stream", "n", "max_tokens")
 
 
 class WireModel(Encoder):
-    provider: ClassVar[str]
+    wire: ClassVar[str]  # as in "WIRE:NAME"
     sdk: ClassVar[Sdk]
     path: ClassVar[str]
     count_path: ClassVar[str | None] = None
@@ -44,6 +67,7 @@ class WireModel(Encoder):
     reserved_fields: ClassVar[tuple[str, ...]] = ()  # that a user may not set, beside `_RESERVED` and the history
     counted_fields: ClassVar[tuple[str, ...]] = ()  # those of a user's that a request to count tokens takes
     runs_tools = True  # the API has tools that its vendor runs
+    may_refuse_reasoning = False  # its fields for that are no standard, so some servers only write them
 
     def __init__(
         self,
@@ -61,37 +85,52 @@ class WireModel(Encoder):
         timeout: float | None = None,
         **quirks: Unpack[Quirks],
     ) -> None:
-        check_basics(self.provider, name, max_tokens, price)
+        check_basics(self.wire, name, max_tokens, price)
         self._check(quirks, server_tools)
         own_fields = checked_fields(fields, (*_RESERVED, self.history_field, *self.reserved_fields))
         settings = Settings.checked(merged(own_fields, self.effort_fields(effort)), headers, server_tools, timeout)
         self._endpoint, name = self.locate(api_key, base_url, client), name.strip()
         known = quirks_of(self._endpoint.host, name, self.wire_quirks)
-        if self.provider not in SUBSETS[known["schemas"]].wires:  # a gateway translates between wires
+        if self.wire not in SUBSETS[known["schemas"]].wires:  # a gateway translates between wires
             known["schemas"] = "portable"
-        origin = f"{self.provider}:{name}@{self._endpoint.address}"
+        origin = f"{self.wire}:{name}@{self._endpoint.address}"
         super().__init__(name, origin, settings, known | quirks, mode_is_chosen="output_mode" in quirks)
         self.vendor = vendor_of(self._endpoint.host, name)
+        self.provider = provider_of(self._endpoint.host, client_kinds(client), self.vendor or self.wire)
         self.output_limit = self.quirks["output_limit"]
         self.context_window = self.quirks["context_window"]
         self.account: Hashable = origin, self._endpoint, *settings.headers.items()
         self.max_tokens = max_tokens
         self.price = price
         self.at_list_price = not changes_rates(settings.fields)
+        self.has_fixed_tier = fixes_tier(settings.fields)
         self.finish_setup()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, base_url={self._endpoint.address!r})"
 
     async def complete(self, request: Request) -> Reply:
+        if request.listener is None:
+            return without_thinking(await self._attempt(request, None))
+        listener = ThinkingFilter(request.listener, hold_for(self.origin, self.name, self.vendor))
+        try:
+            whole = await self._attempt(request, listener)
+        except BaseException:
+            listener.close()
+            raise
+        reply = without_thinking(whole)
+        listener.close(whole, reply.text)
+        return reply
+
+    async def _attempt(self, request: Request, listener: Listener | None) -> Reply:
         opening = self._openings_of(request.prefix).current
         # Only a stream tells a model that is silent from one that is writing a long reply.
-        streamed = request.listener is not None or self.settings.timeout is not None or self.must_stream(request)
+        streamed = listener is not None or self.settings.timeout is not None or self.must_stream(request)
         exchange = Exchange(self._endpoint, self.settings, request.max_tokens)
 
         def assembler() -> Assembler:
-            stream = self.assembler(request.listener, request.max_tokens)
-            stream.answer_tool = opening.answer_tool
+            stream = self.assembler(listener, request.max_tokens)
+            stream.answer_tool, stream.tools = opening.answer_tool, opening.tools
             return stream
 
         try:
@@ -108,11 +147,11 @@ class WireModel(Encoder):
             is_free = not (failure.tokens or exchange.written)
             mended = isinstance(error, VendorError) and is_free and self._give_way(error, request, opening)
         else:
-            if request.listener is not None and reply.text and not (exchange.stream and exchange.stream.spoke):
-                request.listener.text(reply.text)
+            if listener is not None and reply.text and not (exchange.stream and exchange.stream.spoke):
+                listener.text(reply.text)
             return reply
         if mended:  # nothing was generated or billed, so it is the same attempt
-            return await self.complete(request)
+            return await self._attempt(request, listener)
         raise failure  # out here it has no context, for the SDK's exception holds the request and so the key
 
     async def count_tokens(self, request: Request) -> int | None:
@@ -141,6 +180,10 @@ class WireModel(Encoder):
         )
         return int(body.get("input_tokens") or body["inputTokens"])  # the second is Bedrock's
 
+    def billed_as(self, body: Json) -> tuple[object, object]:
+        """The model and the service tier that a reply names."""
+        return body.get("model"), body.get("service_tier")
+
     def locate(self, api_key: str | None, base_url: str | None, client: Any) -> Endpoint:
         if client is None:
             return Endpoint.find(self.sdk, api_key, base_url)
@@ -164,7 +207,9 @@ class WireModel(Encoder):
 
     def reply(self, body: Json, raw: object, stop: Stop, detail: str, text: str, calls: Iterable[ToolCall]) -> Reply:
         """Only a reply that ended normally has calls."""
-        ended = stop is Stop.END
+        ended, model, tier = stop is Stop.END, None, None
+        with suppress(AttributeError):  # its usage is unreadable
+            model, tier = self.billed_as(body)
         return Reply(
             self.origin,
             stop,
@@ -173,6 +218,8 @@ class WireModel(Encoder):
             dumps(raw).decode(),
             self._billed(body),
             "" if ended else self._safe(detail),
+            model=clean(str(model or "")[:200]),
+            tier=clean(str(tier or "")[:200]).lower(),
         )
 
     def reached(self, cap: int, body: Json) -> bool:
@@ -190,6 +237,8 @@ class WireModel(Encoder):
         """Whether the request can now go without what the server refused. If not, every later one would fail too."""
         if error.is_bad_file and self._history_of(request).leave_files_out(request.turns):
             logging.getLogger("agentloop").info("%s refused a file, and now gets a note in its place", self.name)
+        elif self.may_refuse_reasoning and error.is_bad_reasoning and self._history_of(request).leave_reasoning_out():
+            logging.getLogger("agentloop").info("%s refused its own reasoning, and now gets none", self.name)
         elif error.is_bad_schema and self._openings_of(request.prefix).give_way(opening):
             logging.getLogger("agentloop").info("%s refused a schema, and now gets a looser one", self.name)
         else:
@@ -203,15 +252,17 @@ class WireModel(Encoder):
 
     def _failure(self, error: Exception, exchange: Exchange, request: Request) -> ModelFailure:
         fault, cause, began = exchange.explain(error)
+        explained = not isinstance(error, VendorError) or error.is_explained
         if isinstance(error, VendorError) and error.is_bad_file and (files := current_files(request.turns)):
             names = " or ".join(repr(capped(file.name, 40)) if file.name else file.media_type for file in files)
-            cause = f"The message's file ({names}) was refused. {cause}"
+            cause, explained = f"The message's file ({names}) was refused. {cause}", True
         return ModelFailure(
             fault,
             self._safe(f"{self.name} at {self._endpoint.address}: {cause}"),
             retry_after=error.retry_after if isinstance(error, VendorError) else None,
             began=began,
             tokens=self._billed(exchange.body),
+            explained=explained,
         )
 
     def _safe(self, message: str) -> str:
@@ -220,7 +271,7 @@ class WireModel(Encoder):
     def _check(self, quirks: Mapping[str, Any], server_tools: object) -> None:
         if (server_tools and not self.runs_tools) or (quirks.get("tool_search") and not self.tool_search):
             lacking = "server tools" if server_tools and not self.runs_tools else "tool search"
-            raise ConfigError(f"'{self.provider}:' has no {lacking}. Take that out, or use 'openai:' or 'anthropic:'.")
+            raise ConfigError(f"'{self.wire}:' has no {lacking}. Take that out, or use 'openai:' or 'anthropic:'.")
         for setting, value in quirks.items():
             check_quirk(setting, value)
         if quirks.get("output_mode", "schema") not in self.output_modes:

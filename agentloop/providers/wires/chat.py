@@ -9,25 +9,23 @@ from agentloop.providers.codec import Json
 from agentloop.providers.net.clouds import azure_prefix
 from agentloop.providers.net.endpoint import OPENAI
 from agentloop.providers.net.exchange import not_a_reply
-from agentloop.providers.net.failures import VendorError
+from agentloop.providers.net.failures import BrokenReply, VendorError
 from agentloop.providers.requests.history import Call, Replay
 from agentloop.providers.requests.offers import Offer
-from agentloop.providers.wires.base import WireModel, count, tool_call
+from agentloop.providers.wires.base import STOPS, WireModel, tool_call
 from agentloop.providers.wires.chat_stream import ChatAssembler, text_of
 from agentloop.providers.wires.gemini_contents import NO_SIGNATURE
-from agentloop.providers.wires.openai_forms import data_url, openai_choice, openai_function, openai_output, openai_pdf
+from agentloop.providers.wires.openai_forms import (
+    data_url,
+    openai_choice,
+    openai_function,
+    openai_output,
+    openai_pdf,
+    openai_tokens,
+)
 
-_STOPS = {
-    "": Stop.END,
-    "stop": Stop.END,
-    "eos": Stop.END,
-    "tool_calls": Stop.END,
-    "function_call": Stop.END,
-    "length": Stop.LENGTH,
-    "model_length": Stop.CONTEXT,
-    "content_filter": Stop.REFUSAL,
-}
-_BROKEN_OFF = ("error", "insufficient_system_resource")
+_STOPS = STOPS | {"": Stop.END}
+_BROKEN_OFF = ("error", "network_error", "insufficient_system_resource")
 _ANSWERS = "answer_calls"  # where a stored reply keeps its calls of the answer tool, which go back as text
 _REASONING = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")
 
@@ -35,7 +33,7 @@ _REASONING = ("reasoning", "reasoning_content", "reasoning_details", "extra_cont
 class OpenAIChatModel(WireModel):
     """A model behind Chat Completions, at OpenAI or on a compatible server."""
 
-    provider = "openai-chat"
+    wire = "openai-chat"
     sdk = OPENAI
     path = "/chat/completions"
     assembler = ChatAssembler
@@ -49,6 +47,7 @@ class OpenAIChatModel(WireModel):
     joins_text = True  # many chat templates insist that roles alternate
     results_hold_files = False
     runs_tools = False
+    may_refuse_reasoning = True
 
     def prefix_fields(self, offer: Offer) -> Json:
         return {
@@ -95,7 +94,7 @@ class OpenAIChatModel(WireModel):
     def reply_messages(self, replay: Replay) -> list[Json]:
         if not (replay.text or replay.calls):
             return []
-        echo, received = self.quirks["echo_reasoning"], replay.raw or {}
+        echo, received = "never" if replay.bare else self.quirks["echo_reasoning"], replay.raw or {}
         message: Json = {"role": "assistant", "content": replay.text or None}
         if echo == "always" or (echo == "received" and received.get("reasoning_content") is not None):
             message["reasoning_content"] = ""  # DeepSeek wants the field even where there is nothing to put in it
@@ -119,11 +118,13 @@ class OpenAIChatModel(WireModel):
             raise not_a_reply(body)
         choice = body["choices"][0]
         message, reason = choice.get("message") or {}, str(choice.get("finish_reason") or "")
-        if choice.get("error") or reason in _BROKEN_OFF:
-            raise VendorError(choice.get("error") or f"The reply broke off with the finish reason {reason!r}.")
+        if choice.get("error"):
+            raise VendorError(choice)
+        if reason.lower() in _BROKEN_OFF:
+            raise BrokenReply(f"The reply broke off with the finish reason {reason!r}.")
         if not reason and self.reached(request.max_tokens, body):
             reason = "length"
-        stop = Stop.MALFORMED if "MALFORMED" in reason else _STOPS.get(reason, Stop.UNKNOWN)
+        stop = Stop.MALFORMED if "malformed" in reason.lower() else _STOPS.get(reason.lower(), Stop.UNKNOWN)
         if refusal := message.get("refusal"):
             stop, reason = Stop.REFUSAL, str(refusal)
         text, uses = text_of(message.get("content")), message.get("tool_calls") or []
@@ -135,13 +136,7 @@ class OpenAIChatModel(WireModel):
         return self.reply(body, message, stop, reason, text, map(_read, uses))
 
     def tokens(self, usage: Json) -> Tokens:
-        details, prompt = usage.get("prompt_tokens_details"), count(usage, "prompt_tokens")
-        # Gemini leaves thinking out of `completion_tokens`, but not out of the total.
-        output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt)
-        elsewhere = (count(usage, field) for field in ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens"))
-        return Tokens(
-            prompt, output, max(count(details, "cached_tokens"), *elsewhere), count(details, "cache_write_tokens")
-        )
+        return openai_tokens(usage)
 
 
 def _file(file: Attachment) -> Json:

@@ -9,6 +9,7 @@ from agentloop.core.model import Listener
 from agentloop.providers.codec import Json, dumps, parse_object
 from agentloop.providers.net.failures import VendorError
 from agentloop.providers.net.streams import DONE, Assembler
+from agentloop.providers.wires.arguments import Arguments, only_object
 
 
 @dataclass(slots=True)
@@ -16,20 +17,26 @@ class _OpenCall:
     number: int
     name: str = ""
     fields: Json = field(default_factory=dict)
-    arguments: list[str] = field(default_factory=list)
+    arguments: Arguments = field(default_factory=Arguments)
 
-    def precedes(self, call_id: str | None, name: str, arguments: str) -> bool:
+    def is_midway(self, piece: str) -> bool:
+        """Whether `piece` can only be more of this call's arguments."""
+        return piece[:1] not in ("", "{") and bool(text := self.arguments.text) and parse_object(text) is None
+
+    def precedes(self, call_id: str | None, name: str, piece: str, tools: frozenset[str]) -> bool:
         """Whether a fragment under this call's index starts another call. Some servers give all calls one index."""
         if not (name and self.name):
             return False
-        if name != self.name or (call_id and call_id != self.fields.get("id", call_id)):
-            return True
-        return arguments.startswith("{") and parse_object("".join(self.arguments)) is not None
+        if call_id and call_id != self.fields.get("id", call_id):
+            return name != self.name or not self.is_midway(piece)
+        if name != self.name:  # or it is more of the name
+            return bool(self.arguments.text) or ({name, self.name} <= tools and self.name + name not in tools)
+        if not piece.startswith("{") or parse_object(text := self.arguments.text) is None:
+            return False
+        return not ("id" in self.fields and only_object(text + piece))  # with no ids, it may be called twice
 
     def whole(self) -> Json:
-        return (
-            {"type": "function"} | self.fields | {"function": {"name": self.name, "arguments": "".join(self.arguments)}}
-        )
+        return {"type": "function"} | self.fields | {"function": {"name": self.name, "arguments": self.arguments.text}}
 
 
 class ChatAssembler(Assembler):
@@ -43,18 +50,31 @@ class ChatAssembler(Assembler):
 
     def feed(self, event: Json) -> None:
         if usage := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
-            self.body["usage"] = usage
-        if event.get("error"):
-            raise VendorError(event)
-        if choices := event.get("choices"):
+            self._count(usage)
+        if (choices := event.get("choices")) and not event.get("error"):
             choice = choices[0]
             if choice.get("error"):
                 raise VendorError(choice)
-            self._reason = choice.get("finish_reason") or self._reason
+            if reason := choice.get("finish_reason"):
+                self._reason = reason
+                self._count(choice.get("usage") or {})  # Moonshot's place for it
             if delta := choice.get("delta"):
                 self._extend(delta)
+            if reason or "model" not in self.body:
+                self._note_billing(event)
         elif event.get("type") == DONE:
             self.closed = True
+        else:
+            self.feed_other(event)
+            self._note_billing(event)
+
+    def _note_billing(self, event: Json) -> None:
+        for key in ("model", "service_tier"):
+            self.body[key] = event.get(key) or self.body.get(key)
+
+    def _count(self, usage: Json) -> None:
+        """Some servers report input and output in different chunks, with zeros for the other."""
+        self.body["usage"] = self.body.get("usage", {}) | {key: value for key, value in usage.items() if value}
 
     def _extend(self, delta: Json) -> None:
         for key, value in delta.items():
@@ -96,24 +116,32 @@ class ChatAssembler(Assembler):
         name, arguments = function.get("name") or "", function.get("arguments")
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else dumps(arguments).decode()
-        call = self._by_index.get(index)
-        if call is None or call.precedes(fragment.get("id"), name, arguments):
+        call_id, call = fragment.get("id"), self._by_index.get(index)
+        if call is None and call_id:  # the same id may go on under another index
+            same = (each for each in reversed(self._calls) if each.fields.get("id") == call_id)
+            call = next((each for each in same if not name or each.is_midway(arguments)), None)
+        if call is None or call.precedes(call_id, name, arguments, self.tools):
             call = _OpenCall(len(self._calls))
             self._calls.append(call)
         self._by_index[index] = self._by_index[None] = call
-        call.name = call.name or name
+        if name:
+            call.name = name if name.startswith(call.name) else call.name + name
         call.fields = {key: value for key, value in fragment.items() if value} | call.fields
-        call.arguments.append(arguments)
-        self.tell_arguments(call.number, call.name, arguments)
+        self.tell_arguments(call.number, call.name, call.arguments.add(arguments))
 
     def finish(self) -> bool:
         message: Json = self._message | {key: _join(pieces) for key, pieces in self._pieces.items()}
         if self._calls:
-            message["tool_calls"] = [call.whole() for call in self._calls]
+            # A call that is announced under one index, and written under another, is one call.
+            written = {(call.fields.get("id"), call.name) for call in self._calls if call.arguments.text}
+            is_stub = [
+                not call.arguments.text and (call.fields.get("id", 0), call.name) in written for call in self._calls
+            ]
+            message["tool_calls"] = [call.whole() for call in self._calls if not is_stub[call.number]]
         if details := message.get("reasoning_details"):
             message["reasoning_details"] = _join_details(details)
         self.body["choices"] = [{"message": message, "finish_reason": self._reason}]
-        return self.closed or self._reason is not None  # some servers send only one of the two
+        return (self.closed and not self.error) or self._reason is not None  # some servers send only one of the two
 
 
 def text_of(content: str | list[Json] | None) -> str:

@@ -13,7 +13,7 @@ from agentloop.providers.catalog import Quirks
 from agentloop.providers.codec import Json, dumps
 from agentloop.providers.net.endpoint import Endpoint, Sdk
 from agentloop.providers.net.exchange import Exchange, not_a_reply
-from agentloop.providers.net.failures import VendorError
+from agentloop.providers.net.failures import BrokenReply, VendorError
 from agentloop.providers.net.gemini_client import GoogleClient, PooledClient
 from agentloop.providers.requests.history import Call, Replay
 from agentloop.providers.requests.offers import Offer, OutputMode, with_examples
@@ -46,6 +46,7 @@ _STOPS = {
 }
 _SERVER_PARTS = {"toolCall", "toolResponse", "executableCode", "codeExecutionResult"}
 _CALLERS_TOOLS = {"functionDeclarations", "function_declarations", "computerUse", "computer_use"}
+_TRAFFIC = {"ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}  # Vertex's words for tiers
 _MODES = {"auto": "VALIDATED", "required": "ANY", "none": "NONE"}
 _CAP_AND_FORMAT = (
     *("maxOutputTokens", "candidateCount", "responseMimeType", "responseJsonSchema", "responseSchema"),
@@ -56,7 +57,7 @@ _CAP_AND_FORMAT = (
 class GeminiModel(WireModel):
     """A model behind generateContent. For Vertex, pass `client=google.genai.Client(vertexai=True, ...)`."""
 
-    provider = "gemini"
+    wire = "gemini"
     sdk = Sdk(
         "google.genai",
         "Client",
@@ -85,7 +86,7 @@ class GeminiModel(WireModel):
             raise ConfigError(f"{self.name} takes no effort. Set generationConfig.thinkingConfig in fields= instead.")
         if any(_CALLERS_TOOLS & tool.keys() for tool in self.settings.server_tools):
             raise ConfigError("Google does not run that tool itself. Write it with @tool, and pass it to Agent.")
-        self.vendor = "google"
+        self.vendor, self.provider = "google", "gcp.vertex_ai" if self._is_vertex else "gcp.gemini"
         self.results_hold_files = not self.quirks["before_gemini_3"]
         self.media_types -= {"image/gif"}
 
@@ -174,6 +175,10 @@ class GeminiModel(WireModel):
         total = count(usage, "totalTokenCount")
         return Tokens(prompt, max(output, total - prompt), count(usage, "cachedContentTokenCount"))
 
+    def billed_as(self, body: Json) -> tuple[object, object]:
+        usage = body.get(self.usage_field) or {}
+        return body.get("modelVersion"), usage.get("serviceTier") or _TRAFFIC.get(str(usage.get("trafficType")))
+
     async def ask_count(self, request: Request, opening: Opening) -> int | None:
         if paused(request, self.origin):  # what the token stands for can't be counted
             return None
@@ -211,5 +216,5 @@ def _candidate(body: Json) -> Json:
         raise not_a_reply(body)
     candidate: Json = body["candidates"][0]
     if candidate.get("finishReason") == "MISSING_THOUGHT_SIGNATURE":
-        raise VendorError({"message": "A call is missing a thought signature."})
+        raise BrokenReply("A call is missing a thought signature.")
     return candidate

@@ -66,7 +66,9 @@ def _replayed(replay: Replay) -> Iterator[Json]:
     calls = iter(replay.calls)
     for part in parts_of(replay.raw):
         if "functionCall" in part:
-            call = _call(next(calls))
+            if (kept := next(calls, None)) is None:  # a call that was sent twice counts once
+                continue
+            call = _call(kept)
             is_voided = "thoughtSignature" in part and call["name"] != part["functionCall"].get("name")  # by mending
             yield part | {"functionCall": call} | ({"thoughtSignature": NO_SIGNATURE} if is_voided else {})
         elif any(value for key, value in part.items() if key != "thought"):

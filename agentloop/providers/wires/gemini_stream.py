@@ -1,15 +1,11 @@
 """Gemini's chunks, joined into the response that a plain request would have got."""
 
-from collections.abc import AsyncIterator
 from itertools import groupby
 
 from agentloop.core.model import Listener
-from agentloop.providers.codec import Json, dumps, parse_object
-from agentloop.providers.net.failures import VendorError
+from agentloop.providers.codec import Json, dumps
 from agentloop.providers.net.streams import Assembler
 from agentloop.providers.wires.gemini_contents import own_name, parts_of
-
-_LONGEST_ERROR = 16_384  # bytes
 
 
 class GeminiAssembler(Assembler):
@@ -20,19 +16,10 @@ class GeminiAssembler(Assembler):
         self._candidate: Json = {}
         self._parts: list[Json] = []
         self._calls = 0
-        self._tail = b""
-
-    async def read(self, chunks: AsyncIterator[bytes], room: int) -> None:
-        async def keeping_the_tail() -> AsyncIterator[bytes]:
-            async for chunk in chunks:
-                self._tail = (self._tail + chunk)[-_LONGEST_ERROR:]
-                yield chunk
-
-        await super().read(keeping_the_tail(), room)
 
     def feed(self, event: Json) -> None:
-        if event.get("error"):
-            raise VendorError(event)
+        if "candidates" not in event or "error" in event:
+            self.feed_other(event)
         self.spoke = True  # even with no text: that of the reply which this one continues has been heard
         self.body |= event  # usage is cumulative
         for candidate in (event.get("candidates") or ())[:1]:
@@ -49,10 +36,6 @@ class GeminiAssembler(Assembler):
             (self.tell_thinking if part.get("thought") else self.tell_text)(part.get("text") or "")
 
     def finish(self) -> bool:
-        # Google breaks a stream off with an error in bare JSON, which is no event.
-        last = self._tail.replace(b"\r", b"").rstrip().rpartition(b"\n\n")[2]
-        if (bare := parse_object(last.decode(errors="replace"))) and bare.get("error"):
-            raise VendorError(bare)
         if self._candidate:
             self.body["candidates"] = [self._candidate | {"content": {"role": "model", "parts": _joined(self._parts)}}]
         return bool(self._candidate.get("finishReason") or (self.body.get("promptFeedback") or {}).get("blockReason"))

@@ -9,27 +9,21 @@ from agentloop.core.model import Choice, Listener, Request, ToolSpec
 from agentloop.core.turns import Reply, Result, Stop, Text, Tokens
 from agentloop.providers.catalog import Quirks
 from agentloop.providers.codec import Json, clean, dumps, loads, parse_object
+from agentloop.providers.net.clouds import client_kinds
 from agentloop.providers.net.endpoint import ANTHROPIC
 from agentloop.providers.net.exchange import not_a_reply
-from agentloop.providers.net.failures import VendorError
 from agentloop.providers.net.streams import Assembler
 from agentloop.providers.requests.history import Call, Replay
 from agentloop.providers.requests.offers import Offer, with_examples
 from agentloop.providers.schemas import Compiled
-from agentloop.providers.wires.base import WireModel, count, tool_call
+from agentloop.providers.wires.arguments import Arguments
+from agentloop.providers.wires.base import STOPS, WireModel, count, tool_call
 from agentloop.providers.wires.messages_blocks import file_block, reply_blocks, result_block, server_bytes, text_block
 
-_STOPS = {
-    "end_turn": Stop.END,
-    "tool_use": Stop.END,
-    "stop_sequence": Stop.END,
-    "pause_turn": Stop.PAUSE,
-    "compaction": Stop.PAUSE,
-    "max_tokens": Stop.LENGTH,
-    "model_context_window_exceeded": Stop.CONTEXT,
-    "refusal": Stop.REFUSAL,
-    "schema_enforcement_failed": Stop.MALFORMED,
-}
+_STOPS = STOPS | {"pause_turn": Stop.PAUSE, "compaction": Stop.PAUSE, "schema_enforcement_failed": Stop.MALFORMED}
+_INPUT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_BM25_SEARCH = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
+_REGEX_SEARCH = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}
 _LEAST_THINKING = 1024  # tokens
 _MOST_UNSTREAMED = 21_333  # tokens; more may take over ten minutes, which Anthropic wants streamed
 
@@ -39,6 +33,7 @@ class _MessageAssembler(Assembler):
         super().__init__(listener, cap)
         self._blocks: dict[int, Json] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+        self._inputs: defaultdict[int, Arguments] = defaultdict(Arguments)
         self._calls: dict[int, int] = {}  # a block's index -> its number among the calls
 
     def feed(self, event: Json) -> None:
@@ -54,11 +49,13 @@ class _MessageAssembler(Assembler):
             case "message_delta":
                 # Usage is cumulative, and null where it has not changed.
                 usage = {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
+                if not any(map(usage.get, _INPUT)):  # some gateways fill in zeros
+                    usage = {key: value for key, value in usage.items() if key not in _INPUT}
                 self.body |= event["delta"] | {"usage": (self.body.get("usage") or {}) | usage}
             case "message_stop":
                 self.closed = True
-            case _ if event.get("error"):
-                raise VendorError(event)
+            case _:
+                self.feed_other(event)
 
     def _open(self, index: int, block: Json) -> None:
         self._blocks[index] = block
@@ -73,11 +70,11 @@ class _MessageAssembler(Assembler):
                 self._pieces[index, "text"].append(delta["text"])
                 self.tell_text(delta["text"])
             case "input_json_delta":
-                self._pieces[index, "input"].append(delta["partial_json"])
+                new = self._inputs[index].add(delta["partial_json"])
                 if index in self._calls:
-                    self.tell_arguments(self._calls[index], self._blocks[index]["name"], delta["partial_json"])
+                    self.tell_arguments(self._calls[index], self._blocks[index]["name"], new)
                 else:
-                    self.words.add(delta["partial_json"])
+                    self.words.add(new)
             case "thinking_delta":
                 self._pieces[index, "thinking"].append(delta["thinking"])
                 self.tell_thinking(delta["thinking"])
@@ -91,12 +88,11 @@ class _MessageAssembler(Assembler):
 
     def finish(self) -> bool:
         for (index, field), pieces in self._pieces.items():
-            block, text = self._blocks[index], "".join(pieces)
-            if field != "input":
-                block[field] = (block.get(field) or "") + text
-            elif text.strip():
+            self._blocks[index][field] = (self._blocks[index].get(field) or "") + "".join(pieces)
+        for index, streamed in self._inputs.items():
+            if (text := streamed.text).strip():
                 arguments = parse_object(text)
-                block["input"] = text if arguments is None else arguments
+                self._blocks[index]["input"] = text if arguments is None else arguments
         self.body["content"] = list(self._blocks.values())
         return self.closed and bool(self.body.get("stop_reason"))
 
@@ -104,7 +100,7 @@ class _MessageAssembler(Assembler):
 class AnthropicModel(WireModel):
     """A model behind Anthropic's Messages API, or behind a server that speaks it."""
 
-    provider = "anthropic"
+    wire = "anthropic"
     sdk = ANTHROPIC
     path = "/v1/messages"
     count_path = "/v1/messages/count_tokens"
@@ -116,7 +112,11 @@ class AnthropicModel(WireModel):
     reserved_fields = ("system", "output_config.format", "thread", "compaction", "resumption", "fallbacks")
     counted_fields = ("thinking", "output_config", "speed")
     loose_output = False
-    tool_search: ClassVar[Json] = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
+    tool_search = _BM25_SEARCH
+
+    def finish_setup(self) -> None:
+        if "AsyncAnthropicBedrock" in client_kinds(self._endpoint.client):  # its InvokeModel has only this one
+            self.tool_search = _REGEX_SEARCH
 
     def prefix_fields(self, offer: Offer) -> Json:
         system = [text_block(offer.instructions)] if offer.instructions else []
@@ -184,7 +184,12 @@ class AnthropicModel(WireModel):
         text = "".join(block.get("text") or "" for block in blocks if block.get("type") == "text")
         uses = (block for block in blocks if block.get("type") == "tool_use")
         calls = (tool_call(use.get("name"), use.get("input"), use.get("id")) for use in uses)
-        reply = self.reply(body, blocks, _STOPS.get(str(reason), Stop.UNKNOWN), detail or "no stop reason", text, calls)
+        reply = self.reply(
+            body, blocks, _STOPS.get(str(reason).lower(), Stop.UNKNOWN), detail or "no stop reason", text, calls
+        )
+        if reply.tokens and (parts := body["usage"].get("iterations")):
+            others = (part for part in parts if part.get("model") not in (None, body.get("model")))
+            reply = replace(reply, advisors=tuple((clean(str(part["model"])), self.tokens(part)) for part in others))
         if size := server_bytes(blocks, request.prefix.deferred):
             return replace(
                 reply, server_bytes=size, container=clean(str((body.get("container") or {}).get("id") or ""))
@@ -197,6 +202,10 @@ class AnthropicModel(WireModel):
         fresh, output, read, written = (sum(count(part, field) for part in parts) for field in fields)
         searches = count(usage.get("server_tool_use"), "web_search_requests")
         return Tokens(fresh + read + written, output, read, written, searches=searches)
+
+    def billed_as(self, body: Json) -> tuple[object, object]:
+        usage = body.get("usage") or {}
+        return body.get("model"), "fast" if usage.get("speed") == "fast" else usage.get("service_tier")
 
     def _breakpoint(self) -> Json:
         """A user's own `cache_control` applies to both, as a longer-lived breakpoint may not follow a shorter."""

@@ -1,10 +1,13 @@
-"""The parts of a request that OpenAI's two wires spell alike."""
+"""The parts of a request and a reply that OpenAI's two wires spell alike."""
 
 from agentloop.core.model import Choice, ToolSpec
-from agentloop.core.turns import Attachment
+from agentloop.core.turns import Attachment, Tokens
 from agentloop.providers.codec import Json
 from agentloop.providers.requests.offers import with_examples
 from agentloop.providers.schemas import Compiled
+from agentloop.providers.wires.base import count
+
+_CACHE_READS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens", "cache_read_input_tokens")
 
 
 def openai_function(tool: ToolSpec, compiled: Compiled) -> Json:
@@ -24,6 +27,19 @@ def openai_pdf(file: Attachment) -> Json:
 
 def openai_output(compiled: Compiled) -> Json:
     return {"name": "output", "schema": compiled.schema, "strict": compiled.strict}
+
+
+def openai_tokens(usage: Json) -> Tokens:
+    """In either wire's words, which compatible servers mix."""
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
+    prompt = count(usage, "prompt_tokens") or count(usage, "input_tokens")
+    output = count(usage, "completion_tokens") or count(usage, "output_tokens")
+    read = count(details, "cached_tokens") or max(count(usage, field) for field in _CACHE_READS)
+    written = count(details, "cache_write_tokens") or count(usage, "cache_creation_input_tokens")
+    if read + written > prompt:  # this server counts them apart from the prompt
+        prompt += read + written
+    # Gemini leaves thinking out of the output, but not out of the total.
+    return Tokens(prompt, max(output, count(usage, "total_tokens") - prompt), read, written)
 
 
 def openai_choice(choice: Choice, parallel: bool, named: list[Json], subset: Json) -> Json:

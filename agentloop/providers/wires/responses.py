@@ -10,14 +10,22 @@ from agentloop.providers.catalog import Quirks
 from agentloop.providers.codec import Json, dumps
 from agentloop.providers.net.endpoint import OPENAI
 from agentloop.providers.net.exchange import not_a_reply
-from agentloop.providers.net.failures import VendorError
+from agentloop.providers.net.failures import BrokenReply
 from agentloop.providers.net.streams import Assembler
 from agentloop.providers.requests.history import Call, Replay
 from agentloop.providers.requests.offers import Offer
-from agentloop.providers.wires.base import WireModel, count, tool_call
-from agentloop.providers.wires.openai_forms import data_url, openai_choice, openai_function, openai_output, openai_pdf
+from agentloop.providers.wires.base import WireModel, tool_call
+from agentloop.providers.wires.openai_forms import (
+    data_url,
+    openai_choice,
+    openai_function,
+    openai_output,
+    openai_pdf,
+    openai_tokens,
+)
 
 _INCOMPLETE = {"max_output_tokens": Stop.LENGTH, "content_filter": Stop.REFUSAL}
+_SEARCH = {"type": "tool_search"}
 _THE_MODELS_OWN = ("message", "reasoning", "function_call")  # any other item comes from a tool that the vendor ran
 
 
@@ -48,10 +56,10 @@ class _ResponseAssembler(Assembler):
             case "response.completed" | "response.incomplete" | "response.failed" as kind:
                 self.body = {"status": kind.removeprefix("response.")} | event["response"]
                 self.closed = True
-            case kind if kind == "error" or event.get("error"):
-                raise VendorError(event)
             case "response.output_text.delta" | "response.refusal.delta" | "response.function_call_arguments.delta":
                 self.words.add(event["delta"])
+            case _:
+                self.feed_other(event)
 
     def _call_index(self, item_id: str | None) -> int:
         latest = len(self._calls) - 1
@@ -65,7 +73,7 @@ class _ResponseAssembler(Assembler):
 class OpenAIModel(WireModel):
     """A model behind OpenAI's Responses API, or behind a server that speaks it."""
 
-    provider = "openai"
+    wire = "openai"
     sdk = OPENAI
     path = "/responses"
     count_path = "/responses/input_tokens"
@@ -79,7 +87,7 @@ class OpenAIModel(WireModel):
         *("previous_response_id", "conversation", "prompt", "background"),
     )
     counted_fields = ("reasoning", "text", "truncation")
-    tool_search: ClassVar[Json] = {"type": "tool_search"}
+    tool_search = _SEARCH
 
     def prefix_fields(self, offer: Offer) -> Json:
         tools = [{"type": "function"} | openai_function(*entry) for entry in offer.tools]
@@ -131,7 +139,7 @@ class OpenAIModel(WireModel):
     def decode(self, body: Json, request: Request) -> Reply:
         items = body.get("output")
         if body.get("status") == "failed":
-            raise VendorError({"message": "The response failed, and the server did not say why."})
+            raise BrokenReply("The response failed, and the server did not say why.")
         if not isinstance(items, list):
             raise not_a_reply(body)
         messages = [item for item in items if item.get("type") == "message"]
@@ -157,9 +165,7 @@ class OpenAIModel(WireModel):
         return Stop.END, ""
 
     def tokens(self, usage: Json) -> Tokens:
-        details, prompt = usage.get("input_tokens_details"), count(usage, "input_tokens")
-        output = max(count(usage, "output_tokens"), count(usage, "total_tokens") - prompt)
-        return Tokens(prompt, output, count(details, "cached_tokens"), count(details, "cache_write_tokens"))
+        return openai_tokens(usage)
 
 
 def _content(text: str, files: tuple[Attachment, ...]) -> str | list[Json]:
