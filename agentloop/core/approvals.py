@@ -1,6 +1,7 @@
 """Who must approve a write, and what closes an approval."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from agentloop.core.conversation import Conversation
 from agentloop.core.effects import Facts, ValidatedCall
@@ -40,6 +41,13 @@ def ask(
     return entries
 
 
+def ask_again(call: CallRecord, rules: Rules, facts: Facts) -> list[Entry]:
+    """For an approved call that this process can't run. The last approval is all that keeps it waiting."""
+    given = next(each.asked for each in reversed(call.approvals) if each.is_live)
+    again = replace(given, approval=facts.new_id("approval"), arguments=call.in_full, expires=_expiry(rules, facts))
+    return [Decided(given.approval, "withdrawn", reason="The process that came to run it lacks the tool."), again]
+
+
 def expire_one(run: Run, rules: Rules, facts: Facts) -> list[Entry]:
     for call in run.batch:
         for approval in call.approvals:
@@ -63,6 +71,10 @@ def close(call: CallRecord, rules: Rules, decided: Decided, why: str) -> list[En
     return [decided, *(each for each in entries if getattr(each, "approval", None) != decided.approval)]
 
 
+def _expiry(rules: Rules, facts: Facts) -> float:
+    return min(facts.now + rules.approval_hours * 3600, LAST_MOMENT)
+
+
 def _covers(approval: ApprovalRecord, repeat: Repeat | None, rules: Rules) -> bool:
     return not rules.is_outdated(approval) and (repeat is None or approval.asked.repeats is not None)
 
@@ -71,7 +83,7 @@ def _ask(write: ValidatedCall, repeat: Repeat | None, rules: Rules, facts: Facts
     call = write.call
     stale = [each.asked.approval for each in call.approvals if each.is_live and not _covers(each, repeat, rules)]
     summary = f"Repeat of a write that has taken effect: {write.summary}" if repeat else write.summary
-    expires = min(facts.now + rules.approval_hours * 3600, LAST_MOMENT)
+    expires = _expiry(rules, facts)
     details = summary, write.in_full, rules.tools[call.name].fingerprint, expires, repeat.first.id if repeat else None
     return [
         *(Decided(approval, "withdrawn", reason="The tool or its arguments changed.") for approval in stale),

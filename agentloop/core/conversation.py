@@ -79,7 +79,10 @@ class Conversation:
         is_again = any(run.stopped and run.stopped.reason is j.Reason.REFUSAL for run in self.runs[-2:-1])
         self.transcript.withhold_refused(self.run.request if self.runs and not is_again else None)
         self.transcript.is_compacted = False
-        self.runs.append(Run(entry, entry.limits, entry.choice, entry.choice, since=entry.at))
+        follows_write = any(
+            run.stopped and run.stopped.reason is j.Reason.SUPERSEDED and run.has_written for run in self.runs[-1:]
+        )
+        self.runs.append(Run(entry, entry.limits, entry.choice, entry.choice, entry.at, follows_write=follows_write))
 
     def _said(self, entry: j.Said) -> None:
         run = self.run
@@ -130,7 +133,7 @@ class Conversation:
         asked = run.asking
         is_summary = asked is not None and asked.wrap_up
         self.weight += len(reply.text) + len(reply.raw)
-        self.transcript.add_reply(reply, entry.tokens, is_summary=is_summary)
+        self.transcript.add_reply(reply, entry.tokens, entry.least, is_summary=is_summary)
         run.charge(entry.tokens, entry.cost, steps=1)
         run.reply, run.is_sent_back, run.offered, run.recoveries, run.unseen = reply, False, run.choice, 0, []
         run.cuts = run.cuts + 1 if reply.stop in (Stop.LENGTH, Stop.CONTEXT) else 0
@@ -186,9 +189,14 @@ class Conversation:
         del self.run.loans[entry.call]
         self.run.charge(entry.tokens, entry.cost)
 
+    def _decoded(self, entry: j.Decoded) -> None:
+        self.calls[entry.call].name, self.calls[entry.call].arguments = entry.name, entry.arguments
+
     def _pinned(self, entry: j.Pinned) -> None:
         call = self.calls[entry.call]
-        call.identity, call.pinned = entry.identity, entry.arguments
+        for approval in call.approvals if call.identity else ():
+            approval.is_void = True
+        call.identity, call.pinned = entry.identity, entry.values
         for form in entry.identity:
             self.writes_by_digest.setdefault(form.digest, []).append(call)
 
@@ -201,6 +209,8 @@ class Conversation:
     def _decided(self, entry: j.Decided) -> None:
         approval = self.approvals[entry.approval]
         approval.decided = entry
+        if entry.verdict == "denied" and entry.reason:
+            self.speakers.append("an approver")
         if entry.arguments is not None:
             call = self.calls[approval.asked.call]
             call.arguments, call.in_full, call.was_edited = entry.arguments, entry.pinned, True
@@ -216,7 +226,12 @@ class Conversation:
 
     def _finished(self, entry: j.Finished) -> None:
         run, call = self.run, self.calls[entry.call]
-        call.status, call.result, call.source = entry.status, entry.result, entry.source
+        call.status, call.result, call.source, call.ended_in = (
+            entry.status,
+            entry.result,
+            entry.source,
+            len(self.runs) - 1,
+        )
         call.files, call.wants_person = entry.files and self._whole(entry.files), entry.handoff is not None
         call.stops_writes = entry.status not in (Status.OK, Status.REPEATED) or entry.overtaken is not None
         if entry.overtaken:
@@ -235,6 +250,7 @@ class Conversation:
 
     def _stopped(self, entry: j.Stopped) -> None:
         self.run.stopped = self.run.cause = entry
+        self.run.is_cancelled |= entry.is_cancelled
         if entry.reason is j.Reason.REFUSAL:
             self.transcript.refused = len(self.transcript.turns)
 

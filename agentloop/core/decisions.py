@@ -59,6 +59,9 @@ def reopen(run: Run, rules: Rules, facts: Facts, grant: Budget | None, by: str |
     """After a handoff or a failure. Nothing if it was ended on purpose, or a person must first settle a write."""
     if run.unsettled or (run.stopped and run.stopped.reason in CALLED_OFF):
         return
+    if run.is_cancelled and run.batch:  # it was held open only for that write
+        yield from cancel(run, rules, facts, by)
+        return
     limits, was_told_to_stop = run.limits.plus(grant) if grant else run.limits, run.wrapped_up
     if gaps := _shortfall(run, limits):
         short = " and ".join(f"{gap:,} {name.removesuffix('s') if gap == 1 else name}" for name, gap in gaps.items())
@@ -89,8 +92,8 @@ def decide(
     elif rules.is_outdated(approval):
         yield j.Decided(decided.approval, "withdrawn", reason="The tool changed.")
     else:
-        yield decided
         yield from [edit] if edit else []
+        yield decided
     yield from carry_on(conversation, rules, facts, decided.by)
 
 
@@ -144,7 +147,7 @@ def cancel(run: Run, rules: Rules, facts: Facts, by: str | None = None) -> Entri
     if not run.unsettled:
         yield from _then_move(run, rules, facts, results.call_off(run, rules, facts, Reason.CANCELLED, by=by))
     elif run.is_working:
-        yield from _then_move(run, rules, facts, stop_for_unknown(run, facts))
+        yield from _then_move(run, rules, facts, results.cancel_unknown(run, rules, facts))
 
 
 def is_due(run: Run, facts: Facts) -> bool:

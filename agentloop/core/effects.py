@@ -72,7 +72,7 @@ class Tried(NamedTuple):
 class Reconciled(NamedTuple):
     call: CallRecord
     answer: Finished | None  # None if the backend could not say
-    write: ValidatedCall | None  # None if today's tool can't take it
+    write: ValidatedCall | None  # None if today's tool can't be given what ran
     tries: int  # so far
 
 

@@ -1,7 +1,7 @@
 """The entries of a conversation's journal, and their stored form.
 
 Entries are facts, never instructions: each says what happened, in full, so that reading them needs neither the
-tools nor the policy of the day. Changing what they mean takes a new `FORMAT` and a migration.
+tools nor the policy of the day. Changing what they mean takes a new `FORMAT`, and older ones must still be read.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from agentloop.core.model import Choice, Fault
 from agentloop.core.states import Move
 from agentloop.core.turns import Attachment, Reply, Text, Tokens
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Status(StrEnum):
@@ -65,7 +65,7 @@ class Form(NamedTuple):
 
     digest: str
     sent: dict[str, str]  # the digests of those that the call spelt out, by path
-    unsent: dict[str, str]  # and of those that it left out
+    unsent: dict[str, str]  # and of those that it left out, or could have
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +141,7 @@ class Replied(_Entry):
     tokens: Tokens
     cost: float | None
     calls: tuple[str, ...] = ()  # the id of each of the reply's calls. One that the server sent twice has one id
+    least: int = 0  # the fewest tokens that its whole input can have had, where the server might cut a prompt
     kind: Literal["replied"] = "replied"
 
 
@@ -220,12 +221,22 @@ class Repaid(CallEntry):
 
 
 @dataclass(frozen=True, slots=True)
+class Decoded(CallEntry):
+    """A call could mean only this, though it was not spelt so. Its reply has what was sent."""
+
+    call: str
+    name: str
+    arguments: str
+    kind: Literal["decoded"] = "decoded"
+
+
+@dataclass(frozen=True, slots=True)
 class Pinned(CallEntry):
-    """Which write a call is. It is worked out once, and again only for an approver's edit."""
+    """Which write a call is. It is worked out once, and again only if its approvers must see it anew."""
 
     call: str
     identity: tuple[Form, ...]
-    arguments: str  # as sent, with the values that were generated for them
+    values: str  # a snapshot of its validated values, as JSON; blank if they are just as they were sent
     kind: Literal["pinned"] = "pinned"
 
 
@@ -290,6 +301,7 @@ class Stopped(_Entry):
     needs: float = 0.0  # for a spent budget: the limit at which the run could go on
     draft: str | None = None
     by: str | None = None
+    is_cancelled: bool = False  # as well, so that it ends once its write has been settled
     kind: Literal["stopped"] = "stopped"
 
 
@@ -353,6 +365,7 @@ Entry: TypeAlias = (
     | FilesDropped
     | Lent
     | Repaid
+    | Decoded
     | Pinned
     | ApprovalAsked
     | Decided

@@ -45,7 +45,7 @@ def needs_person(run: Run, rules: Rules, facts: Facts) -> bool:
         return False
     if run.cause.reason not in FAILURES or run.cause.reason in rules.hand_off_on:
         return True
-    return rules.staffed and any(call.status is Status.OK for call in run.writes)
+    return rules.staffed and run.has_written
 
 
 def has_answer(run: Run, rules: Rules, facts: Facts) -> bool:

@@ -49,10 +49,16 @@ def halt(run: Run, rules: Rules, facts: Facts) -> Step | None:
     if facts.signal in (Signal.PAUSED, Signal.LEASE_LOST):
         return e.REST  # with no mark in the journal, so that any sweep carries it on
     if run.unsettled:
-        return stop_for_unknown(run, facts)
+        return give_up_on_write(run, rules, facts)
     if facts.signal is Signal.CANCELLED:
         return results.call_off(run, rules, facts, Reason.CANCELLED)
     return [j.Interrupted(round(facts.seconds, 4))]
+
+
+def give_up_on_write(run: Run, rules: Rules, facts: Facts) -> Step:
+    return (
+        results.cancel_unknown(run, rules, facts) if facts.signal is Signal.CANCELLED else stop_for_unknown(run, facts)
+    )
 
 
 def generating(conversation: Conversation, rules: Rules, facts: Facts) -> Step | None:
@@ -124,8 +130,8 @@ def validating(conversation: Conversation, rules: Rules, facts: Facts) -> Step |
             return None
         reads = list(takewhile(lambda each: not rules.is_write(each), pending))
         return e.CheckReads(reads if rules.parallel_calls else reads[:1])
-    if call.is_waiting and call.name not in rules.tools:
-        return None  # another process may still have the tool
+    if call.name not in rules.tools and any(each.is_live for each in call.approvals):
+        return None if call.is_waiting else approvals.ask_again(call, rules, facts)  # another process may have the tool
     if write is None:
         return e.Validate(call)
     repeat = None if rules.tools[call.name].repeatable else repeat_of(conversation, call)
@@ -157,13 +163,13 @@ def executing(conversation: Conversation, rules: Rules, facts: Facts) -> Step | 
             return e.Commit([answer])  # a second try that fails says nothing about the first
         case e.Tried(call, _, is_running) if is_running or len(call.intents) > 1:
             is_late = is_running and facts.signal is None and facts.seconds >= run.limits.seconds
-            return exceed(run, facts, Reason.TIME) if is_late else stop_for_unknown(run, facts)
+            return exceed(run, facts, Reason.TIME) if is_late else give_up_on_write(run, rules, facts)
         case e.Reconciled(_, j.Finished() as answer):
             return e.Commit([answer])
         case e.Reconciled(call, _, e.ValidatedCall() as write, 1) if call.intents[1:] or may_retry(run, rules, facts):
             return start_write(conversation, rules, facts, write, tries=1)
         case e.Reconciled():
-            return stop_for_unknown(run, facts)
+            return give_up_on_write(run, rules, facts)
         case e.Checked() | e.HALTED:
             return halt(run, rules, facts)
     return e.Reconcile(run.unsettled[0]) if run.unsettled else None

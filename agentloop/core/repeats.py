@@ -15,10 +15,7 @@ LOOP_WARNING, LOOP_LIMIT = 3, 4
 class Repeat(NamedTuple):
     first: CallRecord  # the latest call that made this write
     since: list[str]  # what has happened since, in words for the model
-
-    @property
-    def needs_approval(self) -> bool:
-        return self.first.is_overtaken
+    needs_approval: bool  # as the model has been told that and asks again, or an approver has made it this write
 
 
 def is_same_write(first: Sequence[Form], second: Sequence[Form]) -> bool:
@@ -29,8 +26,9 @@ def is_same_write(first: Sequence[Form], second: Sequence[Form]) -> bool:
 
 
 def _agrees(one: Form, other: Form) -> bool:
-    """Whatever `one` spelt out is what `other` has, if it has such a member."""
-    return all(other.sent.get(path, other.unsent.get(path, value)) == value for path, value in one.sent.items())
+    """Whatever `one` spelt out is what `other` has, if it has such a member, and else is a default."""
+    known = one.unsent | other.unsent | other.sent
+    return all(known.get(path) == value for path, value in one.sent.items())
 
 
 def earlier_tries(conversation: Conversation, call: CallRecord) -> list[CallRecord]:
@@ -45,13 +43,16 @@ def earlier_tries(conversation: Conversation, call: CallRecord) -> list[CallReco
 def repeat_of(conversation: Conversation, call: CallRecord) -> Repeat | None:
     """Within this run, and the runs just before it that ended without an answer."""
     first = next((each for each in earlier_tries(conversation, call) if each.status is Status.OK), None)
-    if first is None or any(run.state is State.DONE for run in conversation.runs[first.run : -1]):
+    if first is None or any(run.state is State.DONE for run in conversation.runs[first.ended_in : -1]):
         return None
     later = conversation.writes[conversation.writes.index(first) + 1 :]
     since = [f"{each.name} has run" for each in later if each.status is Status.OK]
     # The model saw what was said while the first call waited only after its result, so that counts too.
     since += [f"{speaker} has spoken" for speaker in conversation.speakers[first.heard :]]
-    return Repeat(first, list(dict.fromkeys(since)))
+    # To a tool that changes only the fields that it is given, spelling out a default makes another write.
+    if {path for path in first.identity[1].sent.keys() ^ call.identity[1].sent.keys() if path.count("/") > 1}:
+        since.append("you have spelt out other fields")
+    return Repeat(first, list(dict.fromkeys(since)), first.is_overtaken or call.was_edited)
 
 
 def idempotency_key(conversation: Conversation, call: CallRecord) -> str:

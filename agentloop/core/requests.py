@@ -92,14 +92,14 @@ def request_for(conversation: Conversation, rules: Rules, prefix: Prefix, cap: i
     return request
 
 
-def replied(conversation: Conversation, reply: Reply, tokens: Tokens, cost: float | None) -> j.Replied:
+def replied(conversation: Conversation, reply: Reply, tokens: Tokens, cost: float | None, least: int = 0) -> j.Replied:
     if reply.stop is Stop.END and len(reply.calls) > MOST_CALLS:
         reply = replace(reply, stop=Stop.MALFORMED, detail=f"Make at most {MOST_CALLS} calls in one reply.")
     # A call that the server sent twice, with the same id, is one call.
     numbers: dict[object, int] = {}
     keys = [call if call.wire_id.strip() else at for at, call in enumerate(reply.calls) if reply.stop is Stop.END]
     ids = (f"call_{numbers.setdefault(key, len(conversation.calls) + len(numbers) + 1)}" for key in keys)
-    return j.Replied(reply, tokens, cost, tuple(ids))
+    return j.Replied(reply, tokens, cost, tuple(ids), least)
 
 
 def out_of_room(run: Run, rules: Rules, facts: Facts, asked: j.Asked, more_input: int = 0) -> list[Entry]:

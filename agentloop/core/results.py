@@ -1,15 +1,16 @@
 """The results that the loop gives to calls that don't run."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from pydantic_core import to_json
 
 from agentloop.core.effects import Facts
-from agentloop.core.journal import Decided, Entry, Finished, Reason, Source, Status
+from agentloop.core.journal import Decided, Entry, Finished, Reason, Source, Status, Stopped
 from agentloop.core.repeats import Repeat
 from agentloop.core.rules import Rules
 from agentloop.core.run import CallRecord, Run
-from agentloop.core.stops import stop
+from agentloop.core.stops import stop, stop_for_unknown
 from agentloop.core.text import envelope, json_or_text
 
 ABSENT = envelope(
@@ -53,6 +54,18 @@ def skip_spoiled(run: Run, rules: Rules) -> list[Entry]:
 def call_off(run: Run, rules: Rules, facts: Facts, reason: Reason, why: str = "", by: str | None = None) -> list[Entry]:
     skipped = skip(run.pending, rules, f"Not run: the request was {reason}.")
     return [*skipped, *stop(run, facts, reason, why or "The run was cancelled.", by=by)]
+
+
+def cancel_unknown(run: Run, rules: Rules, facts: Facts) -> list[Entry]:
+    """A person must first say what became of the open write. Nothing else runs, and then the run ends."""
+    *unknown, stopped = stop_for_unknown(run, facts)
+    assert isinstance(stopped, Stopped)
+    skipped = skip((call for call in run.pending if not call.intents), rules, "Not run: the request was cancelled.")
+    return [
+        *unknown,
+        *skipped,
+        replace(stopped, message=f"{stopped.message} The run was cancelled.", is_cancelled=True),
+    ]
 
 
 def repeated(call: CallRecord, repeat: Repeat) -> list[Entry]:

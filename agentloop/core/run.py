@@ -16,7 +16,7 @@ class ApprovalRecord:
     tool: str
     versions: frozenset[str]  # of the tool, for which it holds: its own, and those of the approvals that it replaces
     decided: j.Decided | None = None
-    is_void: bool = False  # another approver has changed the arguments
+    is_void: bool = False  # the arguments have changed since it was asked for
 
     @property
     def is_live(self) -> bool:
@@ -37,13 +37,16 @@ class CallRecord:
     arguments: str  # the model's, or an approver's
     id: str = field(init=False)
     identity: tuple[j.Form, ...] = ()  # of a write, once it has been validated
-    pinned: str = ""  # its arguments, with the values that were generated for them
-    in_full: str = ""  # and with their defaults, once they have been shown for approval or the write has started
+    pinned: str = ""  # a snapshot of its values
+    in_full: str = (
+        ""  # its arguments with their defaults, once they have been shown for approval or the write has started
+    )
     approvals: tuple[ApprovalRecord, ...] = ()
     was_edited: bool = False  # by an approver
     intents: tuple[j.Intended, ...] = ()
     status: Status = Status.PENDING
     result: str = ""
+    ended_in: int = 0  # the position of the run during which its result came
     files: tuple[Attachment, ...] = ()
     source: j.Source | None = None
     stops_writes: bool = False  # its result is one that the reply's later writes did not expect
@@ -78,6 +81,8 @@ class Run:
     answered: j.Answered | None = None
     claimed_by: str | None = None
     interrupted: bool = False
+    is_cancelled: bool = False  # while a write was unknown
+    follows_write: bool = False  # of a run whose place it took, so that nobody has answered for that write
     recoveries: int = 0  # since the last reply
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0
@@ -140,6 +145,10 @@ class Run:
     @property
     def open_approvals(self) -> list[ApprovalRecord]:
         return [approval for call in self.pending for approval in call.approvals if approval.decided is None]
+
+    @property
+    def has_written(self) -> bool:
+        return self.follows_write or any(call.status is Status.OK for call in self.writes)
 
     def is_in_last_tenth(self, seconds: float) -> bool:
         """Too late to start a write, and time for a wrap-up."""

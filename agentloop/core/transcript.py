@@ -14,6 +14,7 @@ class Anchor(NamedTuple):
     origin: str
     turns: int
     tokens: int
+    least: int  # what it should have counted, if that is more: so small cuts add up. 0 if that is not known
 
 
 @dataclass(slots=True, eq=False)
@@ -45,11 +46,11 @@ class Transcript:
         self.turns += [results, *self.held]
         self.held = []
 
-    def add_reply(self, reply: Reply, tokens: Tokens, *, is_summary: bool) -> None:
+    def add_reply(self, reply: Reply, tokens: Tokens, least: int, *, is_summary: bool) -> None:
         """Cut, refused and empty replies are left out."""
         self.accepted, self.is_compacted = self.accepted if reply.stop is Stop.REFUSAL else len(self.turns), False
         if not (tokens.estimated or reply.server_bytes):
-            self.anchor = Anchor(reply.origin, len(self.turns), tokens.input)
+            self.anchor = Anchor(reply.origin, len(self.turns), tokens.input, least)
         has_text = bool(reply.text.strip())
         if is_summary:  # some servers call tools even when told not to, and those calls never run
             self.turns += [Text("assistant", reply.text)] if has_text and reply.stop is Stop.END else []

@@ -5,6 +5,7 @@ from dataclasses import replace
 from agentloop.core.budget import LEAST_OUTPUT
 from agentloop.core.journal import Asked, Broke, ReasoningDropped
 from agentloop.core.model import Fault, ModelFailure, Request
+from agentloop.core.overflow import could_be_shorter
 from agentloop.core.requests import request_for
 from agentloop.core.sizing import size_of_text
 from agentloop.core.text import clean
@@ -46,7 +47,11 @@ async def attempt(
     except ModelFailure as failure:
         # A reply that broke off unseen may have used its whole cap, and a retry must not spend that again.
         seen = (failure.tokens or Tokens(output=0 if deltas else asked.max_tokens)) if failure.began else None
-        charge(str(failure), seen, failure.fault if failure.fault in counts else None, failure.retry_after)
+        fault = failure.fault
+        # A refusal that gives no known cause may be of the request's size, if this model has never taken as much.
+        if fault is Fault.PERMANENT and not failure.explained and asked.input > route.largest_accepted:
+            fault = Fault.OVERFLOW if could_be_shorter(session.conversation.transcript) else fault
+        charge(str(failure), seen, fault if fault in counts else None, failure.retry_after)
         if failure.fault is Fault.STALE_REASONING:
             session.record(ReasoningDropped())
         return failure

@@ -4,13 +4,15 @@ import asyncio
 import math
 from contextlib import suppress
 
+from pydantic_core import to_json
+
 from agentloop.core.effects import Checked, Described, ValidatedCall
 from agentloop.core.errors import suggest
-from agentloop.core.journal import Approver, Source
+from agentloop.core.journal import Approver, Decoded, Source
 from agentloop.core.outcomes import Call
 from agentloop.core.results import finish, refuse
 from agentloop.core.run import CallRecord
-from agentloop.core.text import clean
+from agentloop.core.text import clean, json_or_text
 from agentloop.engine.deadline import Halted
 from agentloop.engine.loans import lend, repay
 from agentloop.engine.results import clean_failure, success
@@ -18,6 +20,7 @@ from agentloop.engine.session import Session
 from agentloop.toolkit.arguments import pin_stored, read_write
 from agentloop.toolkit.context import ToolError
 from agentloop.toolkit.jobs import Ended, Job
+from agentloop.toolkit.results import Unshowable
 from agentloop.toolkit.shapes import Invalid
 
 UNCHECKED = "The call could not be checked, so it was not run."
@@ -146,9 +149,14 @@ def _parse(session: Session, call: CallRecord) -> ValidatedCall:
         raise Invalid(f"This tool may not be called now. {choice.in_words}")
     if (tool := tools.get(call.name)) is None:
         raise Invalid(f"There is no tool named {call.name[:100]!r}. {suggest(call.name[:100], tools)}")
+    shape = tool.signature.shape
+    written = shape.read(call.arguments)
+    if written != (sent := json_or_text(call.arguments)) and not call.identity and not shape.takes(sent):
+        # Hooks and staff must see what the tool will get.
+        session.record(Decoded(call.id, call.name, to_json(written).decode()))
     if not session.config.rules.is_write(call):
-        return ValidatedCall(call, tool.signature.shape.parse(call.arguments.strip() or "{}"))
-    write, pin = read_write(tool, call)
+        return ValidatedCall(call, shape.convert(written))
+    write, pin = read_write(tool, call, written)
     if pin:
         earlier = [each for each in session.conversation.writes if not each.identity and each.name == call.name]
         session.record(pin, *(pin_stored(tool, each) for each in earlier))
@@ -181,7 +189,8 @@ def _finish_read(session: Session, call: CallRecord, ended: Ended) -> None:
     try:
         finished = success(session.config, call, ended.get(), "tool")
     except BaseException as error:
-        _end(session, call, error, "tool", "The tool failed with an internal error.")
+        is_unshowable = isinstance(error, Unshowable) and not ended.error
+        _end(session, call, error, "tool", str(error) if is_unshowable else "The tool failed with an internal error.")
     else:
         session.record(finished)
 

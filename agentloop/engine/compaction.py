@@ -56,6 +56,7 @@ async def _summarise(session: Session, route: int, before: int, tokens: int) -> 
     cap = min(SUMMARY_OUTPUT, room // 2, model.output_limit or SUMMARY_OUTPUT)
     text, size = _fitted(old, room, f"Condense this into at most {tokens // 2} words.\n\n")
     price, summary, billed = model.pricing(size.bound) if model.pricing else None, "", Tokens()
+    reply = None
     # Half of what is left stays for the run itself.
     if (
         LEAST_OUTPUT
@@ -66,13 +67,16 @@ async def _summarise(session: Session, route: int, before: int, tokens: int) -> 
         await session.commit()
         answer = await attempt(session, asked, Request(SUMMARISER, [Text("user", text)], cap, Choice("none")), OUTAGES)
         if not isinstance(answer, ModelFailure):
-            summary, billed = answer[0].text if answer[0].stop in (Stop.END, Stop.LENGTH) else "", answer[1]
+            reply, billed = answer
+            summary = reply.text if reply.stop in (Stop.END, Stop.LENGTH) else ""
         elif answer.fault in OUTAGES:
             return False
     # Excerpts need no model, so a conversation can always be made shorter.
     text = capped(summary, 4 * tokens) if summary.strip() else compaction.transcript(old, 2 * tokens)
     writes = compaction.record_of_writes(session.conversation.writes, 3 * tokens)
-    session.record(Summarised(before, f"{text}\n\n{writes}".strip(), billed, session.config.routes[route].cost(billed)))
+    session.record(
+        Summarised(before, f"{text}\n\n{writes}".strip(), billed, session.config.routes[route].cost(billed, reply))
+    )
     return True
 
 

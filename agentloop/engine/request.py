@@ -1,21 +1,33 @@
 """The effects of `generating`: ask the model, and put its answer to the checks."""
 
 import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from pydantic_core import to_json
 
 from agentloop.core.effects import Sized
-from agentloop.core.journal import Answered, Asked, Broke, Reason, Said
-from agentloop.core.model import Fault, ModelFailure
+from agentloop.core.journal import Answered, Asked, Broke, Decoded, Narrowed, Reason, Said
+from agentloop.core.model import Choice, Fault, ModelFailure
+from agentloop.core.overflow import SMALLEST_WINDOW, least_input, was_cut
 from agentloop.core.requests import replied
+from agentloop.core.run import CallRecord
 from agentloop.core.stops import stop
 from agentloop.core.text import clean
+from agentloop.core.turns import CALL_FOUND_TOOL
 from agentloop.engine.attempts import attempt, count_input, next_request
 from agentloop.engine.session import Session
 from agentloop.observers.partials import Deltas
 from agentloop.providers.fallback import mark_down
 from agentloop.providers.retry import backoff
 from agentloop.toolkit.context import HandOff, NeedsInfo, ToolError
+from agentloop.toolkit.names import find_tool, written_call
 from agentloop.toolkit.results import as_words
 from agentloop.toolkit.shapes import Invalid
+from agentloop.toolkit.tools import Tool
+
+ANY_CHOICE = Choice()
 
 
 async def pause(session: Session, route: int, failure: Broke, attempts: int) -> Sized:
@@ -39,9 +51,38 @@ async def count(session: Session, route: int, wrap_up: bool) -> Sized:
 async def send(session: Session, asked: Asked) -> None:
     request = next_request(session, asked.max_tokens, wrap_up=asked.wrap_up)
     request.listener = Deltas(session.live, session.config.output) if session.live else None
-    if not isinstance(billed := await attempt(session, asked, request), ModelFailure):
-        reply, tokens = billed
-        session.record(replied(session.conversation, reply, tokens, session.config.routes[asked.route].cost(tokens)))
+    if isinstance(billed := await attempt(session, asked, request), ModelFailure):
+        return
+    (reply, tokens), conversation, route = billed, session.conversation, session.config.routes[asked.route]
+    transcript, cost, least = conversation.transcript, route.cost(tokens, reply), 0
+    # The vendors refuse what does not fit. Counts can be compared only between requests of one kind.
+    if not (route.model.vendor or tokens.estimated) and (request.choice, request.expects) == (ANY_CHOICE, "anything"):
+        least = least_input(transcript, request, route.model.origin)
+        if was_cut(transcript, tokens.input, least):
+            why = f"The server read only {tokens.input:,} of at least {least:,} input tokens, so its window is full."
+            fits = max(tokens.input, transcript.anchor.tokens if transcript.anchor else 0, SMALLEST_WINDOW)
+            session.record(Broke(why, tokens, cost, Fault.OVERFLOW), Narrowed(asked.route, fits))
+            return
+        least = (
+            tokens.input if transcript.anchor and tokens.input == transcript.anchor.tokens else max(least, tokens.input)
+        )
+    route.accepted(min(asked.input, tokens.input))
+    session.record(replied(conversation, reply, tokens, cost, least))
+    tools = session.config.tools
+    for call in conversation.run.batch:
+        if (meant := _meant(call, tools)) != (call.name, call.arguments):
+            session.record(Decoded(call.id, *meant))
+
+
+def _meant(call: CallRecord, tools: Mapping[str, Tool[..., Any]]) -> tuple[str, str]:
+    """The tool that a call can only be for, and its arguments."""
+    tool, arguments = find_tool(call.name, tools), call.arguments
+    if tool and tool.name == CALL_FOUND_TOOL:
+        with suppress(Invalid):
+            inner = tool.signature.shape.parse(arguments)
+            name, arguments = inner["name"], to_json(inner["arguments"]).decode()
+            return (found.name if (found := find_tool(name, tools)) else name), arguments
+    return (tool.name if tool else call.name), arguments
 
 
 async def check_answer(session: Session, text: str) -> None:
@@ -51,6 +92,9 @@ async def check_answer(session: Session, text: str) -> None:
         value, stored = config.output.parse(text)
     except Exception as fault:
         error = fault
+    # A typed answer that fits its schema is an answer, however much it looks like a call.
+    if (error or config.output.schema is None) and (name := written_call(text, config.tools)):
+        error = Invalid(f"It holds a call of {name} written as text, which ran nothing. Make a real tool call.")
     for check in config.methods["on_answer"]:
         error = error or (await session.call_hook(check, value)).objection(ToolError("It did not pass a check."))
     if error is None:

@@ -1,6 +1,5 @@
 """From what a tool returned or raised to its call's result."""
 
-import contextlib
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +12,7 @@ from agentloop.engine.session import Session
 from agentloop.toolkit.context import HandOff, NeedsInfo, ToolError
 from agentloop.toolkit.deps import ExitFailed
 from agentloop.toolkit.jobs import CutShort, Ended, NotStarted
-from agentloop.toolkit.results import as_data
+from agentloop.toolkit.results import Unshowable, as_data
 from agentloop.toolkit.signatures import ANYTHING
 
 
@@ -35,8 +34,11 @@ def clean_failure(session: Session, call: CallRecord, error: BaseException, sour
     config, status, message, hint, handoff, data = session.config, Status.ERROR, "", "", None, None
     if isinstance(error, ToolError):
         message, hint = str(error) or "The call failed.", error.hint
-        with contextlib.suppress(ValueError):
+        try:
             data, _ = as_data(error.data, ANYTHING, config.policy.redactor, config.policy.result_limit(call.name))
+        except Unshowable as fault:
+            session.log_error("result_unreadable", fault, call=call.id, tool=call.name)
+            hint = f"{hint} {fault}"
     elif isinstance(error, NeedsInfo):
         status, hint = Status.NEEDS_INFO, str(error)
     elif isinstance(error, HandOff):
@@ -44,6 +46,8 @@ def clean_failure(session: Session, call: CallRecord, error: BaseException, sour
         message = f"Not done: this was handed to a person. {handoff}"
     else:
         session.log_error("tool_failed", error, call=call.id, tool=call.name)
+        if isinstance(error, Unshowable):
+            return None
         if isinstance(error, NotStarted):
             message = "The server could not start this call, so it had no effect."
         elif isinstance(error, CutShort | ExitFailed) or not (
@@ -63,7 +67,8 @@ def result_of_write(session: Session, call: CallRecord, ended: Ended, source: So
         return success(session.config, call, ended.value, source)
     except Exception as error:
         session.log_error("result_unreadable", error, call=call.id, tool=call.name)
-        return success(session.config, call, None, source, "It took effect, but its result could not be read.")
+        why = error if isinstance(error, Unshowable) else ""
+        return success(session.config, call, None, source, f"It took effect, but its result could not be read. {why}")
 
 
 def _edit_notice(call: CallRecord) -> str:

@@ -18,13 +18,16 @@ from agentloop.core.states import State
 from agentloop.core.text import clean
 from agentloop.core.views import attention, to_notify
 from agentloop.engine.calls import objection_to
+from agentloop.engine.config import Config
 from agentloop.engine.loop import advance
 from agentloop.engine.results import success
 from agentloop.engine.session import Session
 from agentloop.toolkit import deps as scoped
 from agentloop.toolkit.arguments import edit_of, read_edit
 from agentloop.toolkit.context import Context, HandOff, NeedsInfo, ToolError
+from agentloop.toolkit.dumps import dump
 from agentloop.toolkit.jobs import Ended, within
+from agentloop.toolkit.signatures import ANYTHING
 
 
 async def receive(session: Session, message: Message) -> Any:
@@ -100,7 +103,7 @@ async def decide(
     await _prepare(session, deps)
     is_withdrawn = decided.verdict == "approved" and rules.is_outdated(approval)
     if edit and not is_withdrawn:
-        decided, pin = await _check_edit(session, call, decided, *edit)
+        decided, pin = await _check_edit(session, call, decided, edit)
     session.record_each(decisions.decide(conversation, rules, session.facts(), decided, pin))
     await _go_on(session)
     if is_withdrawn:  # returned, not raised, so that its withdrawal is committed
@@ -116,7 +119,7 @@ async def settle(session: Session, call_id: str, happened: bool, result: Any, by
         raise InvalidInput("A write that did not happen has no result. Leave result= out.")
     try:
         absent = j.Finished(call.id, j.Status.ERROR, ABSENT, "settle")
-        finished = success(session.config, call, result, "settle") if happened else absent
+        finished = _settled(session.config, call, result) if happened else absent
     except Exception as error:
         raise InvalidInput(f"This result can't be stored, so nothing was settled. {error}") from error
     session.record_each(decisions.settle(call, replace(finished, by=by), has_result=result is not None))
@@ -262,11 +265,17 @@ def _refuse_another_decision(approval: ApprovalRecord, decided: j.Decided, other
         raise ApprovalClosed(f"This approval was already {earlier.verdict}{how}. See `status` for what followed.")
 
 
-async def _check_edit(
-    session: Session, call: CallRecord, decided: j.Decided, whole: str, text: str
-) -> tuple[j.Decided, j.Pinned]:
+def _settled(config: Config, call: CallRecord, result: Any) -> j.Finished:
+    """As it was given, whatever type the tool declares, and whole."""
+    whole, limit = dump(result, ANYTHING), config.policy.result_limit(call.name)
+    if len(whole.text) > limit:
+        raise ValueError(f"It has over {limit:,} characters.")
+    return success(config, call, whole, "settle")
+
+
+async def _check_edit(session: Session, call: CallRecord, decided: j.Decided, text: str) -> tuple[j.Decided, j.Pinned]:
     tool = session.config.tools[call.name]
-    write, pin = read_edit(tool, call, whole, text)
+    write, pin = read_edit(tool, call, text)
     if error := await objection_to(session, write, replace(Call.of(call), arguments_json=text)):
         is_meant = isinstance(error, ToolError | NeedsInfo | HandOff)
         why = f"{error} {getattr(error, 'hint', '')}".strip() if is_meant else tool.clean_words(error)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 from agentloop.core.effects import Reconciled, Signal, Tried, ValidatedCall
 from agentloop.core.journal import Finished, Status
@@ -10,7 +11,7 @@ from agentloop.core.run import CallRecord
 from agentloop.engine.deadline import Deadline, Halted
 from agentloop.engine.results import result_of_write
 from agentloop.engine.session import Session, WriteInFlight
-from agentloop.toolkit.arguments import read_write
+from agentloop.toolkit.arguments import is_as_it_ran, read_write
 from agentloop.toolkit.context import Absent, Happened
 from agentloop.toolkit.jobs import GRACE_SECONDS, Ended, Job
 
@@ -41,21 +42,25 @@ async def run_write(session: Session, write: ValidatedCall, key: str) -> Tried:
 
 async def reconcile(session: Session, call: CallRecord) -> Reconciled:
     intent, answer, tool = call.intents[0], None, session.config.tools.get(call.name)
-    try:
-        write = read_write(tool, call)[0] if tool else None
-    except Exception:  # a deploy has changed the tool
-        write = None
+    write, is_exact = None, False
+    with suppress(Exception):  # a deploy may have changed the tool
+        if tool:
+            written = tool.signature.shape.read(call.arguments)
+            write, pin = read_write(tool, call, written)
+            is_exact = pin is not None or is_as_it_ran(tool, write, written)
     # Both today's tool and the one that ran must offer it: the old code may not have sent the key at all.
     if tool and write and tool.reconcile and intent.reconcilable:
         finding, error = await session.consult(write, "reconcile", intent.key)
         if isinstance(finding, Happened):
             answer = result_of_write(session, call, Ended(finding.result), "reconcile")
         elif isinstance(finding, Absent):
-            answer = Finished(call.id, Status.ERROR, ABSENT, "reconcile")
+            # Asked about other values than those that ran, it would find nothing either way.
+            is_sure = is_exact or tool.callbacks["reconcile"].names == ()
+            answer = Finished(call.id, Status.ERROR, ABSENT, "reconcile") if is_sure else None
         elif error or finding is not None:
             error = error or TypeError("reconcile must return Happened(result), Absent() or None.")
             session.log_error("reconcile_failed", error, call=call.id, tool=call.name)
-    return Reconciled(call, answer, write, len(call.intents))
+    return Reconciled(call, answer, write if is_exact else None, len(call.intents))
 
 
 async def show_result(session: Session, call: CallRecord) -> None:

@@ -140,6 +140,12 @@ class Deltas:
         if self._output.schema is not None:
             self._extend(None, "", delta)
 
+    def discard(self) -> None:
+        """The text so far has proved to be thinking."""
+        self._writings.pop(None, None)
+        self._changed.pop(None, None)
+        self._live.retract()
+
     def thinking(self, delta: str) -> None:
         self.heard.append(delta)
         self._live.show(ThinkingDelta(delta))

@@ -38,6 +38,9 @@ class Live:
             self._has_text = True
             self._put(ev.TextDelta(delta))
 
+    def retract(self) -> None:
+        self._end(is_kept=False, is_answer=False)
+
     def show(self, event: ev.ThinkingDelta | ev.PartialOutput | ev.PartialArguments) -> None:
         self._is_open = True
         if not self._for_owner and (self._shows_text or event.type != "partial_output"):

@@ -291,7 +291,7 @@ class Trace:
 
 
 def _whereabouts(model: Model) -> Attributes:
-    provider = model.vendor or model.origin.partition(":")[0]
+    provider = getattr(model, "provider", "") or model.vendor or model.origin.partition(":")[0]
     labels: Attributes = {
         "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
         "gen_ai.request.model": model.name,

@@ -10,7 +10,6 @@ from typing import Any
 from uuid import UUID
 
 from pydantic import BaseModel
-from pydantic.fields import FieldInfo
 from pydantic_core import to_json, to_jsonable_python
 
 from agentloop.core.journal import Form
@@ -18,6 +17,7 @@ from agentloop.core.model import Schema
 from agentloop.core.schemas import resolve
 from agentloop.core.text import digest
 from agentloop.toolkit.signatures import Signature
+from agentloop.toolkit.snapshots import key_of
 
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 _FORMATS: dict[str, Any] = {
@@ -31,17 +31,17 @@ _MISSING: Any = dataclasses.MISSING
 
 def identify(name: str, signature: Signature, sent: Any, values: dict[str, Any] | None = None) -> tuple[Form, ...]:
     """The arguments as sent, as the schema reads them, and as validated. The first two run none of the user's code."""
-    reader = _SchemaReader(signature.shape.schema, has_sets=bool(signature.fields))
-    forms = [
-        Form(digest(name, "sent", _ValueReader().read(sent, None, None)), {}, {}),
-        Form(digest(name, "schema", reader.read(sent, signature.shape.schema, "")), reader.sent, reader.unsent),
-    ]
+    each, validated = _ValueReader(), []
     if values is not None:
-        each = _ValueReader()
         with suppress(ValueError, TypeError, RecursionError):  # an object of a kind that can't be compared
             read = each.record(values, signature.fields, sent, "")
-            forms.append(Form(digest(name, "values", read), each.sent, each.unsent))
-    return tuple(forms)
+            validated = [Form(digest(name, "values", read), each.sent, each.unsent)]
+    reader = _SchemaReader(signature.shape.schema, has_sets=each.has_sets)
+    return (
+        Form(digest(name, "sent", _ValueReader().read(sent, None, None)), {}, {}),
+        Form(digest(name, "schema", reader.read(sent, signature.shape.schema, "")), reader.sent, reader.unsent),
+        *validated,
+    )
 
 
 class _Reader:
@@ -50,6 +50,7 @@ class _Reader:
     def __init__(self) -> None:
         self.sent: dict[str, str] = {}
         self.unsent: dict[str, str] = {}
+        self.has_sets = False
 
     def set_aside(self, path: str, value: Any, *, was_sent: bool) -> None:
         (self.sent if was_sent else self.unsent)[path] = digest(value)[:16]
@@ -58,7 +59,7 @@ class _Reader:
 class _SchemaReader(_Reader):
     def __init__(self, root: Schema, *, has_sets: bool) -> None:
         super().__init__()
-        self._root, self._has_sets = root, has_sets  # in a schema made by hand, unique items may still have an order
+        self._root, self.has_sets = root, has_sets  # without any, items that are unique still have an order
 
     def read(self, value: Any, schema: Any, path: str | None) -> Any:
         branches = [each for each in self._branches(schema) if _may_hold(each, value)]
@@ -68,7 +69,7 @@ class _SchemaReader(_Reader):
             is_contested = only and sum("properties" in each for each in self._branches(schema)) > 1
             return [sorted(only.get("properties", ())) if is_contested else None, self._object(value, only, path)]
         if isinstance(value, list):
-            if self._has_sets and only.get("uniqueItems"):
+            if self.has_sets and only.get("uniqueItems"):
                 return sorted({to_json(self.read(each, only.get("items"), None)).decode() for each in value})
             items = dict(enumerate(only.get("prefixItems", ())))
             return [
@@ -88,6 +89,7 @@ class _SchemaReader(_Reader):
             if below and isinstance(described, dict) and "default" in described and not described.get("writeOnly"):
                 default = self.read(described["default"], described, None)
                 if name not in value or to_json(self.read(value[name], described, None)) == to_json(default):
+                    self.set_aside(below, default, was_sent=False)
                     self.set_aside(below, default, was_sent=name in value)
                     continue
             if name in value:
@@ -139,6 +141,7 @@ class _ValueReader(_Reader):
                 )
                 return {"": sorted(pairs, key=to_json)}
             case set() | frozenset():
+                self.has_sets = True
                 return sorted((self.read(each, None, None) for each in value), key=to_json)
             case list() | tuple():
                 return [self.read(each, _part(sent, index), _below(path, index)) for index, each in enumerate(value)]
@@ -151,7 +154,7 @@ class _ValueReader(_Reader):
         return _scalar(value)
 
     def record(self, members: dict[str, Any], fields: Mapping[str, Any], sent: Any, path: str | None) -> dict[str, Any]:
-        keys = {name: _key(name, field) for name, field in fields.items()}
+        keys = {name: key_of(name, field) for name, field in fields.items()}
         # Only if every key that was sent is accounted for is it certain which fields were left out.
         is_certain = isinstance(sent, dict) and all(key in keys or key in keys.values() for key in sent)
         read = {}
@@ -160,10 +163,9 @@ class _ValueReader(_Reader):
             one = self.read(member, _part(sent, key), below)
             was_sent = not is_certain or key in sent or name in sent
             is_made = _factory(field) and not isinstance(one, list | dict)
-            default = getattr(field, "default", _MISSING)
-            if below and (is_made or (type(default) is type(member) and default == member)):
+            if below and is_made and not getattr(field, "default_factory_takes_validated_data", False):
                 self.set_aside(below, one, was_sent=was_sent)
-            elif one not in ([], {"": []}) or not _factory(field):  # an empty collection is as good as a default
+            elif one not in ([], {"": []}) or not _factory(field):  # an empty collection says nothing
                 read[name] = one
         return read
 
@@ -171,11 +173,6 @@ class _ValueReader(_Reader):
 def _factory(field: Any) -> Any:
     factory = getattr(field, "default_factory", None)
     return None if factory is _MISSING else factory
-
-
-def _key(name: str, field: Any) -> str:
-    alias = field.validation_alias if isinstance(field, FieldInfo) else None
-    return alias if isinstance(alias, str) else name
 
 
 def _scalar(value: Any) -> Any:

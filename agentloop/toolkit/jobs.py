@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from typing import Any, NamedTuple
 
+from agentloop import background
 from agentloop.core.errors import CallbackTimeout, ConversationBusy
 from agentloop.threads import PerProcess, Threads
 from agentloop.toolkit.results import listed
@@ -22,7 +23,7 @@ class CutShort(TimeoutError):
     """Async code was cancelled, so nobody knows how far it got."""
 
 
-class NotStarted(ConversationBusy):
+class NotStarted(Exception):
     """The code was never called."""
 
 
@@ -42,7 +43,7 @@ class Ended(NamedTuple):
         if isinstance(self.value, Exception):  # it was meant to be raised
             return self.value
         try:
-            return None if self.value else refusal
+            return None if self.value and not inspect.isawaitable(self.value) else refusal
         except Exception as error:
             return error
 
@@ -104,9 +105,10 @@ class Job:
 
     async def _guard(self, start: Callable[[], Awaitable[Any]]) -> None:
         try:
-            value = await start()
-            while inspect.iscoroutine(value):  # an `await` was forgotten, and the work is still undone
-                value = await value
+            with background.async_job():
+                value = await start()
+                while inspect.iscoroutine(value):  # an `await` was forgotten, and the work is still undone
+                    value = await value
             ended = Ended(value)
         except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
             raise
@@ -133,7 +135,10 @@ async def within(seconds: float, job: Job, name: str = "A callback") -> Ended:
             raise CallbackTimeout(f"{name} did not return in time.")
     finally:
         job.cancel()
-    return job.ended.result()
+    # The verb's caller may be a write of another agent, which did start.
+    if isinstance(error := (ended := job.ended.result()).error, NotStarted):
+        return Ended(error=error.__cause__ or ConversationBusy(str(error)))
+    return ended
 
 
 async def call_within(seconds: float, function: Callable[..., Any], *args: Any) -> Any:

@@ -60,6 +60,10 @@ class Shape:
         is_none = written in (None, "", "null") or (written == [] and not self.schema.get("required"))
         return self.conform({} if is_none else written)
 
+    def takes(self, written: Any) -> bool:
+        """As it stands, with nothing to decode."""
+        return not conform(written, self.schema, decode=False)[1]
+
     def conform(self, written: Any, *, decode: bool = True) -> Any:
         try:
             data, faults = conform(written, self.schema, decode=decode)

@@ -42,7 +42,7 @@ async def test_a_tool_that_the_role_may_not_use_is_neither_found_nor_run():
 
 async def test_faulty_calls_through_the_search_are_repaired():
     calls = [
-        through("pay", amount="5"),
+        through("pay", amount="5 kg"),
         through("nope"),
         through("call_found_tool"),
         call("call_found_tool", name="pay"),

@@ -15,7 +15,7 @@ from tests.support.processes import until
 
 async def test_calls_are_checked_and_a_write_is_not_repeated(server, ledger):
     tools = server.tools(only=["price", "order"], reads=["price"])
-    steps = call("price", item="tea", ctx=2), call("order", item=7), *[call("order", item="tea")] * 2
+    steps = call("price", item="tea", ctx=2), call("order", item=7.5), *[call("order", item="tea")] * 2
     outcome = await run(tools, *steps)
     assert statuses(outcome) == ["ok", "error", "ok", "repeated"]
     assert outcome.calls[0].result == {"status": "ok", "data": {"result": 6}}

@@ -84,3 +84,18 @@ def begin(agent, text="Pay", conversation="c", **options):
 async def interrupt(task):
     task.cancel()
     await asyncio.wait([task])
+
+
+def desk(script, *tools, store=None, **settings):
+    model = script if isinstance(script, ScriptedModel) else ScriptedModel(script)
+    return Agent(model, tools=list(tools), store=store or MemoryStore(), **settings)
+
+
+def payer(paid, **options):
+    @tool(effect="write", **options)
+    def pay(amount: int) -> str:
+        """Pay."""
+        paid.append(amount)
+        return f"receipt {len(paid)}"
+
+    return pay

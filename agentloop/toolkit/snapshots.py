@@ -1,0 +1,98 @@
+"""Validated values as JSON data, and back. Validators and factories run again in each process, and may give other
+values each time. Setting those back to a snapshot makes sure that what was approved, or has started, is what runs."""
+
+import dataclasses
+from collections.abc import Container, Iterator
+from copy import copy
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+from pydantic.fields import FieldInfo
+from pydantic_core import to_json, to_jsonable_python
+
+from agentloop.toolkit.shapes import Invalid
+
+_PLAIN = (str, int, float, bool, type(None))
+_HIDDEN: Any = object()  # a secret, or an object with no form as data
+_CHANGED = "These arguments no longer give the values that they first gave. Make the call again if it is still needed."
+
+
+def snapshot(value: Any, *, to_show: bool = False) -> Any:
+    """One `to_show` has the keys that a model would send, and no excluded field."""
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [None if (item := snapshot(each, to_show=to_show)) is _HIDDEN else item for each in value]
+        return items if isinstance(value, list | tuple) else sorted(items, key=to_json)
+    if isinstance(value, dict):
+        members = {_text(key): member for key, member in value.items()}
+    elif _is_record(value):
+        members = {
+            key_of(name, field) if to_show else name: getattr(value, name, None)
+            for name, field in _fields(value)
+            if not (to_show and getattr(field, "exclude", False))
+        }
+    else:
+        try:
+            return _HIDDEN if hasattr(value, "get_secret_value") else to_jsonable_python(value)
+        except ValueError:
+            return _HIDDEN
+    return {key: data for key, member in members.items() if (data := snapshot(member, to_show=to_show)) is not _HIDDEN}
+
+
+def restored(values: dict[str, Any], stored: dict[str, Any], only: Container[str] | None = None) -> dict[str, Any]:
+    """Raises `Invalid` if they have changed in shape. Given `only` some paths, it leaves all else as it is."""
+    return {
+        name: _restored(value, stored[name], f"/{name}", only) if name in stored else value
+        for name, value in values.items()
+    }
+
+
+def key_of(name: str, field: Any) -> str:
+    alias = field.validation_alias if isinstance(field, FieldInfo) else None
+    return alias if isinstance(alias, str) else name
+
+
+def _restored(value: Any, stored: Any, path: str, only: Container[str] | None) -> Any:
+    if (now := snapshot(value)) is _HIDDEN or to_json(now) == to_json(stored):
+        return value
+    if _is_record(value) and isinstance(stored, dict):
+        value = copy(value)  # it may be a default, which other calls share
+        for name in now.keys() & stored.keys():
+            object.__setattr__(value, name, _restored(getattr(value, name), stored[name], f"{path}/{name}", only))
+        return value
+    if isinstance(value, dict) and isinstance(stored, dict) and (only is not None or now.keys() <= stored.keys()):
+        by_key = {key: stored[_text(key)] for key in value if _text(key) in stored}
+        if only is not None or len(by_key) == len(stored):
+            return value | {key: _restored(value[key], each, f"{path}/{key}", only) for key, each in by_key.items()}
+    if isinstance(value, list | tuple) and isinstance(stored, list) and len(value) == len(stored):
+        items = [_restored(each, stored[index], f"{path}/{index}", only) for index, each in enumerate(value)]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if only is not None and path not in only:
+        return value
+    try:
+        if not isinstance(now, list | dict):
+            return None if stored is None else _adapter(value.__class__).validate_json(to_json(stored))
+    except Exception:  # it was of another type
+        pass
+    raise Invalid(_CHANGED)
+
+
+def _is_record(value: Any) -> bool:
+    return isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value))
+
+
+def _fields(value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, BaseModel):
+        return iter(type(value).model_fields.items())
+    return ((field.name, field) for field in dataclasses.fields(value))
+
+
+def _text(key: Any) -> str:
+    return key if type(key) is str else str(to_jsonable_python(key, fallback=str))
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
