@@ -50,7 +50,7 @@ async def test_a_stream_that_runs_past_its_cap_is_cut_and_charged(stub, case):
     reply = await stub.model(case.split()[0]).complete(ask(listener=heard, max_tokens=1000))
     assert (reply.stop, reply.calls, reply.tokens.estimated) == (Stop.LENGTH, (), True)
     assert 3000 < reply.tokens.output < 200_000
-    assert "".join(heard.texts).count("word") <= 4000
+    assert "".join(heard.texts).count("word") < 100_000
 
 
 @every_wire

@@ -58,14 +58,14 @@ class GoogleClient:
         """`url` is "/MODEL:METHOD", with or without the base URL before it."""
         from google.genai.errors import APIError
 
-        from agentloop.providers.net.http import patience
+        from agentloop.providers.net.http import within
 
         request, silence = self._request(url, content), options.get("timeout", _SILENCE)
         headers = (*request.headers.items(), *options["headers"].items())
         request.headers = {name.lower(): value for name, value in headers if value != NO_KEY}
         try:
-            async with patience(silence):  # the SDK's own timeout is for a whole reply, however lively
-                answer = await self.sdk._api_client._async_request_once(request, stream=True, implicit_retry=False)
+            asking = self.sdk._api_client._async_request_once(request, stream=True, implicit_retry=False)
+            answer = await within(silence, asking)  # the SDK's own timeout is for a whole reply, however lively
         except APIError as error:
             raise VendorError(error.details, error.code, error.response.headers) from None
         except JSONDecodeError as error:  # the SDK trips over an error page that claims to be JSON
@@ -140,14 +140,10 @@ class _Response:
         self._is_httpx = hasattr(response, "aiter_bytes")
 
     async def aiter_bytes(self) -> AsyncIterator[bytes]:
-        from agentloop.providers.net.http import patience
+        from agentloop.providers.net.http import within
 
         chunks = self._response.aiter_bytes() if self._is_httpx else self._response.content.iter_any()
-        while True:
-            async with patience(self._silence):
-                chunk = await anext(chunks, None)
-            if chunk is None:
-                return
+        while (chunk := await within(self._silence, anext(chunks, None))) is not None:
             yield chunk
 
     async def aclose(self) -> None:

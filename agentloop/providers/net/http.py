@@ -6,10 +6,10 @@ redirects and content encodings in between, which costs as much as the request i
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import closing, suppress
 from ssl import SSLContext
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -19,6 +19,8 @@ from yarl import URL
 
 from agentloop.core.errors import ConfigError
 from agentloop.providers.net.endpoint import NO_KEY
+
+T = TypeVar("T")
 
 KEEP_ALIVE = 30.0  # seconds; the SDKs' 5 would cost a handshake after every slow tool
 CONNECT = 5.0  # seconds, where the SDK sets no limit of its own
@@ -47,12 +49,11 @@ async def read_error(answer: aiohttp.ClientResponse) -> bytes:
     return bytes(body)
 
 
-@asynccontextmanager
-async def patience(seconds: float) -> AsyncIterator[None]:
+async def within(seconds: float, work: Awaitable[T]) -> T:
     """Running out is reported as httpx would. Any other timeout, such as that for connecting, stays what it is."""
     try:
         async with asyncio.timeout(seconds) as limit:
-            yield
+            return await work
     except TimeoutError:
         if limit.expired():
             raise httpx2.ReadTimeout("The server was silent.") from None
@@ -108,16 +109,16 @@ class DirectClient(httpx2.AsyncClient):
         url = URL(str(request.url), encoded=True)
         if url.user or url.password:  # a gateway's own login, which aiohttp sends in that header
             request.headers.pop("authorization", None)
+        asking = self._session.request(
+            request.method,
+            url,
+            headers=[(name.decode(), value.decode()) for name, value in request.headers.raw if value != _NO_BEARER],
+            data=request.extensions["content"],
+            allow_redirects=False,  # the key must not follow one
+            timeout=aiohttp.ClientTimeout(connect=limits["connect"], sock_read=limits["read"]),
+        )
         # aiohttp's limit on reading starts once the body is sent, which is never if the server stops taking it.
-        async with patience(limits["connect"] + limits["read"]):
-            answer = await self._session.request(
-                request.method,
-                url,
-                headers=[(name.decode(), value.decode()) for name, value in request.headers.raw if value != _NO_BEARER],
-                data=request.extensions["content"],
-                allow_redirects=False,  # the key must not follow one
-                timeout=aiohttp.ClientTimeout(connect=limits["connect"], sock_read=limits["read"]),
-            )
+        answer = await within(limits["connect"] + limits["read"], asking)
         if 200 <= answer.status < 300:
             return _Response(answer, request)
         headers = [pair for pair in answer.raw_headers if pair[0].lower() != b"content-encoding"]  # aiohttp decodes

@@ -9,7 +9,7 @@ from contextlib import suppress
 from agentloop.core.model import Listener
 from agentloop.providers.codec import Json, clean, loads
 from agentloop.providers.net.failures import BrokenReply, VendorError, is_error
-from agentloop.providers.net.limits import Meter, Overrun
+from agentloop.providers.net.limits import STRIDE, Meter, Overrun
 
 DONE = "[DONE]"  # stands in the `type` of the one event that is not JSON
 
@@ -41,14 +41,19 @@ class Assembler(ABC):
     async def read(self, chunks: AsyncIterator[bytes], room: int) -> None:
         """`room` is the most bytes that it may take."""
         pending, events = bytearray(b"\n"), bytearray()
+        received = checked = 0
         async for chunk in chunks:
-            if (room := room - len(chunk)) < 0:
-                raise Overrun
             searched = len(pending) - 1
             pending += chunk.replace(b"\r", b"")
             if (end := pending.rfind(b"\n\n", searched)) >= 0:
                 self._feed_all(events := pending[:end])
                 del pending[: end + 1]
+            if (received := received + len(chunk)) > checked + STRIDE:
+                checked = received
+                self.words.check()
+                self.thoughts.check()
+                if received > room:
+                    raise Overrun
             if self.closed:
                 await _drain(chunks)
                 break
@@ -81,7 +86,7 @@ class Assembler(ABC):
         self.words.add(delta)
         if delta and self._listener is not None:
             self.spoke = True
-            self._listener.text(clean(delta))
+            self._listener.text(delta if delta.isascii() and "\0" not in delta else clean(delta))
 
     def tell_thinking(self, delta: str) -> None:
         self.thoughts.add(delta)

@@ -180,7 +180,7 @@ class WireModel(Encoder):
         )
         return int(body.get("input_tokens") or body["inputTokens"])  # the second is Bedrock's
 
-    def billed_as(self, body: Json) -> tuple[object, object]:
+    def billed_as(self, body: Json, usage: Json) -> tuple[object, object]:
         """The model and the service tier that a reply names."""
         return body.get("model"), body.get("service_tier")
 
@@ -207,24 +207,19 @@ class WireModel(Encoder):
 
     def reply(self, body: Json, raw: object, stop: Stop, detail: str, text: str, calls: Iterable[ToolCall]) -> Reply:
         """Only a reply that ended normally has calls."""
-        ended, model, tier = stop is Stop.END, None, None
-        with suppress(AttributeError):  # its usage is unreadable
-            model, tier = self.billed_as(body)
+        ended, tokens = stop is Stop.END, self._billed(body)
+        model, tier = self.billed_as(body, body[self.usage_field] if tokens else {})
         return Reply(
             self.origin,
             stop,
             clean(text),
             tuple(calls) if ended else (),
             dumps(raw).decode(),
-            self._billed(body),
+            tokens,
             "" if ended else self._safe(detail),
-            model=clean(str(model or "")[:200]),
-            tier=clean(str(tier or "")[:200]).lower(),
+            model=clean(str(model)[:200]) if model else "",
+            tier=clean(str(tier)[:200]).lower() if tier else "",
         )
-
-    def reached(self, cap: int, body: Json) -> bool:
-        tokens = self._billed(body)
-        return tokens is not None and tokens.output >= cap
 
     def _billed(self, body: Json) -> Tokens | None:
         with suppress(AttributeError, KeyError, TypeError, ValueError):  # absent or unreadable

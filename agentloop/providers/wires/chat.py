@@ -122,7 +122,7 @@ class OpenAIChatModel(WireModel):
             raise VendorError(choice)
         if reason.lower() in _BROKEN_OFF:
             raise BrokenReply(f"The reply broke off with the finish reason {reason!r}.")
-        if not reason and self.reached(request.max_tokens, body):
+        if not reason and (tokens := self._billed(body)) and tokens.output >= request.max_tokens:
             reason = "length"
         stop = Stop.MALFORMED if "malformed" in reason.lower() else _STOPS.get(reason.lower(), Stop.UNKNOWN)
         if refusal := message.get("refusal"):

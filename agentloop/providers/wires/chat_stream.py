@@ -77,6 +77,10 @@ class ChatAssembler(Assembler):
         self.body["usage"] = self.body.get("usage", {}) | {key: value for key, value in usage.items() if value}
 
     def _extend(self, delta: Json) -> None:
+        if len(delta) == 1 and isinstance(text := delta.get("content"), str):  # as most are
+            self._pieces["content"].append(text)
+            self.tell_text(text)
+            return
         for key, value in delta.items():
             if value is None:
                 continue

@@ -175,8 +175,7 @@ class GeminiModel(WireModel):
         total = count(usage, "totalTokenCount")
         return Tokens(prompt, max(output, total - prompt), count(usage, "cachedContentTokenCount"))
 
-    def billed_as(self, body: Json) -> tuple[object, object]:
-        usage = body.get(self.usage_field) or {}
+    def billed_as(self, body: Json, usage: Json) -> tuple[object, object]:
         return body.get("modelVersion"), usage.get("serviceTier") or _TRAFFIC.get(str(usage.get("trafficType")))
 
     async def ask_count(self, request: Request, opening: Opening) -> int | None:

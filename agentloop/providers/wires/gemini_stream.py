@@ -1,6 +1,7 @@
 """Gemini's chunks, joined into the response that a plain request would have got."""
 
 from itertools import groupby
+from operator import itemgetter
 
 from agentloop.core.model import Listener
 from agentloop.providers.codec import Json, dumps
@@ -23,7 +24,7 @@ class GeminiAssembler(Assembler):
         self.spoke = True  # even with no text: that of the reply which this one continues has been heard
         self.body |= event  # usage is cumulative
         for candidate in (event.get("candidates") or ())[:1]:
-            self._candidate |= {key: value for key, value in candidate.items() if value}
+            self._candidate.update(filter(itemgetter(1), candidate.items()))  # the fields that have a value
             for part in parts_of(candidate):
                 self._add(part)
 

@@ -203,8 +203,7 @@ class AnthropicModel(WireModel):
         searches = count(usage.get("server_tool_use"), "web_search_requests")
         return Tokens(fresh + read + written, output, read, written, searches=searches)
 
-    def billed_as(self, body: Json) -> tuple[object, object]:
-        usage = body.get("usage") or {}
+    def billed_as(self, body: Json, usage: Json) -> tuple[object, object]:
         return body.get("model"), "fast" if usage.get("speed") == "fast" else usage.get("service_tier")
 
     def _breakpoint(self) -> Json:

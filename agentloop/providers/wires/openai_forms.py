@@ -34,7 +34,7 @@ def openai_tokens(usage: Json) -> Tokens:
     details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
     prompt = count(usage, "prompt_tokens") or count(usage, "input_tokens")
     output = count(usage, "completion_tokens") or count(usage, "output_tokens")
-    read = count(details, "cached_tokens") or max(count(usage, field) for field in _CACHE_READS)
+    read = count(details, "cached_tokens") or max((count(usage, key) for key in usage.keys() & _CACHE_READS), default=0)
     written = count(details, "cache_write_tokens") or count(usage, "cache_creation_input_tokens")
     if read + written > prompt:  # this server counts them apart from the prompt
         prompt += read + written

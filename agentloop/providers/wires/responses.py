@@ -148,19 +148,21 @@ class OpenAIModel(WireModel):
         uses = (item for item in items if item.get("type") == "function_call")
         calls = (tool_call(use.get("name"), use.get("arguments"), use.get("call_id")) for use in uses)
         refusal = "".join(_words(item, "refusal") for item in messages)
-        stop, detail = (Stop.REFUSAL, refusal) if refusal else self._stop(body, request.max_tokens)
-        return _with_server_use(self.reply(body, items, stop, detail, text, calls), items)
+        stop, detail = (Stop.REFUSAL, refusal) if refusal else self._stop(body)
+        reply = self.reply(body, items, stop, detail, text, calls)
+        # llama.cpp calls a reply completed even when the cap cut it.
+        if stop is Stop.END and reply.tokens and reply.tokens.output >= request.max_tokens:
+            reply = replace(reply, stop=Stop.LENGTH, detail="max_output_tokens", calls=())
+        return _with_server_use(reply, items)
 
-    def _stop(self, body: Json, cap: int) -> tuple[Stop, str]:
+    def _stop(self, body: Json) -> tuple[Stop, str]:
         status = body.get("status") or "completed"
         if status == "incomplete":
             reason = str((body.get("incomplete_details") or {}).get("reason") or status)
             return _INCOMPLETE.get(reason, Stop.UNKNOWN), reason
         if status not in ("completed", "complete"):
             return Stop.UNKNOWN, str(status)
-        # llama.cpp calls a reply completed even when the cap cut it.
-        cut_call = any(item.get("status") == "incomplete" for item in body["output"] if "arguments" in item)
-        if cut_call or self.reached(cap, body):
+        if any(item.get("status") == "incomplete" for item in body["output"] if "arguments" in item):
             return Stop.LENGTH, "max_output_tokens"
         return Stop.END, ""
 
