@@ -250,7 +250,7 @@ class Conversation:
 
     def _stopped(self, entry: j.Stopped) -> None:
         self.run.stopped = self.run.cause = entry
-        self.run.is_cancelled |= entry.is_cancelled
+        self.run.is_cancelled |= entry.is_cancelled or entry.reason is j.Reason.CANCELLED
         if entry.reason is j.Reason.REFUSAL:
             self.transcript.refused = len(self.transcript.turns)
 

@@ -59,7 +59,7 @@ def reopen(run: Run, rules: Rules, facts: Facts, grant: Budget | None, by: str |
     """After a handoff or a failure. Nothing if it was ended on purpose, or a person must first settle a write."""
     if run.unsettled or (run.stopped and run.stopped.reason in CALLED_OFF):
         return
-    if run.is_cancelled and run.batch:  # it was held open only for that write
+    if run.is_cancelled:  # it was with a person only because of a write
         yield from cancel(run, rules, facts, by)
         return
     limits, was_told_to_stop = run.limits.plus(grant) if grant else run.limits, run.wrapped_up

@@ -81,7 +81,7 @@ class Run:
     answered: j.Answered | None = None
     claimed_by: str | None = None
     interrupted: bool = False
-    is_cancelled: bool = False  # while a write was unknown
+    is_cancelled: bool = False  # even if a write has sent it to a person since
     follows_write: bool = False  # of a run whose place it took, so that nobody has answered for that write
     recoveries: int = 0  # since the last reply
     usage: Usage = field(default_factory=Usage)

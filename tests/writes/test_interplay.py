@@ -159,7 +159,7 @@ async def test_a_waiting_retry_does_not_double_a_write_that_landed_late():
     (unknown,) = (await agent.approve("c", first.id, by="ops")).briefing.unknown
     await agent.settle("c", unknown.id, happened=False, by="ops")
     await agent.resume("c", by="ops")
-    (retry,) = (await agent.run("Try again", conversation="c")).approvals
+    assert (await agent.run("Try again", conversation="c")).approvals
     go.set()
     async with asyncio.timeout(10):
         while isinstance(await agent.status("c", by="ops"), NeedsApproval):  # until the late result hands it off

@@ -1,0 +1,124 @@
+"""What must hold wherever the world goes. These judge by entries and by the backend's own record."""
+
+from itertools import pairwise
+
+from agentloop.core.turns import Reply, Results, Text
+from agentloop.core.views import attention
+
+BUDGETS = ("steps", "time", "tokens", "cost")
+FAILURES = ("model_error", "truncated", "invalid_output")
+
+
+def stored(world, conversation, entries, start):
+    """At each commit, whose new entries begin at `start`."""
+    run, state = conversation.run, conversation.run.state
+    assert state not in ("tool_requested", "returning_results", "budget_exceeded"), f"A commit in {state}."
+    assert run.usage.steps <= run.limits.steps, "The steps were exceeded."
+    assert run.usage.total_tokens <= run.limits.tokens, "The tokens were exceeded."
+    for each in conversation.runs:
+        if each.is_over:
+            assert all(call.status not in ("pending", "unknown") for call in each.calls), "A call was forgotten."
+    if state == "done":
+        assert run.answered, "A run is done with no answer."
+    elif state == "failed":
+        was_asked = run.stopped.reason in ("cancelled", "superseded")
+        assert was_asked or run.stopped.reason in FAILURES, "A run failed that needs a person."
+        assert was_asked or all(call.status != "ok" for call in run.writes), "A run failed after a write."
+    elif state == "handed_off":
+        assert run.stopped, "A handoff has no reason."
+        assert run.stopped.reason not in ("cancelled", "superseded"), "A run that was called off was handed off."
+        assert run.writes or run.follows_write or run.stopped.reason != "model_error", "A failure was handed off."
+        assert all(call.status != "pending" for call in run.writes), "A started write is shown as not started."
+    elif state == "awaiting_approval":
+        assert run.pending and run.pending[0].is_waiting, "A run waits for an approval that nobody is asked for."
+    if not run.is_over and (not run.interrupted or run.writes):
+        assert attention(conversation, notifies=False).since is not None, "An open run is in no inbox."
+    for before, entry in pairwise(entries[max(start - 1, 0) :]):
+        if entry.kind == "moved":
+            is_spent = before.kind == "stopped" and before.reason in BUDGETS
+            assert is_spent == (entry.move == "exceed"), "A budget was spent without `exceed`, or the other way."
+            assert entry.move not in ("resume", "resume_calls") or before.kind == "resumed", "Nobody resumed it."
+        elif entry.kind == "finished" and entry.status == "skipped":
+            assert world.was_disturbed or _follows_failure(conversation, entry.call), "A call was dropped."
+
+
+def sent(worker, conversation, facts, asked, entries):
+    run, turns = conversation.run, conversation.transcript.turns
+    assert any(entries[number] == asked for number in worker.journal[: worker.stored][-2:]), "An unstored request."
+    assert facts.seconds < run.limits.seconds and facts.signal is None, "A request was sent after a halt."
+    assert run.usage.total_tokens + asked.input + asked.max_tokens <= run.limits.tokens, "A request could overspend."
+    assert run.usage.steps < run.limits.steps, "A step too many."
+    assert isinstance(turns[-1], Results) or (isinstance(turns[-1], Text) and turns[-1].role == "user"), "Not its turn."
+    for turn, after in pairwise(turns):
+        calls = len(turn.calls) if isinstance(turn, Reply) else 0
+        results = after.results if isinstance(after, Results) else ()
+        assert calls == len(results) and all(each.content for each in results), "A call is not paired."
+
+
+def intended(worker, step, entries):
+    last = entries[worker.journal[: worker.stored][-1]]
+    assert (last.kind, getattr(last, "key", None)) == ("intended", step.key), (
+        "A write began before its intent was stored."
+    )
+
+
+def started(world, conversation, facts, start, approvers):
+    run, call, entries = conversation.run, conversation.calls[start.call], world.entries()
+    assert facts.signal not in ("cancelled", "lease_lost"), "A write began after a cancel, or without the lease."
+    assert world.cancelled != len(conversation.runs), "A write began after cancel had returned."
+    assert facts.seconds < run.limits.seconds, "A write began after the deadline."
+    assert all(each.seconds < 0.9 * run.limits.seconds for each in entries[-2:] if each.kind == "moved"), "Too late."
+    earlier = [each for each in run.batch if each.number < call.number]
+    assert all(each.status in ("ok", "repeated") for each in earlier), "A write began out of turn, or after a failure."
+
+    given = _given(entries, call.id, call.arguments)
+    assert set(approvers.get(call.name, ())) <= {each.approver for each in given}, "A write was not approved."
+    assert call.intents[1:] or not world.is_deployed or all(each.fingerprint == "v2" for each in given), "Outdated."
+
+    tries = [each for each in world.starts if each.call == start.call]
+    assert not tries or (call.name == "wire" and [each.key for each in tries] == [start.key]), "A call ran twice."
+    assert not tries or facts.now - call.intents[0].at < 3600, "A key was trusted for too long."
+    if call.name == "tip" or tries or any(each.repeats for each in given):
+        return
+    for other in world.starts:
+        if other.write == start.write and other.answers == start.answers and not other.has_failed:
+            assert other.key == start.key, "A write was doubled, under a new key."
+            assert conversation.calls[other.call].status != "ok", "A write that had taken effect was sent again."
+
+
+def believed(world, conversation, start, is_ok):
+    """After a late answer."""
+    call = conversation.calls[start.call]
+    assert (call.status == "ok") == is_ok or (call.intents[1:] and not is_ok), "A late answer was not recorded."
+    before = [each for each in world.entries() if each.kind == "finished" and each.call == call.id][-2:-1]
+    if before and before[0].status != "unknown" and (before[0].status == "ok") != (call.status == "ok"):
+        is_news = world.entries()[-1].kind in ("stopped", "moved") or call.source != "late"
+        assert not is_news or call.intents[1:] or conversation.run.state == "handed_off", "Nobody was told."
+        assert is_news or call.intents[1:], "A contradiction was recorded in silence."
+
+
+def _given(entries, call, arguments):
+    """The approvals that stand for these arguments."""
+    asked, given = {}, {}
+    for entry in entries:
+        if entry.kind == "approval_asked" and entry.call == call:
+            asked[entry.approval] = entry
+        elif entry.kind == "decided" and entry.approval in asked:
+            given.pop(entry.approval, None)
+            if entry.verdict == "approved" and (entry.arguments or asked[entry.approval].arguments) == arguments:
+                given[entry.approval] = asked[entry.approval]
+        elif entry.kind == "said" and entry.role == "user" and not _has_begun(entries, call, entry):
+            given = {name: each for name, each in given.items() if each.approver != "owner"}
+    return list(given.values())
+
+
+def _has_begun(entries, call, before):
+    at = max(index for index, entry in enumerate(entries) if entry is before)
+    return any(entry.kind == "intended" and entry.call == call for entry in entries[:at])
+
+
+def _follows_failure(conversation, name):
+    call = conversation.calls[name]
+    batch = next(each for each in (*conversation.run.returned, conversation.run.batch, [call]) if call in each)
+    earlier = [each for each in batch if each.number < call.number]
+    return len(batch) == 1 or any(each.status not in ("ok", "repeated") or "Since" in each.result for each in earlier)
