@@ -16,6 +16,8 @@ LAST_MOMENT = 253_402_000_000.0  # in the year 9999, the last that a datetime ho
 
 def unasked(write: ValidatedCall, repeat: Repeat | None, rules: Rules) -> list[Approver]:
     """Those whose approval the call needs, and who have not been asked about it as it now stands."""
+    if not (write.approvers or write.call.approvals or repeat):
+        return []
     # Whoever was asked once is needed still: a deploy can't wave a waiting call through.
     needed = [*write.approvers, *(each.asked.approver for each in write.call.approvals)]
     if repeat and not needed:

@@ -13,7 +13,7 @@ from agentloop.core.journal import Entry, Status
 from agentloop.core.machine import TARGETS
 from agentloop.core.model import Choice, Fault
 from agentloop.core.run import ApprovalRecord, CallRecord, Run
-from agentloop.core.states import Move
+from agentloop.core.states import RESTING, Move, State
 from agentloop.core.text import json_or_text, note, quoted
 from agentloop.core.transcript import Transcript
 from agentloop.core.turns import CALL_FOUND_TOOL, Attachment, Result, Results, Stop, Text, ToolCall
@@ -51,14 +51,14 @@ class Conversation:
 
     def add(self, entry: Entry, at: float) -> None:
         """Apply an entry, and complete it: with its time and, if it is about a call, that call's id and tool."""
-        _complete(entry, "at", at)
+        entry.at = at
         self.apply(entry)
-        if isinstance(entry, j.Decided):
-            _complete(entry, "call", self.approvals[entry.approval].asked.call)
         if isinstance(entry, j.CallEntry):
-            _complete(entry, "tool", self.calls[entry.call].name)
-        elif isinstance(entry, j.Replied) and self.run.batch:
-            _complete(entry, "calls", tuple(call.id for call in self.run.slots))
+            if isinstance(entry, j.Decided):
+                entry.call = self.approvals[entry.approval].asked.call
+            entry.tool = self.calls[entry.call].name
+        elif isinstance(entry, j.Replied) and not entry.calls and self.run.batch:
+            entry.calls = tuple(call.id for call in self.run.slots)
 
     def apply(self, entry: Entry) -> None:
         self.updated = entry.at
@@ -82,7 +82,11 @@ class Conversation:
         follows_write = any(
             run.stopped and run.stopped.reason is j.Reason.SUPERSEDED and run.has_written for run in self.runs[-1:]
         )
-        self.runs.append(Run(entry, entry.limits, entry.choice, entry.choice, entry.at, follows_write=follows_write))
+        # A run that failed has not got its history to fit, so the next one goes on from what it found.
+        windows = dict(self.run.windows) if self.runs and self.run.state is State.FAILED else {}
+        self.runs.append(
+            Run(entry, entry.limits, entry.choice, entry.choice, entry.at, follows_write=follows_write, windows=windows)
+        )
 
     def _said(self, entry: j.Said) -> None:
         run = self.run
@@ -106,21 +110,25 @@ class Conversation:
             run.request += [shown] if entry.by else []
 
     def _moved(self, entry: j.Moved) -> None:
-        run = self.run
-        if (target := TARGETS.get((run.state, entry.move))) is None:
-            raise StoreError(f"This journal has an illegal move: the table has no {entry.move} from {run.state}.")
+        run, move = self.runs[-1], entry.move
+        if (target := TARGETS.get((run.state, move))) is None:
+            raise StoreError(f"This journal has an illegal move: the table has no {move} from {run.state}.")
         run.state, run.seconds, run.interrupted, run.cause, run.reply = target, entry.seconds, False, None, None
         run.path.append(target)
-        if entry.move is Move.RETURN_RESULTS:
-            run.faults = run.faults + 1 if any(call.source == "arguments" for call in run.batch) else 0
-        if not run.is_working:
+        if move is Move.RETURN_RESULTS:
+            run.faults = run.faults + 1 if "arguments" in [call.source for call in run.batch] else 0
+            self._return_results(run)
+        elif target in RESTING:
             run.since = entry.at
-        if run.batch and (entry.move is Move.RETURN_RESULTS or run.is_over):
-            self.transcript.add_results(Results(tuple(map(_result, run.slots))))
-            for call in run.batch:
-                call.returned = True
-            run.returned.append(run.batch)
-            run.batch = []
+            if run.batch and run.is_over:
+                self._return_results(run)
+
+    def _return_results(self, run: Run) -> None:
+        self.transcript.add_results(Results(tuple(map(_result, run.slots))))
+        for call in run.batch:
+            call.returned = True
+        run.returned.append(run.batch)
+        run.batch = []
 
     # Requests
 
@@ -289,7 +297,6 @@ class Conversation:
         return turn
 
 
-_complete = object.__setattr__  # nobody else has the entry yet
 _APPLY: dict[str, Any] = {kind: getattr(Conversation, f"_{kind}") for kind in j.KINDS}
 
 

@@ -4,11 +4,11 @@ Entries are facts, never instructions: each says what happened, in full, so that
 tools nor the policy of the day. Changing what they mean takes a new `FORMAT`, and older ones must still be read.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache
-from typing import Annotated, Literal, NamedTuple, TypeAlias, get_args
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, cast, get_args
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -68,26 +68,26 @@ class Form(NamedTuple):
     unsent: dict[str, str]  # and of those that it left out, or could have
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Entry:
-    at: float = field(default=0.0, kw_only=True)  # set when it is recorded
+    at: float = field(default=-1.0, kw_only=True)  # set when it is recorded
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CallEntry(_Entry):
     """It has the id of its call, too."""
 
     tool: str = field(default="", kw_only=True)  # set when it is recorded
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Opened(_Entry):
     owner: str | None
     history: tuple[Text, ...] = ()
     kind: Literal["opened"] = "opened"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Started(_Entry):
     """A run begins. The user's message follows."""
 
@@ -99,7 +99,7 @@ class Started(_Entry):
     kind: Literal["started"] = "started"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Said(_Entry):
     """Words for the model: the user's, a person's to the user, a note, a fault to repair, or a call to sum up."""
 
@@ -113,14 +113,14 @@ class Said(_Entry):
     kind: Literal["said"] = "said"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Moved(_Entry):
     move: Move
     seconds: float  # the run's working time so far
     kind: Literal["moved"] = "moved"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Asked(_Entry):
     """A request is about to be sent. Should its worker die, it is charged `input`, and `cost`."""
 
@@ -135,7 +135,7 @@ class Asked(_Entry):
     kind: Literal["asked"] = "asked"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Replied(_Entry):
     reply: Reply
     tokens: Tokens
@@ -145,7 +145,7 @@ class Replied(_Entry):
     kind: Literal["replied"] = "replied"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Broke(_Entry):
     """A request gave no reply."""
 
@@ -157,7 +157,7 @@ class Broke(_Entry):
     kind: Literal["broke"] = "broke"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Narrowed(_Entry):
     """A model's context window was full, so for the rest of the run it is taken to be this large."""
 
@@ -166,14 +166,14 @@ class Narrowed(_Entry):
     kind: Literal["narrowed"] = "narrowed"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ReasoningDropped(_Entry):
     """The signed reasoning so far is never sent again."""
 
     kind: Literal["reasoning_dropped"] = "reasoning_dropped"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Cleared(_Entry):
     """The model is no longer shown the files of its first `before` turns, nor more than `keep` of each result."""
 
@@ -182,7 +182,7 @@ class Cleared(_Entry):
     kind: Literal["cleared"] = "cleared"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Summarised(_Entry):
     """The model is shown `text` in place of its first `before` turns."""
 
@@ -193,14 +193,14 @@ class Summarised(_Entry):
     kind: Literal["summarised"] = "summarised"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class FilesDropped(_Entry):
     """A request was refused for good, so the files that no request has got through with are not sent again."""
 
     kind: Literal["files_dropped"] = "files_dropped"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Lent(CallEntry):
     """Budget is set aside for a sub-agent. Should the worker die, all of it is charged."""
 
@@ -210,7 +210,7 @@ class Lent(CallEntry):
     kind: Literal["lent"] = "lent"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Repaid(CallEntry):
     """What a sub-agent spent."""
 
@@ -220,7 +220,7 @@ class Repaid(CallEntry):
     kind: Literal["repaid"] = "repaid"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Decoded(CallEntry):
     """A call could mean only this, though it was not spelt so. Its reply has what was sent."""
 
@@ -230,7 +230,7 @@ class Decoded(CallEntry):
     kind: Literal["decoded"] = "decoded"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Pinned(CallEntry):
     """Which write a call is. It is worked out once, and again only if its approvers must see it anew."""
 
@@ -240,7 +240,7 @@ class Pinned(CallEntry):
     kind: Literal["pinned"] = "pinned"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ApprovalAsked(CallEntry):
     approval: str
     call: str
@@ -253,7 +253,7 @@ class ApprovalAsked(CallEntry):
     kind: Literal["approval_asked"] = "approval_asked"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Decided(CallEntry):
     approval: str
     verdict: Verdict
@@ -266,7 +266,7 @@ class Decided(CallEntry):
     kind: Literal["decided"] = "decided"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Intended(CallEntry):
     """A write is about to start."""
 
@@ -278,7 +278,7 @@ class Intended(CallEntry):
     kind: Literal["intended"] = "intended"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Finished(CallEntry):
     call: str
     status: Status
@@ -291,7 +291,7 @@ class Finished(CallEntry):
     kind: Literal["finished"] = "finished"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Stopped(_Entry):
     """Why the run is about to be handed off, or to fail."""
 
@@ -305,21 +305,21 @@ class Stopped(_Entry):
     kind: Literal["stopped"] = "stopped"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Resumed(_Entry):
     limits: Limits
     by: str | None
     kind: Literal["resumed"] = "resumed"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Answered(_Entry):
     output: str  # the text, or the JSON of a typed output
     by: str | None = None
     kind: Literal["answered"] = "answered"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Interrupted(_Entry):
     """The caller left. Unlike a crashed run, this one is not picked up again unasked."""
 
@@ -327,14 +327,14 @@ class Interrupted(_Entry):
     kind: Literal["interrupted"] = "interrupted"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Claimed(_Entry):
     by: str
     released: bool = False
     kind: Literal["claimed"] = "claimed"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Notifying(_Entry):
     """A callback is being told of a handoff or an approval, or has failed. Nobody else calls it before `until`."""
 
@@ -344,7 +344,7 @@ class Notifying(_Entry):
     kind: Literal["notifying"] = "notifying"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Notified(_Entry):
     id: str  # of a handoff or an approval
     kind: Literal["notified"] = "notified"
@@ -384,14 +384,22 @@ KINDS: list[str] = [each.__dataclass_fields__["kind"].default for each in get_ar
 
 @cache
 def _codec() -> TypeAdapter[Sequence[Entry]]:
-    return TypeAdapter(
-        list[Annotated[Entry, Field(discriminator="kind")]], config=ConfigDict(ser_json_inf_nan="strings")
-    )
+    return TypeAdapter(list[Annotated[Entry, Field(discriminator="kind")]])
+
+
+@cache
+def _encoder(kind: Any) -> Callable[[Entry], bytes]:
+    """Fields that have their default are left out, so a default is part of the format. Limits are always whole."""
+    adapter: TypeAdapter[Any] = TypeAdapter(list[kind], config=ConfigDict(ser_json_inf_nan="strings"))
+    if "limits" in (fields := kind.__dataclass_fields__):
+        return lambda entry: adapter.dump_json([entry])[1:-1]
+    dump, opening = adapter.serializer.to_json, b'{"kind":"%b",' % str(fields["kind"].default).encode()
+    return lambda entry: opening + dump([entry], exclude_defaults=True)[2:-1]
 
 
 def encode(entries: Sequence[Entry]) -> bytes:
     """One commit's entries, as a JSON array."""
-    return _codec().serializer.to_json(entries)
+    return b"[%b]" % b",".join([_encoder(cast(Any, type(entry)))(entry) for entry in entries])
 
 
 def decode(commits: Sequence[bytes]) -> list[Entry]:

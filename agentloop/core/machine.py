@@ -121,7 +121,7 @@ GUARDS = {
 def choose(run: Run, rules: Rules, facts: Facts) -> Moved | None:
     """The run's next move, or None if it stays at rest."""
     move = _first_row(run.state, *[guard(run, rules, facts) for guard in GUARDS[run.state]])
-    return Moved(move, round(facts.seconds, 4)) if move else None
+    return Moved(move, facts.seconds) if move else None
 
 
 @cache

@@ -24,17 +24,17 @@ from agentloop.core.text import clean, json_or_text
 from agentloop.core.turns import Stop, Tokens
 
 KEY_SECONDS = 3600  # how long a backend is trusted to remember an idempotency key
+_ENDS = j.Stopped, j.Answered
 LOOP_NOTE = "These calls keep giving the same results. Try another way, or ask the user."
 
 
 def plan(conversation: Conversation, rules: Rules, facts: Facts) -> Step:
-    run = conversation.run
-    if not run.is_working or run.interrupted:
+    run = conversation.runs[-1]
+    work = WORK.get(run.state)
+    if work is None or run.interrupted or (facts.gives_way and work in (validating, returning_results)):
         return e.REST
-    if facts.gives_way and run.state in (State.VALIDATING, State.RETURNING_RESULTS):
-        return e.REST
-    step = None if isinstance(run.cause, j.Stopped | j.Answered) else WORK[run.state](conversation, rules, facts)
-    if step:
+    # Once a run has stopped or has its answer, only a move is left.
+    if not isinstance(run.cause, _ENDS) and (step := work(conversation, rules, facts)):
         return step
     moved = choose(run, rules, facts)
     assert moved, f"The table has no way out of {run.state}."
@@ -52,7 +52,7 @@ def halt(run: Run, rules: Rules, facts: Facts) -> Step | None:
         return give_up_on_write(run, rules, facts)
     if facts.signal is Signal.CANCELLED:
         return results.call_off(run, rules, facts, Reason.CANCELLED)
-    return [j.Interrupted(round(facts.seconds, 4))]
+    return [j.Interrupted(facts.seconds)]
 
 
 def give_up_on_write(run: Run, rules: Rules, facts: Facts) -> Step:
@@ -123,8 +123,8 @@ def validating(conversation: Conversation, rules: Rules, facts: Facts) -> Step |
     if not (pending := run.pending):
         return None
     call = pending[0]
-    known = found.calls[:1] if isinstance(found, e.Checked | e.Described) else (found,)
-    write = next((each for each in known if isinstance(each, e.ValidatedCall) and each.call is call), None)
+    known = found.calls[0] if isinstance(found, (e.Checked, e.Described)) and found.calls else found
+    write = known if isinstance(known, e.ValidatedCall) and known.call is call else None
     if not rules.is_write(call):
         if write:
             return None
@@ -153,6 +153,8 @@ def executing(conversation: Conversation, rules: Rules, facts: Facts) -> Step | 
     """After a crash no call is validated: reconcile the open write, or validate again."""
     run, found = conversation.run, facts.finding
     match found:
+        case None:
+            pass
         case e.Checked(calls) if not rules.is_write(calls[0].call):
             return halt(run, rules, facts) or e.RunReads(calls)
         case e.Checked([write]) if write.call.status is Status.PENDING:

@@ -34,6 +34,8 @@ def _agrees(one: Form, other: Form) -> bool:
 def earlier_tries(conversation: Conversation, call: CallRecord) -> list[CallRecord]:
     """The calls that started the same write, latest first."""
     alike = {each for form in call.identity for each in conversation.writes_by_digest.get(form.digest, ())}
+    if len(alike) < 2:
+        return []
     tries = (
         each for each in alike if each.intents and each is not call and is_same_write(each.identity, call.identity)
     )

@@ -22,23 +22,21 @@ class Deadline:
 
     def __init__(self, monotonic: Callable[[], float]) -> None:
         self.signal: Signal | None = None
+        self.is_running = False
         self._monotonic, self._loop = monotonic, asyncio.get_running_loop()
         self._zero, self._limit, self._least = 0.0, math.inf, 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._alarm: asyncio.Timeout | None = None
 
-    @property
-    def is_running(self) -> bool:
-        return self._timer is not None
-
     def start(self, seconds: float, limit: float) -> None:
         self._zero, self._limit, self._least = self._monotonic() - seconds, limit, 0.0
+        self.is_running = True
         self._timer = self._loop.call_later(min(limit - seconds, LONGEST_TIMER), self._time_is_up)
 
     def stop(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer, self._least = None, 0.0
+        self._timer, self._least, self.is_running = None, 0.0, False
 
     def seconds(self) -> float:
         return max(self._monotonic() - self._zero, self._least)

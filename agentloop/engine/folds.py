@@ -41,12 +41,15 @@ def keep(config: Config, newest: Folded) -> None:
         return
     if id(config.store) not in _kept:
         finalize(config.store, _kept.pop, id(config.store), None)
-    kept, weight = _kept.setdefault(id(config.store), {}), 0
+    kept = _kept.setdefault(id(config.store), {})
     kept[Key(config.name, newest.conversation.id)] = newest
-    for age, (key, folded) in enumerate(reversed(kept.copy().items())):
-        weight += folded.conversation.weight
-        if age >= MOST_FOLDS or (age and weight > MOST_WEIGHT):
-            kept.pop(key, None)
+    folds = kept.copy()  # other threads use it too
+    count, weight = len(folds), sum([each.conversation.weight for each in folds.values()])
+    for key, oldest in folds.items():
+        if count == 1 or (count <= MOST_FOLDS and weight <= MOST_WEIGHT):
+            break
+        kept.pop(key, None)
+        count, weight = count - 1, weight - oldest.conversation.weight
 
 
 async def catch_up(conversation: Conversation, commits: list[bytes]) -> None:

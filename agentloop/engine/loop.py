@@ -36,10 +36,12 @@ async def advance(session: Session, *, spent: float = 0.0, gives_way: bool = Fal
     finding: e.Finding = None
     step: Any
     with session.working(spent):
-        while (step := plan(conversation, rules, session.facts(finding, gives_way))) is not e.REST:
-            if type(step) is list:
+        facts = session.facts(finding, gives_way)
+        while (step := plan(conversation, rules, facts)) is not e.REST:
+            if type(step) is list:  # this takes no time, so the facts stand
                 session.record(*step)
-            elif type(step) is e.Commit:
+                continue
+            if type(step) is e.Commit:
                 session.record(*step.entries)
                 await session.commit()
             else:
@@ -47,5 +49,6 @@ async def advance(session: Session, *, spent: float = 0.0, gives_way: bool = Fal
                     finding = await PERFORM[type(step)](session, *step)
                 except Halted:
                     finding = e.HALTED
+            facts = session.facts(finding, gives_way)
         if session.deadline.signal is e.Signal.LEASE_LOST and conversation.run.is_working:
             raise LeaseLost(session.lease.key)

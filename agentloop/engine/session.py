@@ -24,7 +24,8 @@ from agentloop.toolkit import deps
 from agentloop.toolkit.context import Context
 from agentloop.toolkit.jobs import Ended, Job, within
 
-_DURABLE = j.Intended, j.ApprovalAsked, j.Decided, j.Stopped
+_DURABLE = {j.Intended, j.ApprovalAsked, j.Decided, j.Stopped}
+_HAVE_FILES = j.Said, j.Finished
 
 
 @dataclass(slots=True)
@@ -59,7 +60,7 @@ class Session:
     @property
     def seconds(self) -> float:
         if self.deadline.is_running:
-            return self.deadline.seconds()
+            return int(self.deadline.seconds() * 1e4 + 1) / 1e4  # short, for the journal
         return self.run.seconds if self.conversation.runs else 0.0
 
     @property
@@ -90,11 +91,11 @@ class Session:
     # The journal
 
     def record(self, *entries: j.Entry) -> None:
-        conversation = self.conversation
+        conversation, now = self.conversation, self.config.clock.time()
         for entry in entries:
-            if isinstance(entry, (j.Said, j.Finished)) and entry.files:
+            if isinstance(entry, _HAVE_FILES) and entry.files:
                 entry = replace(entry, files=tuple(self._stored_once(entry.files)))
-            conversation.add(entry, self.config.clock.time())
+            conversation.add(entry, now)
             self.uncommitted.append(entry)
             if self.live:
                 self.live.saw(conversation, entry)
@@ -113,7 +114,7 @@ class Session:
             return
         config, attention = self.config, self.config.attention(self.conversation)
         # What a verb returns is on disk. With workers, each of a verb's commits may be its last.
-        durable = release or config.workers is not None or any(map(self._must_survive, self.uncommitted))
+        durable = release or config.workers is not None or self._must_survive()
         await config.store.append(self.lease, j.encode(self.uncommitted), attention, durable=durable, release=release)
         self.uncommitted, self.holds_lease = [], not release
         if self.write and self.write.is_answered:
@@ -125,10 +126,11 @@ class Session:
             yield replace(file, data="") if file.id in stored else file
             stored.add(file.id)
 
-    def _must_survive(self, entry: j.Entry) -> bool:
-        if isinstance(entry, j.Finished):
-            return bool(self.conversation.calls[entry.call].intents)
-        return isinstance(entry, _DURABLE)
+    def _must_survive(self) -> bool:
+        for entry in self.uncommitted:
+            if type(entry) in _DURABLE or (type(entry) is j.Finished and self.conversation.calls[entry.call].intents):
+                return True
+        return False
 
     # Users' code
 

@@ -140,4 +140,4 @@ def _failure(error: Error, *, began: bool) -> ModelFailure:
     else:
         fault = Fault.TRANSIENT if error.status in (408, 409, 429) or error.status >= 500 else Fault.PERMANENT
     message = error.message or f"Scripted error: {error.status}"
-    return ModelFailure(fault, message, retry_after=error.retry_after, began=began)
+    return ModelFailure(fault, message, retry_after=error.retry_after, began=began, explained=True)

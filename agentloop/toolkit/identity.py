@@ -26,6 +26,7 @@ _FORMATS: dict[str, Any] = {
     "iso-date-time": datetime.fromisoformat,
     "uuid": UUID,
 }
+_EXACT_TYPES = frozenset((str, int, bool, type(None)))  # which have one spelling
 _MISSING: Any = dataclasses.MISSING
 
 
@@ -38,7 +39,7 @@ def identify(name: str, signature: Signature, sent: Any, values: dict[str, Any] 
             validated = [Form(digest(name, "values", read), each.sent, each.unsent)]
     reader = _SchemaReader(signature.shape.schema, has_sets=each.has_sets)
     return (
-        Form(digest(name, "sent", _ValueReader().read(sent, None, None)), {}, {}),
+        Form(digest(name, "sent", _sorted(sent)), {}, {}),
         Form(digest(name, "schema", reader.read(sent, signature.shape.schema, "")), reader.sent, reader.unsent),
         *validated,
     )
@@ -62,11 +63,15 @@ class _SchemaReader(_Reader):
         self._root, self.has_sets = root, has_sets  # without any, items that are unique still have an order
 
     def read(self, value: Any, schema: Any, path: str | None) -> Any:
+        if type(value) in _EXACT_TYPES and (type(value) is not str or schema == {"type": "string"}):
+            return value
         branches = [each for each in self._branches(schema) if _may_hold(each, value)]
         only = branches[0] if len(branches) == 1 else {}
         if isinstance(value, dict):
             # In a union, the members that have their default may be all that tells the branches apart.
-            is_contested = only and sum("properties" in each for each in self._branches(schema)) > 1
+            is_contested = (
+                only and only is not schema and sum("properties" in each for each in self._branches(schema)) > 1
+            )
             return [sorted(only.get("properties", ())) if is_contested else None, self._object(value, only, path)]
         if isinstance(value, list):
             if self.has_sets and only.get("uniqueItems"):
@@ -126,6 +131,8 @@ class _ValueReader(_Reader):
     """Unlike a dump this sees secrets and excluded fields, so what it gives is only ever hashed."""
 
     def read(self, value: Any, sent: Any, path: str | None) -> Any:
+        if type(value) in _EXACT_TYPES:
+            return value
         match value:
             case Enum():
                 return [type(value).__name__, self.read(value.value, None, None)]
@@ -168,6 +175,12 @@ class _ValueReader(_Reader):
             elif one not in ([], {"": []}) or not _factory(field):  # an empty collection says nothing
                 read[name] = one
         return read
+
+
+def _sorted(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _sorted(data[key]) for key in sorted(data)}
+    return [_sorted(each) for each in data] if isinstance(data, list) else data
 
 
 def _factory(field: Any) -> Any:

@@ -176,9 +176,10 @@ class World:
         worker = self.worker
         if step is e.REST and worker.has_message and worker.signal is not e.Signal.LEASE_LOST:
             self.worker = self._receive(worker._replace(has_message=False, finding=None))
-            return None
+            return
         if worker.signal is e.Signal.LEASE_LOST:
-            return self._lose_commit()
+            self._lose_commit()
+            return
         worker = self._record(worker, () if step is e.REST else step.entries)
         if len(worker.journal) > worker.stored:
             self.journal = worker.journal
@@ -334,7 +335,7 @@ class World:
             self.worker = self._receive(Worker(self.journal, len(self.journal), 0.0, is_deployed=self.is_deployed))
 
     def _receive(self, worker):
-        conversation, rules, facts = self._facts(worker)
+        _, rules, facts = self._facts(worker)
         opening = [j.Started(facts.new_id("run"), LIMITS, (), False, Choice()), j.Said("user", "Go.")]
         worker = self._record(worker, [] if worker.journal else [j.Opened("ann")])
         worker = self._record(worker, decisions.receive(self.fold(worker.journal), rules, facts, opening))
@@ -439,12 +440,14 @@ def _freeze(finding):
     """With its types, which tuples ignore when they are compared, and with its calls named by id."""
     if type(finding) is CallRecord:
         return CallRecord, finding.id
+    if type(finding) is j.Finished:
+        return j.Finished, finding.call, finding.status, finding.result, finding.source
     return (type(finding), *map(_freeze, finding)) if isinstance(finding, tuple) else finding
 
 
 def _thaw(frozen, calls):
     if type(frozen) is not tuple:
-        return replace(frozen) if type(frozen) is j.Finished else frozen  # recording it would change it
+        return frozen
     kind, *members = frozen
     if kind is CallRecord:
         return calls[members[0]]

@@ -1,4 +1,4 @@
-"""Wrote format_1.sql. Run it again (python -m tests.stores.make_format_1) only while format 1 is unreleased."""
+"""Writes the fixture of today's format: python -m tests.stores.make_fixture. One that has landed never changes."""
 
 import asyncio
 import sqlite3
@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from agentloop import Agent, Budget, File
+from agentloop.core.journal import FORMAT
 from agentloop.stores import SQLiteStore
 from agentloop.testing import ScriptedModel, call, error, hang
 from tests.support.processes import until
@@ -14,7 +15,9 @@ from tests.writes.bank import Bank, begin, interrupt, pay
 
 
 async def live(store):
-    bank = Bank(error("signature"), pay(100), 'Paid "40", café.', hang(), pay(1), "Too late.", store=store)
+    bank = Bank(
+        error("signature"), pay(100), 'Paid "40", café.', hang(), error("overflow"), pay("1"), "Too late.", store=store
+    )
     agent = bank.agent({"on_approval": lambda approval: None}, approval=lambda amount: amount > 10)
     history = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]
     waiting = await agent.run("Pay", conversation="handoff", owner="ann", history=history, message_id="m1")
@@ -59,4 +62,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(live(SQLiteStore(f"{folder}/db")))
         with closing(sqlite3.connect(f"{folder}/db")) as connection:
-            Path(__file__).with_name("format_1.sql").write_text("".join(dump(connection)), encoding="utf-8")
+            Path(__file__).with_name(f"format_{FORMAT}.sql").write_text("".join(dump(connection)), encoding="utf-8")
