@@ -83,7 +83,12 @@ def check_open(approval: ApprovalRecord, rules: Rules, facts: Facts, verdict: j.
 
 
 def decide(
-    conversation: Conversation, rules: Rules, facts: Facts, decided: j.Decided, edit: j.Pinned | None = None
+    conversation: Conversation,
+    rules: Rules,
+    facts: Facts,
+    decided: j.Decided,
+    edit: j.Pinned | None = None,
+    is_as_given: bool = True,
 ) -> Entries:
     approval = conversation.approvals[decided.approval]
     check_open(approval, rules, facts, decided.verdict)
@@ -94,6 +99,7 @@ def decide(
     else:
         yield from [edit] if edit else []
         yield decided
+        yield from [] if is_as_given or not edit else [replace(edit)]  # a new pin voids it, so it is asked for again
     yield from carry_on(conversation, rules, facts, decided.by)
 
 

@@ -57,9 +57,9 @@ class Access:
         return not (staffed and self.is_owner and run.state is State.HANDED_OFF)
 
     def check_approver(self, approver: Approver, owner: str | None) -> None:
-        if approver == "staff" and self.by is None:
+        if approver != "owner" and self.by is None:
             raise InvalidInput("This approval is for staff to decide. Name who does with by=.")
-        if approver == "staff" and self.by == owner:
+        if approver != "owner" and self.by == owner:
             raise InvalidInput("This approval is for staff to decide, and not for the conversation's own owner.")
         if approver == "owner" and self.by is not None and self.owner is None:
             raise InvalidInput("This approval is for the conversation's owner to decide. Pass owner=, not by=.")

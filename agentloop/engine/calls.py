@@ -2,13 +2,12 @@
 
 import asyncio
 import math
-from contextlib import suppress
 
 from pydantic_core import to_json
 
 from agentloop.core.effects import Checked, Described, ValidatedCall
 from agentloop.core.errors import suggest
-from agentloop.core.journal import Approver, Decoded, Source
+from agentloop.core.journal import Approver, Decoded, Pinned, Source
 from agentloop.core.outcomes import Call
 from agentloop.core.results import finish, refuse
 from agentloop.core.run import CallRecord
@@ -31,12 +30,15 @@ async def validate(session: Session, call: CallRecord) -> ValidatedCall | None:
     """None if the call has been given its fault as a result."""
     rules = session.config.rules
     try:
-        return _parse(session, call)
+        validated, pins = _parse(session, call)
     except Invalid as fault:
         session.record(*refuse(call, rules, "arguments", str(fault), "Nothing was run. Correct the call."))
     except Exception as error:
         session.log_error("validator_failed", error, call=call.id, tool=call.name)
         session.record(*refuse(call, rules, "check", "The arguments could not be checked, so nothing was run."))
+    else:
+        session.record(*pins)
+        return validated
     return None
 
 
@@ -66,16 +68,17 @@ async def describe(session: Session, write: ValidatedCall, later: list[CallRecor
     described = [await _with_summary(session, write)]
     # What goes wrong here may depend on an earlier write, so it ends the look ahead and is met again in its turn.
     for call in later:
-        write = ValidatedCall(call, {})
-        with suppress(Exception):
-            write = _parse(session, call)
-        if not write.in_full or isinstance(approvers := await _approvers(session, write), BaseException):
+        try:
+            write, pins = _parse(session, call)
+        except Exception:
             break
-        if approvers or call.approvals:
+        if isinstance(approvers := await _approvers(session, write), BaseException):
+            break
+        if approvers or call.approvals:  # any other is pinned only in its turn
             if await objection_to(session, write):
                 break
-            write = await _with_summary(session, write._replace(approvers=approvers))
-        described.append(write)
+            session.record(*pins)
+            described.append(await _with_summary(session, write._replace(approvers=approvers)))
     return Described(tuple(described))
 
 
@@ -142,7 +145,7 @@ async def run_reads(session: Session, reads: tuple[ValidatedCall, ...]) -> None:
     await session.show_to_hooks([read.call for read in reads])
 
 
-def _parse(session: Session, call: CallRecord) -> ValidatedCall:
+def _parse(session: Session, call: CallRecord) -> tuple[ValidatedCall, list[Pinned]]:
     """Raises `Invalid`, or whatever the user's validators do."""
     tools, choice = session.config.tools, session.run.offered
     if choice.mode == "none" or (choice.names and call.name not in choice.names):
@@ -155,12 +158,10 @@ def _parse(session: Session, call: CallRecord) -> ValidatedCall:
         # Hooks and staff must see what the tool will get.
         session.record(Decoded(call.id, call.name, to_json(written).decode()))
     if not session.config.rules.is_write(call):
-        return ValidatedCall(call, shape.convert(written))
+        return ValidatedCall(call, shape.convert(written)), []
     write, pin = read_write(tool, call, written)
-    if pin:
-        earlier = [each for each in session.conversation.writes if not each.identity and each.name == call.name]
-        session.record(pin, *(pin_stored(tool, each) for each in earlier))
-    return write
+    earlier = (each for each in session.conversation.writes if not each.identity and each.name == call.name)
+    return write, [pin, *(pin_stored(tool, each) for each in earlier)] if pin else []
 
 
 async def _approvers(session: Session, write: ValidatedCall) -> tuple[Approver, ...] | BaseException:

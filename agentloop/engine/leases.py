@@ -10,10 +10,9 @@ from agentloop.core import decisions
 from agentloop.core.errors import AgentLoopError, ConversationBusy, StoreError
 from agentloop.core.inputs import Access
 from agentloop.core.run import Run
-from agentloop.engine import folds
+from agentloop.engine import reader
 from agentloop.engine.config import Config
 from agentloop.engine.deadline import Halted
-from agentloop.engine.reader import latest_run, read_cached
 from agentloop.engine.session import Session
 from agentloop.stores.base import Key
 
@@ -55,7 +54,7 @@ async def holding(session: Session, access: Access | None, patience: float) -> A
                 queue[0].set()
             else:
                 del _queues[name]
-    folds.keep(config, folds.Folded(session.conversation, lease.journal, lease.length, config.routes, session.memos))
+    reader.keep(config, reader.Folded(session.conversation, lease.journal, lease.length, config.routes, session.memos))
 
 
 @contextlib.asynccontextmanager
@@ -67,7 +66,7 @@ async def signalling(config: Config, access: Access, run: Run, *, is_held: bool)
         with contextlib.suppress(AgentLoopError):  # the verb itself will meet it
             while True:
                 await asyncio.sleep(RESIGNAL_SECONDS)
-                latest, held = await latest_run(config, access)
+                latest, held = await reader.latest_run(config, access)
                 if held and latest.id == run.id and latest.is_working:
                     await config.store.cancel(key)
 
@@ -82,7 +81,7 @@ async def signalling(config: Config, access: Access, run: Run, *, is_held: bool)
 
 async def _acquire(session: Session, access: Access | None, give_up: float) -> None:
     config, lease, pause = session.config, session.lease, 0.005
-    if known := folds.take(config, lease.key):
+    if known := reader.take(config, lease.key):
         lease.journal, lease.length = known.journal, known.length
     while (commits := await config.store.acquire(lease)) is None:
         await _wait(session, access, partial(asyncio.sleep, pause * random.uniform(0.5, 1.5)), give_up)
@@ -90,12 +89,12 @@ async def _acquire(session: Session, access: Access | None, give_up: float) -> N
     session.holds_lease = True
     if known and known.journal == lease.journal and known.length + len(commits) == lease.length:
         session.conversation, session.memos = known.conversation, known.memos if known.routes is config.routes else {}
-    await folds.catch_up(session.conversation, commits)
+    await reader.catch_up(session.conversation, commits)
 
 
 async def _wait(session: Session, access: Access | None, wait: Callable[[], Awaitable[object]], give_up: float) -> None:
     if access:  # a stranger is told at once, and learns nothing from the wait
-        await read_cached(session.config, access, lambda *_: None)
+        await reader.read_cached(session.config, access, lambda *_: None)
     try:
         await session.deadline.bounded(wait(), give_up - session.lease.loop.time())
     except Halted:

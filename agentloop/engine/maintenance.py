@@ -14,7 +14,7 @@ from agentloop.core.inputs import MAX_PAGE
 from agentloop.core.outcomes import HandedOff, NeedsApproval, Working
 from agentloop.core.text import clean
 from agentloop.core.views import abridged, outcome_of
-from agentloop.engine import folds, verbs
+from agentloop.engine import reader, verbs
 from agentloop.engine.config import Config
 from agentloop.engine.session import Session
 from agentloop.engine.tasks import serve
@@ -54,7 +54,7 @@ async def _waiting_at(config: Config, place: Place) -> list[Any]:
         Conversation(place.conversation),
         await config.store.read(Key(config.name, place.conversation)),
     )
-    await folds.catch_up(folded, commits)
+    await reader.catch_up(folded, commits)
     if not folded.exists or config.attention(folded).since != place.since:
         return []
     if folded.run.is_working and config.is_tended(folded, held=held):

@@ -1,47 +1,103 @@
-"""Reading a conversation, with no lease, and following it as any process adds to it."""
+"""Reading a conversation, with no lease, and following it as any process adds to it.
+
+The folds of recent conversations are kept, so that the next verb reads only what has been added since.
+"""
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import aclosing
 from copy import copy
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
+from weakref import finalize
 
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConversationNotFound
 from agentloop.core.inputs import Access
 from agentloop.core.journal import Decided, Entry, decode
 from agentloop.core.run import Run
-from agentloop.engine import folds
 from agentloop.engine.config import Config
 from agentloop.observers.projection import View
+from agentloop.providers.fallback import Route
 from agentloop.stores.base import NO_JOURNAL, Key, Mark, Store
 
 T = TypeVar("T")
 POLL_SECONDS = 0.05
+MOST_FOLDS = 128
+MOST_WEIGHT = 32_000_000
+SLICE_SECONDS = 0.003
 
 _polls: dict[tuple[asyncio.AbstractEventLoop, int, str], "_Poll"] = {}
+
+
+class Folded(NamedTuple):
+    conversation: Conversation
+    journal: str
+    length: int
+    routes: list[Route]  # whose models wrote the memos
+    memos: dict[int, dict[object, Any]]
+
+
+# By store, since a service may build an agent for each request.
+_kept: dict[int, dict[Key, Folded]] = {}
+
+
+def take(config: Config, key: Key) -> Folded | None:
+    """It leaves the cache, so that no two verbs ever share a fold."""
+    return _kept.get(id(config.store), {}).pop(key, None)
+
+
+def keep(config: Config, newest: Folded) -> None:
+    """The oldest make room. The newest stays, whatever it weighs."""
+    if not newest.conversation.exists:
+        return
+    if id(config.store) not in _kept:
+        finalize(config.store, _kept.pop, id(config.store), None)
+    kept = _kept.setdefault(id(config.store), {})
+    kept[Key(config.name, newest.conversation.id)] = newest
+    folds = kept.copy()  # other threads use it too
+    count, weight = len(folds), sum([each.conversation.weight for each in folds.values()])
+    for key, oldest in folds.items():
+        if count == 1 or (count <= MOST_FOLDS and weight <= MOST_WEIGHT):
+            break
+        kept.pop(key, None)
+        count, weight = count - 1, weight - oldest.conversation.weight
+
+
+async def catch_up(conversation: Conversation, commits: list[bytes]) -> None:
+    async for commit in in_slices(commits):
+        conversation.replay(decode([commit]))
+
+
+async def in_slices(items: Iterable[T]) -> AsyncIterator[T]:
+    """However long the work on them takes, the event loop gets its turns."""
+    began = time.monotonic()
+    for item in items:
+        if time.monotonic() - began > SLICE_SECONDS:
+            await asyncio.sleep(0)
+            began = time.monotonic()
+        yield item
 
 
 async def read_cached(config: Config, access: Access, look: Callable[[Conversation, bool], T]) -> T:
     """It reads only what is new. The fold is only lent to `look`, with whether it is held, and changes afterwards."""
     key = Key(config.name, access.conversation)
-    known = folds.take(config, key)
+    known = take(config, key)
     # The last known commit is read again, which shows that the store still has it.
     commits, held, journal = await config.store.read(key, known.length - 1 if known else 0)
     if known is None:
-        known = folds.Folded(Conversation(access.conversation), journal, len(commits), config.routes, {})
+        known = Folded(Conversation(access.conversation), journal, len(commits), config.routes, {})
     elif commits and journal == known.journal:
         known, commits = known._replace(length=known.length + len(commits) - 1), commits[1:]
     else:
         return await read_cached(config, access, look)
-    await folds.catch_up(known.conversation, commits)
+    await catch_up(known.conversation, commits)
     try:
         access.check(known.conversation)
         return look(known.conversation, held)
     finally:
-        folds.keep(config, known)
+        keep(config, known)
 
 
 async def latest_run(config: Config, access: Access) -> tuple[Run, bool]:
@@ -76,7 +132,7 @@ async def follow(
         commits, held, journal = await config.store.read(key, mark.length)
         if mark.length and journal != mark.journal:
             raise ConversationNotFound(f"The conversation {access.conversation!r} has been deleted.")
-        async for position, commit in folds.in_slices(enumerate(commits, mark.length)):
+        async for position, commit in in_slices(enumerate(commits, mark.length)):
             for entry in decode([commit]):
                 conversation.add(entry, entry.at)  # which gives entries of format 1 their ids and names
                 access.check(conversation)

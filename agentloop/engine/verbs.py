@@ -23,7 +23,7 @@ from agentloop.engine.loop import advance
 from agentloop.engine.results import success
 from agentloop.engine.session import Session
 from agentloop.toolkit import deps as scoped
-from agentloop.toolkit.arguments import edit_of, read_edit
+from agentloop.toolkit.arguments import Edit, edited, read_edit
 from agentloop.toolkit.context import Context, HandOff, NeedsInfo, ToolError
 from agentloop.toolkit.dumps import dump
 from agentloop.toolkit.jobs import Ended, within
@@ -93,18 +93,22 @@ async def decide(
     conversation, rules = session.conversation, session.config.rules
     if (approval := conversation.approvals.get(decided.approval)) is None:
         raise InvalidInput(f"This conversation has no approval {decided.approval!r}. See `status` for the open ones.")
-    call, pin = conversation.calls[approval.asked.call], None
+    call, edit = conversation.calls[approval.asked.call], None
     access.check_approver(approval.asked.approver, conversation.owner)
-    edit = None if arguments is None else edit_of(call, arguments)
+    given = None if arguments is None else edited(call, arguments)
     if approval.decided:
-        _refuse_another_decision(approval, decided, approval.decided.arguments if arguments is None else edit)
+        _refuse_another_decision(
+            approval, decided, approval.decided.arguments if arguments is None else given is not None
+        )
         return await _join(session, conversation.runs[call.run], deps, access.by)
     decisions.check_open(approval, rules, session.facts(), decided.verdict)
     await _prepare(session, deps)
     is_withdrawn = decided.verdict == "approved" and rules.is_outdated(approval)
-    if edit and not is_withdrawn:
-        decided, pin = await _check_edit(session, call, decided, edit)
-    session.record_each(decisions.decide(conversation, rules, session.facts(), decided, pin))
+    if given is not None and not is_withdrawn:
+        edit = await _check_edit(session, call, given)
+        decided = replace(decided, arguments=edit.arguments, pinned=edit.write.in_full)
+    pin, is_as_given = (edit.pin, edit.is_as_given) if edit else (None, True)
+    session.record_each(decisions.decide(conversation, rules, session.facts(), decided, pin, is_as_given))
     await _go_on(session)
     if is_withdrawn:  # returned, not raised, so that its withdrawal is committed
         return ApprovalClosed("The tool has changed, so this approval was withdrawn. See `status` for a new one.")
@@ -273,12 +277,12 @@ def _settled(config: Config, call: CallRecord, result: Any) -> j.Finished:
     return success(config, call, whole, "settle")
 
 
-async def _check_edit(session: Session, call: CallRecord, decided: j.Decided, text: str) -> tuple[j.Decided, j.Pinned]:
+async def _check_edit(session: Session, call: CallRecord, given: Any) -> Edit:
     tool = session.config.tools[call.name]
-    write, pin = read_edit(tool, call, text)
-    if error := await objection_to(session, write, replace(Call.of(call), arguments_json=text)):
+    edit = read_edit(tool, call, given)
+    if error := await objection_to(session, edit.write, replace(Call.of(call), arguments_json=edit.arguments)):
         is_meant = isinstance(error, ToolError | NeedsInfo | HandOff)
         why = f"{error} {getattr(error, 'hint', '')}".strip() if is_meant else tool.clean_words(error)
         why = why or f"The check raised {type(error).__name__}."
         raise InvalidInput(f"These arguments were refused, so nothing was decided. {why}") from error
-    return replace(decided, arguments=text, pinned=write.in_full), pin
+    return edit

@@ -127,7 +127,7 @@ class Deltas:
     """Hears a reply as it streams in, and reads the JSON in it so far."""
 
     def __init__(self, live: Live, output: TextOutput) -> None:
-        self._live, self._output = live, output
+        self._live, self._output, live.is_listening = live, output, True
         self._writings: dict[int | None, _Writing] = {}  # by the call's index; None for the answer
         self._changed: dict[int | None, _Writing] = {}
         self._length = self._shown = 0

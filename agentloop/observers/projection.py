@@ -31,6 +31,7 @@ class Live:
         self._has_begun = self._is_summary = False
         self._is_open = self._has_text = False  # whether the current reply has shown anything, and any text
         self._withheld = ""
+        self.is_listening = False  # to the current reply's deltas
 
     def text(self, delta: str) -> None:
         self._is_open = True
@@ -53,10 +54,14 @@ class Live:
             self._put(ev.Begun())
         match entry:
             case j.Asked():
-                self._is_summary = entry.wrap_up
+                self._is_summary, self.is_listening = entry.wrap_up, False
             case j.Replied(reply=reply):
                 # A reply comes whole if it was held back, or another process heard its deltas.
-                self._withheld = "" if self._has_text or reply.stop not in (Stop.END, Stop.PAUSE) else reply.text
+                self._withheld = (
+                    ""
+                    if (self.is_listening and self._shows_text) or reply.stop not in (Stop.END, Stop.PAUSE)
+                    else reply.text
+                )
                 if self._withheld and self._shows_text:
                     self._release()
                 self._is_open = not self._is_summary and not (reply.stop is Stop.PAUSE and not reply.calls)

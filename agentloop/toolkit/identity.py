@@ -140,7 +140,10 @@ class _ValueReader(_Reader):
                 return _scalar(value)
             case BaseModel():
                 members = dict(value) | (value.__pydantic_private__ or {})
-                return [type(value).__name__, self.record(members, type(value).model_fields, sent, path)]
+                return [
+                    type(value).__name__,
+                    self.record(members, type(value).model_fields, sent, path, value.model_fields_set),
+                ]
             case Mapping():
                 pairs = (
                     [self.read(key, None, None), self.read(each, _part(sent, key), _below(path, key))]
@@ -160,15 +163,23 @@ class _ValueReader(_Reader):
             return self.read(value.get_secret_value(), None, None)
         return _scalar(value)
 
-    def record(self, members: dict[str, Any], fields: Mapping[str, Any], sent: Any, path: str | None) -> dict[str, Any]:
+    def record(
+        self,
+        members: dict[str, Any],
+        fields: Mapping[str, Any],
+        sent: Any,
+        path: str | None,
+        given: set[str] | None = None,
+    ) -> dict[str, Any]:
+        """`given` names the fields that were not left out, where the type itself knows."""
         keys = {name: key_of(name, field) for name, field in fields.items()}
         # Only if every key that was sent is accounted for is it certain which fields were left out.
         is_certain = isinstance(sent, dict) and all(key in keys or key in keys.values() for key in sent)
         read = {}
         for name, member in sorted(members.items()):
             below, field, key = _below(path, name), fields.get(name), keys.get(name, name)
-            one = self.read(member, _part(sent, key), below)
-            was_sent = not is_certain or key in sent or name in sent
+            was_sent = name in given if given is not None else (not is_certain or key in sent or name in sent)
+            one = self.read(member, _part(sent, key) if was_sent else {}, below)
             is_made = _factory(field) and not isinstance(one, list | dict)
             if below and is_made and not getattr(field, "default_factory_takes_validated_data", False):
                 self.set_aside(below, one, was_sent=was_sent)
@@ -198,6 +209,8 @@ def _scalar(value: Any) -> Any:
             return str(value.normalize(_EXACT) if value else 0)
         case datetime() if value.tzinfo:
             return value.astimezone(UTC).isoformat()
+        case Iterator():
+            raise TypeError("Reading it would use it up.")
     return to_jsonable_python(value, bytes_mode="hex")
 
 

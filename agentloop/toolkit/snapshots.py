@@ -15,6 +15,7 @@ from agentloop.toolkit.shapes import Invalid
 
 _PLAIN = (str, int, float, bool, type(None))
 _HIDDEN: Any = object()  # a secret, or an object with no form as data
+_CLASS = "(class)"
 _CHANGED = "These arguments no longer give the values that they first gave. Make the call again if it is still needed."
 
 
@@ -32,7 +33,9 @@ def snapshot(value: Any, *, to_show: bool = False) -> Any:
             key_of(name, field) if to_show else name: getattr(value, name, None)
             for name, field in _fields(value)
             if not (to_show and getattr(field, "exclude", False))
-        }
+        } | ({} if to_show else {_CLASS: type(value).__name__})
+    elif isinstance(value, Iterator):  # reading it would use it up
+        return _HIDDEN
     else:
         try:
             return _HIDDEN if hasattr(value, "get_secret_value") else to_jsonable_python(value)
@@ -57,9 +60,9 @@ def key_of(name: str, field: Any) -> str:
 def _restored(value: Any, stored: Any, path: str, only: Container[str] | None) -> Any:
     if (now := snapshot(value)) is _HIDDEN or to_json(now) == to_json(stored):
         return value
-    if _is_record(value) and isinstance(stored, dict):
+    if _is_record(value) and isinstance(stored, dict) and stored.get(_CLASS) == now[_CLASS]:
         value = copy(value)  # it may be a default, which other calls share
-        for name in now.keys() & stored.keys():
+        for name in now.keys() & stored.keys() - {_CLASS}:
             object.__setattr__(value, name, _restored(getattr(value, name), stored[name], f"{path}/{name}", only))
         return value
     if isinstance(value, dict) and isinstance(stored, dict) and (only is not None or now.keys() <= stored.keys()):

@@ -268,6 +268,7 @@ class World:
                 yield ends("", finding=e.Checked((_validated(write.call, checked=True),)))
                 yield ends("refuses", finish(write.call, result(write.call, False, "check")), cost=1)
             case e.Describe(write, later):
+                later = [call for call in later if call.name in APPROVERS or call.approvals]
                 yield ends("", _pins(later), e.Described((write, *(_validated(c, checked=True) for c in later))))
             case e.RunWrite(write):
                 call = write.call

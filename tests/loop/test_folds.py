@@ -3,7 +3,7 @@
 import pytest
 
 from agentloop import Agent, ConversationNotFound
-from agentloop.engine import folds
+from agentloop.engine import reader as folds
 from agentloop.stores import SQLiteStore
 from agentloop.testing import ScriptedModel
 

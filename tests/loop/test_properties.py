@@ -170,7 +170,9 @@ async def play(chain, script, first, rest):
         assert (await world.agent.run("Still there?", conversation="c")).output == "The end."
     history = await world.agent.history("c")
     asked = [each for entry in history if entry.kind == "replied" for each in entry.reply.calls]
-    answered = {entry.call for entry in history if entry.kind == "finished"}
+    finished = {entry.call for entry in history if entry.kind == "finished"}
+    # A call that was sent twice, with one id, is answered in both of its places.
+    answered = [each for entry in history if entry.kind == "replied" for each in entry.calls if each in finished]
     last, kinds = vendor.requests[-1], Counter(entry.kind for entry in history)
     assert len(last.calls) == len(last.results) <= len(answered) <= len(asked)
     assert kinds["summarised"] or len(last.results) == len(answered)

@@ -109,3 +109,8 @@ async def test_every_edge_of_the_table_is_taken_by_some_run():
 @pytest.mark.parametrize(("page", "brief"), [("docs/machine.md", False), ("README.md", True)])
 def test_the_diagram_in_the_docs_is_the_table(page, brief):
     assert f"```mermaid\n{diagram(brief=brief)}\n```" in (ROOT / page).read_text(), "Run `make diagram`."
+
+
+def test_two_states_have_one_move_between_them():
+    """The machine gives the next state, and the move is read off that."""
+    assert len({(source, target) for source, _, target in edges()}) == len(edges())

@@ -159,7 +159,8 @@ async def test_a_write_is_the_same_however_it_is_spelt_and_the_journal_keeps_wha
         outcome = await agent.run("Pay")
 
     assert (paid, statuses(outcome)) == ([12], ["ok", "repeated"])
-    assert [call.arguments_json for call in outcome.calls] == texts
+    replies = [entry.reply for entry in await agent.history(outcome.conversation) if entry.kind == "replied"]
+    assert [call.arguments for reply in replies for call in reply.calls] == texts
 
 
 @pytest.mark.parametrize(
