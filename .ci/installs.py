@@ -15,7 +15,10 @@ ROOT = Path(__file__).resolve().parents[1]
 EXTRAS = ["gemini", "mcp", "postgres", "temporal", "web"]
 UV = [sys.executable, "-m", "uv", "--quiet"]
 TEST_TOOLS = ["hypothesis", "opentelemetry-sdk", "pytest", "pytest-asyncio"]
-CORE_TESTS = ["tests/loop", "tests/output", "tests/scenarios", "tests/cli"]
+TEST_TOOLS += ["django", "pandas", "polars", "pyarrow", "sqlalchemy"]  # for results that tools return
+CORE_TESTS = ["tests/loop", "tests/output", "tests/scenarios", "tests/cli", "tests/toolkit"]
+# Early releases of Python 3.11 differ in asyncio and `re`, and noticing a silent server rests on how psycopg waits.
+OLDEST_TESTS = [*CORE_TESTS, "tests/writes", "tests/stores/test_deadlines.py"]
 
 
 def run(*command, cwd=None):
@@ -30,13 +33,17 @@ def try_install(folder, python, source, extras, resolution="highest", tests=()):
     installed = home / "env/bin/python"
     install = [*UV, "pip", "install", "--python", installed]
     run(*UV, "venv", "--no-project", "--python", python, home / "env")
-    run(*install, "--resolution", resolution, f"agentloop[{','.join(extras)}] @ {source}")
+    wanted = [f"agentloop[{','.join(extras)}] @ {source}"]
+    if resolution == "lowest-direct":  # to uv, a wheel's dependencies are not direct, and it would take the newest
+        wanted += ["-r", folder / "clone/pyproject.toml", *(f"--extra={extra}" for extra in extras)]
+    run(*install, "--resolution", resolution, *wanted)
     run(installed, "-I", ROOT / ".ci/smoke.py", *extras, cwd=home)
     if tests:
         pins = run(*UV[:-1], "pip", "freeze", "--python", installed).splitlines()
         run(*install, *TEST_TOOLS, *(pin for pin in pins if "==" in pin))
-        # Without CI set, the heavy tests keep their everyday size.
-        run("env", "-u", "CI", installed, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, cwd=folder / "clone")
+        # Without CI set, the heavy tests keep their everyday size. Without bytecode, each child process starts slowly.
+        pytest = ["env", "-u", "CI", "-u", "PYTHONDONTWRITEBYTECODE", installed, "-m", "pytest", "-q"]
+        run(*pytest, "-p", "no:cacheprovider", *tests, cwd=folder / "clone")
     print(f"ok: {python}, {source.partition(':')[0]}, {extras}, {resolution}", *tests, flush=True)
 
 
@@ -54,7 +61,7 @@ def main(oldest, newest):
         trial = partial(try_install, folder)
         with ThreadPoolExecutor(2) as pool:
             trials = [
-                pool.submit(trial, oldest, wheel, EXTRAS, "lowest-direct", CORE_TESTS),
+                pool.submit(trial, oldest, wheel, EXTRAS, "lowest-direct", OLDEST_TESTS),
                 pool.submit(trial, newest, git, EXTRAS, "highest", CORE_TESTS),
             ]
             for extras in [[], *([extra] for extra in EXTRAS)]:
