@@ -1,25 +1,27 @@
-"""Download a Llama-shaped model from Hugging Face and write it as an 8-bit GGUF file, without torch.
+"""Download SmolLM2 or SmolLM3 from Hugging Face and write it as a quantized GGUF file, without torch.
 
-Usage: python to_gguf.py REPO_ID OUTPUT
+Usage: python to_gguf.py REPO_ID Q8_0|Q4_0 OUTPUT
 """
 
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import gguf
 import ml_dtypes  # noqa: F401  (teaches numpy the checkpoint's bfloat16)
 import numpy
 from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
+from huggingface_hub.errors import EntryNotFoundError
+from safetensors import safe_open
 
-QUANTIZATION = gguf.GGMLQuantizationType.Q8_0
-# Fetched by name, since a mirror of the hub may not list a commit's files.
-FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+# For each `model_type`: its architecture, and llama.cpp's name for the way that its tokenizer splits text.
+FAMILIES = {"llama": (gguf.MODEL_ARCH.LLAMA, "smollm"), "smollm3": (gguf.MODEL_ARCH.SMOLLM3, "smaug-bpe")}
+
+Fetch = Callable[[str], Path]
 
 
 def write_shape(writer: gguf.GGUFWriter, config: dict) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_block_count(config["num_hidden_layers"])
@@ -32,16 +34,18 @@ def write_shape(writer: gguf.GGUFWriter, config: dict) -> None:
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
 
-def write_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:
-    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
-    tokens = sorted(tokenizer["model"]["vocab"], key=tokenizer["model"]["vocab"].get)
-    control = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
+def write_tokenizer(writer: gguf.GGUFWriter, fetch: Fetch, splitting: str) -> None:
+    tokenizer = json.loads(fetch("tokenizer.json").read_bytes())
+    added = tokenizer["added_tokens"]
+    ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in added}
+    kinds = {token["content"]: gguf.TokenType["CONTROL" if token["special"] else "USER_DEFINED"] for token in added}
+    tokens = sorted(ids, key=ids.get)
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(splitting)
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if token in control else gguf.TokenType.NORMAL for token in tokens])
+    writer.add_token_types([kinds.get(token, gguf.TokenType.NORMAL) for token in tokens])
     writer.add_add_bos_token(False)
-    gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer)
+    gguf.SpecialVocab(fetch("tokenizer_config.json").parent, load_merges=True).add_to_gguf(writer)
 
 
 def interleave_halves(weight: numpy.ndarray, heads: int) -> numpy.ndarray:
@@ -50,30 +54,45 @@ def interleave_halves(weight: numpy.ndarray, heads: int) -> numpy.ndarray:
     return weight[order.ravel()]
 
 
-def write_weights(writer: gguf.GGUFWriter, folder: Path, config: dict) -> None:
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for source, stored in load_file(folder / "model.safetensors").items():
-        name = names.get_name(source, try_suffixes=[".weight"])
-        weight = stored.astype(numpy.float32)
-        if ".attn_q." in name:
-            weight = interleave_halves(weight, config["num_attention_heads"])
-        elif ".attn_k." in name:
-            weight = interleave_halves(weight, config["num_key_value_heads"])
-        if weight.ndim == 1:
-            writer.add_tensor(name, weight)
-        else:
-            writer.add_tensor(name, gguf.quantize(weight, QUANTIZATION), raw_dtype=QUANTIZATION)
+def shards(fetch: Fetch) -> list[Path]:
+    try:
+        index = json.loads(fetch("model.safetensors.index.json").read_bytes())
+    except EntryNotFoundError:
+        return [fetch("model.safetensors")]
+    return [fetch(name) for name in sorted(set(index["weight_map"].values()))]
 
 
-def convert(repo_id: str, output: str) -> None:
-    paths = [Path(hf_hub_download(repo_id, name)) for name in FILES]
-    folder = paths[0].parent
-    config = json.loads((folder / "config.json").read_bytes())
-    writer = gguf.GGUFWriter(output, "llama")
+def write_weight(writer: gguf.GGUFWriter, name: str, weight: numpy.ndarray, config: dict, quantization: str) -> None:
+    if ".attn_q." in name:
+        weight = interleave_halves(weight, config["num_attention_heads"])
+    elif ".attn_k." in name:
+        weight = interleave_halves(weight, config["num_key_value_heads"])
+    if weight.ndim == 1:
+        writer.add_tensor(name, weight)
+    else:
+        # The embeddings are also the output layer, which suffers most from fewer bits.
+        kind = gguf.GGMLQuantizationType["Q8_0" if name == "token_embd.weight" else quantization]
+        writer.add_tensor(name, gguf.quantize(weight, kind), raw_dtype=kind)
+
+
+def convert(repo_id: str, quantization: str, output: str) -> None:
+    def fetch(name: str) -> Path:
+        """By name, since a mirror of the hub may not list a commit's files."""
+        return Path(hf_hub_download(repo_id, name))
+
+    config = json.loads(fetch("config.json").read_bytes())
+    architecture, splitting = FAMILIES[config["model_type"]]
+    names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
+    writer = gguf.GGUFWriter(output, gguf.MODEL_ARCH_NAMES[architecture])
     writer.add_name(repo_id)
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quantization}"])
     write_shape(writer, config)
-    write_tokenizer(writer, folder)
-    write_weights(writer, folder, config)
+    write_tokenizer(writer, fetch, splitting)
+    for shard in shards(fetch):
+        with safe_open(shard, "numpy") as weights:
+            for source in weights.offset_keys():
+                name, weight = names.get_name(source, try_suffixes=[".weight"]), weights.get_tensor(source)
+                write_weight(writer, name, weight.astype(numpy.float32), config, quantization)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
