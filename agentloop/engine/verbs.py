@@ -23,9 +23,9 @@ from agentloop.engine.loop import advance
 from agentloop.engine.results import success
 from agentloop.engine.session import Session
 from agentloop.toolkit import deps as scoped
-from agentloop.toolkit.arguments import Edit, edited, read_edit
 from agentloop.toolkit.context import Context, HandOff, NeedsInfo, ToolError
 from agentloop.toolkit.dumps import dump
+from agentloop.toolkit.edits import Edit, as_json, is_current, read_edit
 from agentloop.toolkit.jobs import Ended, within
 from agentloop.toolkit.signatures import ANYTHING
 
@@ -95,17 +95,16 @@ async def decide(
         raise InvalidInput(f"This conversation has no approval {decided.approval!r}. See `status` for the open ones.")
     call, edit = conversation.calls[approval.asked.call], None
     access.check_approver(approval.asked.approver, conversation.owner)
-    given = None if arguments is None else edited(call, arguments)
+    given = None if arguments is None else as_json(arguments)
     if approval.decided:
-        _refuse_another_decision(
-            approval, decided, approval.decided.arguments if arguments is None else given is not None
-        )
+        differs = approval.decided.arguments if arguments is None else not is_current(call, given)
+        _refuse_another_decision(approval, decided, differs)
         return await _join(session, conversation.runs[call.run], deps, access.by)
     decisions.check_open(approval, rules, session.facts(), decided.verdict)
     await _prepare(session, deps)
     is_withdrawn = decided.verdict == "approved" and rules.is_outdated(approval)
-    if given is not None and not is_withdrawn:
-        edit = await _check_edit(session, call, given)
+    if given is not None and not is_withdrawn and (edit := read_edit(session.config.tools[call.name], call, given)):
+        await _check_edit(session, call, edit)
         decided = replace(decided, arguments=edit.arguments, pinned=edit.write.in_full)
     pin, is_as_given = (edit.pin, edit.is_as_given) if edit else (None, True)
     session.record_each(decisions.decide(conversation, rules, session.facts(), decided, pin, is_as_given))
@@ -277,12 +276,10 @@ def _settled(config: Config, call: CallRecord, result: Any) -> j.Finished:
     return success(config, call, whole, "settle")
 
 
-async def _check_edit(session: Session, call: CallRecord, given: Any) -> Edit:
+async def _check_edit(session: Session, call: CallRecord, edit: Edit) -> None:
     tool = session.config.tools[call.name]
-    edit = read_edit(tool, call, given)
     if error := await objection_to(session, edit.write, replace(Call.of(call), arguments_json=edit.arguments)):
         is_meant = isinstance(error, ToolError | NeedsInfo | HandOff)
         why = f"{error} {getattr(error, 'hint', '')}".strip() if is_meant else tool.clean_words(error)
         why = why or f"The check raised {type(error).__name__}."
         raise InvalidInput(f"These arguments were refused, so nothing was decided. {why}") from error
-    return edit

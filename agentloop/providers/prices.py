@@ -1,5 +1,7 @@
 """What a model's tokens cost: the user's price, or the list price that genai-prices ships."""
 
+import time
+from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple, replace
@@ -92,4 +94,16 @@ def _listed(vendor: str, name: str, tier: str) -> Pricing | None:
     named = [when for when in variants if tier in when.values()]
     possible: list[Any] = named or [None, *(when for when in variants if "service_tier" in when)]
     dearest = max(possible, key=lambda variant: astuple(price(0, variant))[:2])
-    return (lambda input_tokens: price(input_tokens, dearest)) if price(0, None).input else None
+
+    @lru_cache(maxsize=1)
+    def tiers(minute: int) -> tuple[list[int], list[Price]]:
+        """A list price can depend on the date and the time of day, so it is looked up again each minute."""
+        rates = vars(listing.get_prices(datetime.now(UTC), dearest)).values()
+        starts = sorted({tier.start for each in rates if isinstance(each, TieredPrices) for tier in each.tiers})
+        return starts, [price(tokens, dearest) for tokens in (0, *(start + 1 for start in starts))]
+
+    def for_input(input_tokens: int) -> Price:
+        starts, prices = tiers(int(time.time() / 60))
+        return prices[bisect_left(starts, input_tokens)]
+
+    return for_input if price(0, None).input else None

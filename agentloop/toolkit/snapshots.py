@@ -19,6 +19,10 @@ _CLASS = "(class)"
 _CHANGED = "These arguments no longer give the values that they first gave. Make the call again if it is still needed."
 
 
+class Record(dict[str, Any]):
+    """The snapshot of a model or a dataclass, as against that of a mapping."""
+
+
 def snapshot(value: Any, *, to_show: bool = False) -> Any:
     """One `to_show` has the keys that a model would send, and no excluded field."""
     if type(value) in _PLAIN:
@@ -41,7 +45,8 @@ def snapshot(value: Any, *, to_show: bool = False) -> Any:
             return _HIDDEN if hasattr(value, "get_secret_value") else to_jsonable_python(value)
         except ValueError:
             return _HIDDEN
-    return {key: data for key, member in members.items() if (data := snapshot(member, to_show=to_show)) is not _HIDDEN}
+    kept = {key: data for key, member in members.items() if (data := snapshot(member, to_show=to_show)) is not _HIDDEN}
+    return kept if isinstance(value, dict) else Record(kept)
 
 
 def restored(values: dict[str, Any], stored: dict[str, Any], only: Container[str] | None = None) -> dict[str, Any]:

@@ -14,7 +14,7 @@ EXACT_DIGITS = 15  # what a float is sure to keep
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 # Strings come first, so that nothing inside one is taken for a slip. One that is not closed runs to the end.
 _TOKEN = re.compile(
-    r"""(?P<quote>["'])(?P<text>(?:\\.|(?!(?P=quote))[^\\])*+)(?:(?P<end>(?P=quote))|.*)"""
+    r"""(?P<quote>["'])(?P<text>(?>(?:\\.|(?!(?P=quote))[^\\])*))(?:(?P<end>(?P=quote))|.*)"""
     r"|(?P<word>\w++)(?P<key>(?=\s*+:))?|,(?=\s*+[]}])",
     re.DOTALL,
 )

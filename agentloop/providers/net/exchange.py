@@ -72,8 +72,13 @@ class Exchange:
         # llama.cpp drops its connection after a stream, unannounced. Without TLS a new one costs little.
         single_use = streamed and self._endpoint.base.scheme == "http"
         headers = {"Connection": "close"} if single_use else {}
-        # Without `params`, the SDK makes a deep copy of its default.
-        options: Json = {"headers": headers | self._settings.headers, "max_retries": 0, "params": {}}
+        # Without `params`, the SDK makes a deep copy of its default. Without a key, it makes one that it never sends.
+        options: Json = {
+            "headers": headers | self._settings.headers,
+            "max_retries": 0,
+            "params": {},
+            "idempotency_key": "",
+        }
         if self._settings.timeout:
             options["timeout"] = self._settings.timeout
         path, body = routed(client, path, content, self._settings.headers)

@@ -1,0 +1,106 @@
+"""An approver's edit of a write's arguments. It runs only if the values that will run are those that were passed."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json, to_json
+
+from agentloop.core.effects import ValidatedCall
+from agentloop.core.errors import InvalidInput
+from agentloop.core.journal import Pinned
+from agentloop.core.repeats import is_same_write
+from agentloop.core.run import CallRecord
+from agentloop.core.text import json_or_text
+from agentloop.toolkit.arguments import pin_anew, shown
+from agentloop.toolkit.conform import conform
+from agentloop.toolkit.identity import identify, is_equal
+from agentloop.toolkit.shapes import Invalid, filled
+from agentloop.toolkit.snapshots import Record, snapshot
+from agentloop.toolkit.tools import Tool
+
+
+class Edit(NamedTuple):
+    write: ValidatedCall
+    pin: Pinned
+    arguments: str  # as if the model had sent them
+    is_as_given: bool  # if not, other values than were passed would run, which the approver has yet to see
+
+
+def as_json(arguments: Mapping[str, Any]) -> Any:
+    try:
+        return json_or_text(to_json(arguments).decode())
+    except ValueError as fault:
+        raise InvalidInput(f"These arguments are not JSON data, so nothing was decided. {fault}") from None
+
+
+def is_current(call: CallRecord, given: Any) -> bool:
+    """Whether these are the call's own arguments, as sent or as shown."""
+    written = json_or_text(call.arguments)
+    return is_equal(given, written) or is_equal(_as_sent(given, json_or_text(call.in_full), written), written)
+
+
+def read_edit(tool: Tool[..., Any], call: CallRecord, given: Any) -> Edit | None:
+    """None if it changes nothing. What was left as shown is read as the model sent it, if the values agree."""
+    shape, before, generated = tool.signature.shape, json_or_text(call.in_full), None
+    if is_equal(given, before):
+        return None
+    with suppress(Exception):
+        generated = snapshot(shape.convert(shape.conform(given, decode=False)))
+    edits, faults = [], []
+    for arguments in (_as_sent(given, before, json_or_text(call.arguments)), given):
+        try:
+            write, pin = pin_anew(tool, call, shape.conform(arguments, decode=False), generated)
+        except Exception as fault:
+            faults.append(fault)
+            continue
+        # A null that was passed stands, though a model's would have meant "left out".
+        meant = _completed(filled(conform(given, shape.schema, decode=False)[0], given), shown(tool, write.values))
+        forms = (
+            identify(tool.name, tool.signature, each, write.values)[:2] for each in (meant, from_json(write.in_full))
+        )
+        edits.append(Edit(write, pin, to_json(arguments).decode(), is_same_write(*forms)))
+        if edits[-1].is_as_given:
+            return None if is_current(call, arguments) else edits[-1]
+    if edits:
+        return edits[0]
+    words = faults[0] if isinstance(faults[0], Invalid) else f"Validating them raised {type(faults[0]).__name__}."
+    raise InvalidInput(f"These arguments don't fit the tool, so nothing was decided. {words}") from faults[0]
+
+
+def _completed(given: Any, values: Any) -> Any:
+    """With the fields that it leaves to their defaults. An entry that is missing from a mapping is meant to be."""
+    if isinstance(given, dict) and isinstance(values, dict):
+        members = {key: _completed(member, values.get(key)) for key, member in given.items()}
+        return values | members if isinstance(values, Record) else members
+    if isinstance(given, list) and isinstance(values, list) and len(given) == len(values):
+        return list(map(_completed, given, values))
+    return given
+
+
+def _as_sent(edited: Any, before: Any, written: Any) -> Any:
+    """`edited`, with what is as it was shown `before` taken back to how it was `written`, or left out."""
+    if edited == before and written is not None:
+        return written
+    if isinstance(edited, dict) and isinstance(before, dict) and isinstance(written, dict):
+        return {
+            key: _as_sent(member, before.get(key), written.get(key))
+            for key, member in edited.items()
+            if key in written or key not in before or before[key] != member
+        }
+    if all(isinstance(each, list) for each in (edited, before, written)) and len(before) == len(written) > 0:
+        places = (_origin(item, at, before) for at, item in enumerate(edited))
+        return [_as_sent(item, before[at], written[at]) for item, at in zip(edited, places, strict=True)]
+    return edited
+
+
+def _origin(item: Any, at: int, before: list[Any]) -> int:
+    """The item that it is most like, since others may have been removed or moved."""
+
+    def likeness(index: int) -> tuple[int, bool]:
+        other = before[index]
+        if isinstance(item, dict) and isinstance(other, dict):
+            return sum(other.get(key) == member for key, member in item.items()), index == at
+        return item == other, index == at
+
+    return at if before[at : at + 1] == [item] else max(range(len(before)), key=likeness)
