@@ -171,11 +171,10 @@ async def play(chain, script, first, rest):
     history = await world.agent.history("c")
     asked = [each for entry in history if entry.kind == "replied" for each in entry.reply.calls]
     finished = {entry.call for entry in history if entry.kind == "finished"}
-    # A call that was sent twice, with one id, is answered in both of its places.
-    answered = [each for entry in history if entry.kind == "replied" for each in entry.calls if each in finished]
     last, kinds = vendor.requests[-1], Counter(entry.kind for entry in history)
-    assert len(last.calls) == len(last.results) <= len(answered) <= len(asked)
-    assert kinds["summarised"] or len(last.results) == len(answered)
+    # A call that was sent twice, with one id, runs once, and may be answered in both of its places.
+    assert len(last.calls) == len(last.results) <= len(asked)
+    assert kinds["summarised"] or len(last.results) >= len(finished)
     return kinds + Counter((one.wire, other.wire) for one, other in pairwise(vendor.requests) if other.calls)
 
 

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from hashlib import sha256
 from typing import Any
 
 from agentloop.core.errors import ConfigError, suggest
 from agentloop.core.model import Prefix, Schema
+from agentloop.core.text import digest
 from agentloop.providers.codec import dumps, loads
 from agentloop.providers.schemas.rewriting import Misfit, Rewrite, described
 from agentloop.providers.schemas.subsets import SUBSETS, Subset
@@ -111,7 +111,7 @@ def _mend(node: Any) -> None:
 def _with_plain_keys(schema: Schema) -> Schema:
     """`$filter` goes as `filter-` and the start of its digest, by which the local checks know it again."""
     names = {
-        key: f"{'_'.join(_PLAIN_KEY.findall(key))[:57] or 'key'}-{sha256(key.encode(errors='replace')).hexdigest()[:6]}"
+        key: f"{'_'.join(_PLAIN_KEY.findall(key))[:57] or 'key'}-{digest(key)[:6]}"
         for key in schema["properties"]
         if not _PLAIN_KEY.fullmatch(key)
     }
