@@ -61,3 +61,11 @@ async def test_an_advisors_share_is_charged_at_its_own_price(stub):
 async def test_the_dearest_tier_is_reserved_unless_the_request_fixes_one(stub, asked, tier):
     route = Route.to(stub.model("responses", GPT, fields={"service_tier": asked} if asked else {}))
     assert route.cost(Tokens(10, 5)) == cost_of(Tokens(10, 5), route.pricing(10)) == pytest.approx(listed(GPT, tier))
+
+
+@pytest.mark.parametrize("input_tokens", [10, 200_000, 200_001, 900_000])
+async def test_a_long_prompt_is_charged_at_its_own_rate(stub, input_tokens):
+    stub.answers(plain("anthropic") | {"usage": {"input_tokens": input_tokens, "output_tokens": 5}})
+    name = "claude-sonnet-4-5"
+    assert listed(name, input_tokens=200_001) > 1.5 * listed(name, input_tokens=200_000)
+    assert await charge(stub.model("anthropic", name)) == listed(name, input_tokens=input_tokens)
