@@ -6,7 +6,7 @@ demo: .venv/.runtime
 	@.venv/bin/agentloop demo
 
 test: .venv/.dev
-	.venv/bin/pytest -n auto
+	.venv/bin/pytest -n auto --dist worksteal
 
 lint: .venv/.dev
 	.venv/bin/ruff check .

@@ -78,7 +78,7 @@ def _expiry(rules: Rules, facts: Facts) -> float:
 
 
 def _covers(approval: ApprovalRecord, repeat: Repeat | None, rules: Rules) -> bool:
-    return not rules.is_outdated(approval) and (repeat is None or approval.asked.repeats is not None)
+    return not rules.is_outdated(approval) and (repeat is None or approval.asked.repeats == repeat.first.id)
 
 
 def _ask(write: ValidatedCall, repeat: Repeat | None, rules: Rules, facts: Facts) -> list[Entry]:

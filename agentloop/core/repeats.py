@@ -54,7 +54,8 @@ def repeat_of(conversation: Conversation, call: CallRecord) -> Repeat | None:
     # To a tool that changes only the fields that it is given, spelling out a default makes another write.
     if {path for path in first.identity[1].sent.keys() ^ call.identity[1].sent.keys() if path.count("/") > 1}:
         since.append("you have spelt out other fields")
-    return Repeat(first, list(dict.fromkeys(since)), first.is_overtaken or call.was_edited)
+    is_edited_alike = call.was_edited or (first.was_edited and not first.returned)  # the model meant two writes
+    return Repeat(first, list(dict.fromkeys(since)), first.is_overtaken or is_edited_alike)
 
 
 def idempotency_key(conversation: Conversation, call: CallRecord) -> str:

@@ -1,5 +1,6 @@
 """The two readings of JSON Schema on which the schema that is sent and the local checks must agree."""
 
+from hashlib import sha256
 from typing import Any
 from urllib.parse import unquote
 
@@ -28,3 +29,8 @@ def resolve(reference: str, root: Schema) -> Any:
     except (LookupError, TypeError, ValueError):
         return None
     return target
+
+
+def key_mark(key: str) -> str:
+    """Ends the name that stands in for a key which a vendor refuses, and leads back to that key."""
+    return sha256(key.encode(errors="replace")).hexdigest()[:6]

@@ -15,8 +15,7 @@ from pydantic_core import to_json
 
 from agentloop.core.errors import suggest
 from agentloop.core.model import Schema
-from agentloop.core.schemas import is_closed, resolve
-from agentloop.core.text import digest
+from agentloop.core.schemas import is_closed, key_mark, resolve
 from agentloop.toolkit.patterns import matcher
 from agentloop.toolkit.syntax import EXACT_DIGITS, Rounded, load
 
@@ -213,7 +212,7 @@ def _with_own_keys(value: dict[str, Any], properties: Schema) -> dict[str, Any]:
     """A key that a vendor refuses is sent under a plain name, which ends in `-` and the start of the key's digest."""
     if not any("-" in name for name in value.keys() - properties.keys()):
         return value
-    own = {f"-{digest(name)[:6]}": name for name in properties if name not in value}
+    own = {f"-{key_mark(name)}": name for name in properties if name not in value}
     return {name if name in properties else own.pop(name[-7:], name): member for name, member in value.items()}
 
 

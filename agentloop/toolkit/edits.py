@@ -1,5 +1,6 @@
 """An approver's edit of a write's arguments. It runs only if the values that will run are those that were passed."""
 
+from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from agentloop.toolkit.arguments import pin_anew, shown
 from agentloop.toolkit.conform import conform
 from agentloop.toolkit.identity import identify, is_equal
 from agentloop.toolkit.shapes import Invalid, filled
-from agentloop.toolkit.snapshots import Record, snapshot
+from agentloop.toolkit.snapshots import Record, is_record, snapshot
 from agentloop.toolkit.tools import Tool
 
 
@@ -29,9 +30,20 @@ class Edit(NamedTuple):
 
 def as_json(arguments: Mapping[str, Any]) -> Any:
     try:
-        return json_or_text(to_json(arguments).decode())
+        return json_or_text(to_json(_unmasked(arguments)).decode())
     except ValueError as fault:
         raise InvalidInput(f"These arguments are not JSON data, so nothing was decided. {fault}") from None
+
+
+def _unmasked(value: Any) -> Any:
+    """As JSON, a secret would become asterisks, and a model would lose or rewrite fields."""
+    if hasattr(value, "get_secret_value"):
+        return _unmasked(value.get_secret_value())
+    if is_record(value):
+        raise ValueError(f"Pass a dict in place of the {type(value).__name__}.")
+    if isinstance(value, Mapping):
+        return {key: _unmasked(member) for key, member in value.items()}
+    return list(map(_unmasked, value)) if isinstance(value, list | tuple | set | frozenset | deque) else value
 
 
 def is_current(call: CallRecord, given: Any) -> bool:
@@ -61,7 +73,7 @@ def read_edit(tool: Tool[..., Any], call: CallRecord, given: Any) -> Edit | None
         )
         edits.append(Edit(write, pin, to_json(arguments).decode(), is_same_write(*forms)))
         if edits[-1].is_as_given:
-            return None if is_current(call, arguments) else edits[-1]
+            return None if is_current(call, arguments) and is_equal(filled(given, before), before) else edits[-1]
     if edits:
         return edits[0]
     words = faults[0] if isinstance(faults[0], Invalid) else f"Validating them raised {type(faults[0]).__name__}."
@@ -80,13 +92,13 @@ def _completed(given: Any, values: Any) -> Any:
 
 def _as_sent(edited: Any, before: Any, written: Any) -> Any:
     """`edited`, with what is as it was shown `before` taken back to how it was `written`, or left out."""
-    if edited == before and written is not None:
+    if is_equal(edited, before) and written is not None:
         return written
     if isinstance(edited, dict) and isinstance(before, dict) and isinstance(written, dict):
         return {
             key: _as_sent(member, before.get(key), written.get(key))
             for key, member in edited.items()
-            if key in written or key not in before or before[key] != member
+            if key in written or key not in before or not is_equal(before[key], member)
         }
     if all(isinstance(each, list) for each in (edited, before, written)) and len(before) == len(written) > 0:
         places = (_origin(item, at, before) for at, item in enumerate(edited))

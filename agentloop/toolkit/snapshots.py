@@ -23,6 +23,10 @@ class Record(dict[str, Any]):
     """The snapshot of a model or a dataclass, as against that of a mapping."""
 
 
+class Partial(dict[str, Any]):
+    """The snapshot of a mapping that also has entries which no snapshot holds."""
+
+
 def snapshot(value: Any, *, to_show: bool = False) -> Any:
     """One `to_show` has the keys that a model would send, and no excluded field."""
     if type(value) in _PLAIN:
@@ -32,7 +36,7 @@ def snapshot(value: Any, *, to_show: bool = False) -> Any:
         return items if isinstance(value, list | tuple) else sorted(items, key=to_json)
     if isinstance(value, dict):
         members = {_text(key): member for key, member in value.items()}
-    elif _is_record(value):
+    elif is_record(value):
         members = {
             key_of(name, field) if to_show else name: getattr(value, name, None)
             for name, field in _fields(value)
@@ -46,7 +50,9 @@ def snapshot(value: Any, *, to_show: bool = False) -> Any:
         except ValueError:
             return _HIDDEN
     kept = {key: data for key, member in members.items() if (data := snapshot(member, to_show=to_show)) is not _HIDDEN}
-    return kept if isinstance(value, dict) else Record(kept)
+    if not isinstance(value, dict):
+        return Record(kept)
+    return kept if len(kept) == len(members) else Partial(kept)
 
 
 def restored(values: dict[str, Any], stored: dict[str, Any], only: Container[str] | None = None) -> dict[str, Any]:
@@ -65,7 +71,7 @@ def key_of(name: str, field: Any) -> str:
 def _restored(value: Any, stored: Any, path: str, only: Container[str] | None) -> Any:
     if (now := snapshot(value)) is _HIDDEN or to_json(now) == to_json(stored):
         return value
-    if _is_record(value) and isinstance(stored, dict) and stored.get(_CLASS) == now[_CLASS]:
+    if is_record(value) and isinstance(stored, dict) and stored.get(_CLASS) == now[_CLASS]:
         value = copy(value)  # it may be a default, which other calls share
         for name in now.keys() & stored.keys() - {_CLASS}:
             object.__setattr__(value, name, _restored(getattr(value, name), stored[name], f"{path}/{name}", only))
@@ -87,7 +93,7 @@ def _restored(value: Any, stored: Any, path: str, only: Container[str] | None) -
     raise Invalid(_CHANGED)
 
 
-def _is_record(value: Any) -> bool:
+def is_record(value: Any) -> bool:
     return isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value))
 
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 from agentloop import InvalidInput, tool
 from agentloop.testing import call
-from tests.writes.bank import desk
+from tests.writes.bank import desk, payer
 
 
 async def test_an_edit_back_to_the_models_figure_is_not_ignored():
@@ -121,3 +121,163 @@ async def test_an_edit_that_clears_a_fee_does_not_run_the_default():
     with suppress(InvalidInput):
         await agent.approve("c", asked.id, by="ops", arguments={"cents": 1000, "fee": None})
     assert paid == []
+
+
+@pytest.mark.parametrize("edited", [0, 1])
+async def test_an_edit_that_equals_another_call_of_the_reply_drops_neither(edited):
+    paid = []
+    amounts = [9000, 5000] if edited == 0 else [5000, 9000]
+    agent = desk([[call("pay", amount=a) for a in amounts], "Done."], payer(paid, approval=True))
+    asked = (await agent.run("Pay both", conversation="c")).approvals
+    await agent.approve("c", asked[1 - edited].id, by="ops")
+    out = await agent.approve("c", asked[edited].id, by="ops", arguments={"amount": 5000})
+    assert paid == [5000, 5000] or getattr(out, "approvals", None), (paid, type(out), [c.status for c in out.calls])
+
+
+async def test_a_fee_that_has_been_waived_is_not_paid():
+    paid, fees = [], {"wire": 300}
+
+    @tool(effect="write", approval=True)
+    def pay(cents: Annotated[int, AfterValidator(lambda c: c + fees["wire"])]) -> str:
+        """Pay."""
+        paid.append(cents)
+        return "ok"
+
+    agent = desk([call("pay", cents=10_000), "Done."], pay)
+    (asked,) = (await agent.run("Pay", conversation="c")).approvals
+    assert asked.arguments == {"cents": 10_300}
+    fees["wire"] = 0
+    await agent.approve("c", asked.id, by="ops", arguments={"cents": 10_000})
+    assert paid in ([], [10_000])
+
+
+async def test_a_cap_that_has_been_raised_does_not_hold():
+    paid, cap = [], [4000]
+
+    @tool(effect="write", approval=True)
+    def pay(cents: Annotated[int, AfterValidator(lambda c: min(c, cap[0]))]) -> str:
+        """Pay."""
+        paid.append(cents)
+        return "ok"
+
+    agent = desk([call("pay", cents=10_000), "Done."], pay)
+    (asked,) = (await agent.run("Pay", conversation="c")).approvals
+    cap[0] = 20_000
+    await agent.approve("c", asked.id, by="ops", arguments={"cents": 10_000})
+    assert paid in ([], [10_000])
+
+
+class Payee(BaseModel):
+    name: str
+    iban: SecretStr
+
+
+@pytest.mark.parametrize("payee", [Payee(name="ann", iban="DE22"), {"name": "ann", "iban": SecretStr("DE22")}])
+async def test_a_secret_in_an_edit_is_not_masked(payee):
+    paid = []
+
+    @tool(effect="write", approval=True)
+    def pay(payee: Payee, cents: int) -> str:
+        """Pay."""
+        paid.append(payee.iban.get_secret_value())
+        return "ok"
+
+    agent = desk([call("pay", payee={"name": "ann", "iban": "DE11"}, cents=5), "Done."], pay)
+    (asked,) = (await agent.run("Pay", conversation="c")).approvals
+    with suppress(InvalidInput):
+        await agent.approve("c", asked.id, by="ops", arguments={"payee": payee, "cents": 5})
+    assert paid in ([], ["DE22"])
+
+
+class Transfer(BaseModel):
+    cents: int
+    fee: int = Field(300, exclude=True)
+
+
+async def test_an_excluded_field_in_an_edit_is_not_lost():
+    paid = []
+
+    @tool(effect="write", approval=True)
+    def pay(transfer: Transfer) -> str:
+        """Pay."""
+        paid.append((transfer.cents, transfer.fee))
+        return "ok"
+
+    agent = desk([call("pay", transfer={"cents": 9000}), "Done."], pay)
+    (asked,) = (await agent.run("Pay", conversation="c")).approvals
+    with suppress(InvalidInput):
+        await agent.approve("c", asked.id, by="ops", arguments={"transfer": Transfer(cents=5000, fee=0)})
+    assert paid in ([], [(5000, 0)])
+
+
+def splitter(paid, validator):
+    @tool(effect="write", approval=True)
+    def split(shares: Annotated[dict[str, int], AfterValidator(validator)]) -> str:
+        """Pay out."""
+        paid.append(shares)
+        return "ok"
+
+    return split
+
+
+def over_minimum(shares):
+    return {k: v for k, v in shares.items() if v >= 1000}
+
+
+async def test_a_dropped_entry_is_not_shown():
+    paid = []
+    agent = desk([call("split", shares={"ann": 9000, "bob": 500}), "Done."], splitter(paid, over_minimum))
+    (asked,) = (await agent.run("Pay", conversation="c")).approvals
+    await agent.approve("c", asked.id, by="ops")
+    assert paid == [asked.arguments["shares"]]
+
+
+async def test_an_edit_does_not_run_without_an_entry_that_a_validator_drops():
+    paid = []
+    agent = desk([call("split", shares={"ann": 9000, "bob": 2000}), "Done."], splitter(paid, over_minimum))
+    (asked,) = (await agent.run("Pay", conversation="c")).approvals
+    await agent.approve("c", asked.id, by="ops", arguments={"shares": {"ann": 9000, "bob": 500}})
+    assert paid in ([], [{"ann": 9000, "bob": 500}])
+
+
+async def test_a_renamed_entry_is_shown_once():
+    paid = []
+    agent = desk(
+        [call("split", shares={"Ann": 9000}), "Done."], splitter(paid, lambda s: {k.lower(): v for k, v in s.items()})
+    )
+    (asked,) = (await agent.run("Pay", conversation="c")).approvals
+    assert asked.arguments == {"shares": {"ann": 9000}}
+
+
+async def test_a_repeat_that_is_edited_into_another_earlier_write_is_asked_about_again():
+    paid = []
+    agent = desk([*(call("pay", amount=each) for each in (100, 200, 100, 100)), "Done."], payer(paid))
+    (asked,) = (await agent.run("Pay", conversation="c")).approvals
+    assert asked.repeats
+    await agent.approve("c", asked.id, by="ops", arguments={"amount": 200})
+    assert paid == [100, 200]
+
+
+async def test_zero_can_be_edited_to_false():
+    ran = []
+
+    @tool(effect="write", approval=True)
+    def setting(value: int | bool) -> str:
+        """Set."""
+        ran.append(value)
+        return "ok"
+
+    agent = desk([call("setting", value=0), "Done."], setting)
+    (asked,) = (await agent.run("Go", conversation="c")).approvals
+    await agent.approve("c", asked.id, by="ops", arguments={"value": False})
+    assert list(map(repr, ran)) == ["False"]
+
+
+async def test_a_secret_in_a_mapping_is_shown_as_it_was_written():
+    @tool(effect="write", approval=True)
+    def store(ibans: dict[str, SecretStr]) -> str:
+        """Store."""
+        return "ok"
+
+    (asked,) = (await desk([call("store", ibans={"ann": "DE11"})], store).run("Go")).approvals
+    assert asked.arguments == {"ibans": {"ann": "DE11"}}

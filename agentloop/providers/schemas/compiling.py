@@ -9,7 +9,7 @@ from typing import Any
 
 from agentloop.core.errors import ConfigError, suggest
 from agentloop.core.model import Prefix, Schema
-from agentloop.core.text import digest
+from agentloop.core.schemas import key_mark
 from agentloop.providers.codec import dumps, loads
 from agentloop.providers.schemas.rewriting import Misfit, Rewrite, described
 from agentloop.providers.schemas.subsets import SUBSETS, Subset
@@ -111,7 +111,7 @@ def _mend(node: Any) -> None:
 def _with_plain_keys(schema: Schema) -> Schema:
     """`$filter` goes as `filter-` and the start of its digest, by which the local checks know it again."""
     names = {
-        key: f"{'_'.join(_PLAIN_KEY.findall(key))[:57] or 'key'}-{digest(key)[:6]}"
+        key: f"{'_'.join(_PLAIN_KEY.findall(key))[:57] or 'key'}-{key_mark(key)}"
         for key in schema["properties"]
         if not _PLAIN_KEY.fullmatch(key)
     }
