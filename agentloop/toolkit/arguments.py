@@ -10,7 +10,8 @@ from agentloop.core.journal import Pinned
 from agentloop.core.run import CallRecord
 from agentloop.core.text import json_or_text
 from agentloop.toolkit.identity import identify
-from agentloop.toolkit.snapshots import Partial, Record, key_of, restored, snapshot
+from agentloop.toolkit.shown import shown
+from agentloop.toolkit.snapshots import restored, snapshot
 from agentloop.toolkit.tools import Tool
 
 
@@ -60,21 +61,4 @@ def _stored(call: CallRecord, written: Any) -> Any:
 
 
 def _in_full(tool: Tool[..., Any], written: Any, values: dict[str, Any]) -> str:
-    """The values that will run. What no snapshot holds, such as a secret, is shown as it was written."""
-    return to_json(_with_hidden(shown(tool, values), written)).decode()
-
-
-def _with_hidden(data: Any, written: Any) -> Any:
-    """An entry that a validator took out of a mapping is not put back."""
-    if isinstance(data, dict) and isinstance(written, dict):
-        members = {key: _with_hidden(member, written.get(key)) for key, member in data.items()}
-        return written | members if isinstance(data, Record | Partial) else members
-    if isinstance(data, list) and isinstance(written, list) and len(data) == len(written):
-        return list(map(_with_hidden, data, written))
-    return data
-
-
-def shown(tool: Tool[..., Any], values: dict[str, Any]) -> Record:
-    return Record(
-        snapshot({key_of(name, each): values[name] for name, each in tool.signature.fields.items()}, to_show=True)
-    )
+    return to_json(shown(tool, values, written)).decode()

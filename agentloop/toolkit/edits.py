@@ -1,7 +1,7 @@
 """An approver's edit of a write's arguments. It runs only if the values that will run are those that were passed."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -13,11 +13,12 @@ from agentloop.core.journal import Pinned
 from agentloop.core.repeats import is_same_write
 from agentloop.core.run import CallRecord
 from agentloop.core.text import json_or_text
-from agentloop.toolkit.arguments import pin_anew, shown
+from agentloop.toolkit.arguments import pin_anew
 from agentloop.toolkit.conform import conform
 from agentloop.toolkit.identity import identify, is_equal
 from agentloop.toolkit.shapes import Invalid, filled
-from agentloop.toolkit.snapshots import Record, is_record, snapshot
+from agentloop.toolkit.shown import MASK, Record, shown
+from agentloop.toolkit.snapshots import is_record, snapshot
 from agentloop.toolkit.tools import Tool
 
 
@@ -43,7 +44,8 @@ def _unmasked(value: Any) -> Any:
         raise ValueError(f"Pass a dict in place of the {type(value).__name__}.")
     if isinstance(value, Mapping):
         return {key: _unmasked(member) for key, member in value.items()}
-    return list(map(_unmasked, value)) if isinstance(value, list | tuple | set | frozenset | deque) else value
+    is_sequence = isinstance(value, list | tuple | set | frozenset | deque | Iterator)
+    return list(map(_unmasked, value)) if is_sequence else value
 
 
 def is_current(call: CallRecord, given: Any) -> bool:
@@ -59,34 +61,40 @@ def read_edit(tool: Tool[..., Any], call: CallRecord, given: Any) -> Edit | None
         return None
     with suppress(Exception):
         generated = snapshot(shape.convert(shape.conform(given, decode=False)))
-    edits, faults = [], []
+    edits: list[Edit] = []
+    faults: list[Exception] = []
     for arguments in (_as_sent(given, before, json_or_text(call.arguments)), given):
+        if MASK.encode() in to_json(arguments):
+            faults.append(Invalid(f"Pass the value itself in place of {MASK!r}."))
+            continue
         try:
             write, pin = pin_anew(tool, call, shape.conform(arguments, decode=False), generated)
         except Exception as fault:
             faults.append(fault)
             continue
         # A null that was passed stands, though a model's would have meant "left out".
-        meant = _completed(filled(conform(given, shape.schema, decode=False)[0], given), shown(tool, write.values))
+        values = shown(tool, write.values, arguments)
+        meant = _completed(filled(conform(given, shape.schema, decode=False)[0], given), values, values)
         forms = (
             identify(tool.name, tool.signature, each, write.values)[:2] for each in (meant, from_json(write.in_full))
         )
         edits.append(Edit(write, pin, to_json(arguments).decode(), is_same_write(*forms)))
         if edits[-1].is_as_given:
-            return None if is_current(call, arguments) and is_equal(filled(given, before), before) else edits[-1]
+            is_unchanged = is_current(call, arguments) and is_equal(_completed(given, values, before), before)
+            return None if is_unchanged else edits[-1]
     if edits:
         return edits[0]
     words = faults[0] if isinstance(faults[0], Invalid) else f"Validating them raised {type(faults[0]).__name__}."
     raise InvalidInput(f"These arguments don't fit the tool, so nothing was decided. {words}") from faults[0]
 
 
-def _completed(given: Any, values: Any) -> Any:
-    """With the fields that it leaves to their defaults. An entry that is missing from a mapping is meant to be."""
-    if isinstance(given, dict) and isinstance(values, dict):
-        members = {key: _completed(member, values.get(key)) for key, member in given.items()}
-        return values | members if isinstance(values, Record) else members
-    if isinstance(given, list) and isinstance(values, list) and len(given) == len(values):
-        return list(map(_completed, given, values))
+def _completed(given: Any, values: Any, rest: Any) -> Any:
+    """With the fields that it leaves out taken from `rest`. An entry that is missing from a mapping is meant to be."""
+    if all(isinstance(each, dict) for each in (given, values, rest)):
+        members = {key: _completed(member, values.get(key), rest.get(key)) for key, member in given.items()}
+        return rest | members if isinstance(values, Record) else members
+    if all(isinstance(each, list) and len(each) == len(given) for each in (given, values, rest)):
+        return list(map(_completed, given, values, rest))
     return given
 
 

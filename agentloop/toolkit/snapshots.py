@@ -7,52 +7,36 @@ from copy import copy
 from functools import cache
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import AliasChoices, BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic_core import to_json, to_jsonable_python
 
 from agentloop.toolkit.shapes import Invalid
 
 _PLAIN = (str, int, float, bool, type(None))
-_HIDDEN: Any = object()  # a secret, or an object with no form as data
+HIDDEN: Any = object()  # a secret, or an object with no form as data
 _CLASS = "(class)"
 _CHANGED = "These arguments no longer give the values that they first gave. Make the call again if it is still needed."
 
 
-class Record(dict[str, Any]):
-    """The snapshot of a model or a dataclass, as against that of a mapping."""
-
-
-class Partial(dict[str, Any]):
-    """The snapshot of a mapping that also has entries which no snapshot holds."""
-
-
-def snapshot(value: Any, *, to_show: bool = False) -> Any:
-    """One `to_show` has the keys that a model would send, and no excluded field."""
+def snapshot(value: Any) -> Any:
     if type(value) in _PLAIN:
         return value
     if isinstance(value, list | tuple | set | frozenset):
-        items = [None if (item := snapshot(each, to_show=to_show)) is _HIDDEN else item for each in value]
+        items = [None if (item := snapshot(each)) is HIDDEN else item for each in value]
         return items if isinstance(value, list | tuple) else sorted(items, key=to_json)
     if isinstance(value, dict):
-        members = {_text(key): member for key, member in value.items()}
+        members = {text_of(key): member for key, member in value.items()}
     elif is_record(value):
-        members = {
-            key_of(name, field) if to_show else name: getattr(value, name, None)
-            for name, field in _fields(value)
-            if not (to_show and getattr(field, "exclude", False))
-        } | ({} if to_show else {_CLASS: type(value).__name__})
+        members = {name: getattr(value, name, None) for name, _ in fields_of(value)} | {_CLASS: type(value).__name__}
     elif isinstance(value, Iterator):  # reading it would use it up
-        return _HIDDEN
+        return HIDDEN
     else:
         try:
-            return _HIDDEN if hasattr(value, "get_secret_value") else to_jsonable_python(value)
+            return HIDDEN if hasattr(value, "get_secret_value") else to_jsonable_python(value)
         except ValueError:
-            return _HIDDEN
-    kept = {key: data for key, member in members.items() if (data := snapshot(member, to_show=to_show)) is not _HIDDEN}
-    if not isinstance(value, dict):
-        return Record(kept)
-    return kept if len(kept) == len(members) else Partial(kept)
+            return HIDDEN
+    return {key: data for key, member in members.items() if (data := snapshot(member)) is not HIDDEN}
 
 
 def restored(values: dict[str, Any], stored: dict[str, Any], only: Container[str] | None = None) -> dict[str, Any]:
@@ -65,11 +49,13 @@ def restored(values: dict[str, Any], stored: dict[str, Any], only: Container[str
 
 def key_of(name: str, field: Any) -> str:
     alias = field.validation_alias if isinstance(field, FieldInfo) else None
+    if isinstance(alias, AliasChoices):
+        alias = next((each for each in alias.choices if isinstance(each, str)), None)
     return alias if isinstance(alias, str) else name
 
 
 def _restored(value: Any, stored: Any, path: str, only: Container[str] | None) -> Any:
-    if (now := snapshot(value)) is _HIDDEN or to_json(now) == to_json(stored):
+    if (now := snapshot(value)) is HIDDEN or to_json(now) == to_json(stored):
         return value
     if is_record(value) and isinstance(stored, dict) and stored.get(_CLASS) == now[_CLASS]:
         value = copy(value)  # it may be a default, which other calls share
@@ -77,7 +63,7 @@ def _restored(value: Any, stored: Any, path: str, only: Container[str] | None) -
             object.__setattr__(value, name, _restored(getattr(value, name), stored[name], f"{path}/{name}", only))
         return value
     if isinstance(value, dict) and isinstance(stored, dict) and (only is not None or now.keys() <= stored.keys()):
-        by_key = {key: stored[_text(key)] for key in value if _text(key) in stored}
+        by_key = {key: stored[text_of(key)] for key in value if text_of(key) in stored}
         if only is not None or len(by_key) == len(stored):
             return value | {key: _restored(value[key], each, f"{path}/{key}", only) for key, each in by_key.items()}
     if isinstance(value, list | tuple) and isinstance(stored, list) and len(value) == len(stored):
@@ -97,13 +83,13 @@ def is_record(value: Any) -> bool:
     return isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value))
 
 
-def _fields(value: Any) -> Iterator[tuple[str, Any]]:
+def fields_of(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, BaseModel):
         return iter(type(value).model_fields.items())
     return ((field.name, field) for field in dataclasses.fields(value))
 
 
-def _text(key: Any) -> str:
+def text_of(key: Any) -> str:
     return key if type(key) is str else str(to_jsonable_python(key, fallback=str))
 
 
