@@ -30,10 +30,12 @@ if TYPE_CHECKING:
         OutcomeEvent,
         PartialArguments,
         PartialOutput,
+        ProgressEvent,
         ResultEvent,
         StateEvent,
         TextDelta,
         ThinkingDelta,
+        TransferEvent,
         WrapUp,
     )
     from agentloop.core.journal import Reason, Status
@@ -47,12 +49,14 @@ if TYPE_CHECKING:
         HandedOff,
         NeedsApproval,
         Outcome,
+        Wait,
+        Waiting,
         Working,
     )
     from agentloop.core.states import State
     from agentloop.observers.projection import View
     from agentloop.providers import AnthropicModel, GeminiModel, OpenAIChatModel, OpenAIModel
-    from agentloop.toolkit.context import Absent, Context, HandOff, Happened, Hook, NeedsInfo, ToolError
+    from agentloop.toolkit.context import Absent, Context, HandOff, Happened, Hook, Later, NeedsInfo, ToolError
     from agentloop.toolkit.files import File
     from agentloop.toolkit.policy import Policy, ToolRules
     from agentloop.toolkit.tools import Tool, tool
@@ -102,6 +106,7 @@ __all__ = [
     "Happened",
     "Hook",
     "InvalidInput",
+    "Later",
     "Limits",
     "MessageConflict",
     "Model",
@@ -116,6 +121,7 @@ __all__ = [
     "PartialOutput",
     "Policy",
     "Price",
+    "ProgressEvent",
     "Reason",
     "ResultEvent",
     "State",
@@ -129,9 +135,12 @@ __all__ = [
     "Tool",
     "ToolError",
     "ToolRules",
+    "TransferEvent",
     "UnsettledWrite",
     "Usage",
     "View",
+    "Wait",
+    "Waiting",
     "Working",
     "WrapUp",
     "WrongState",

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from datetime import timedelta
+from datetime import datetime, timedelta
 from secrets import token_hex
 from typing import Any, Generic, TypeAlias
 
@@ -14,14 +14,14 @@ from agentloop.background import blocking
 from agentloop.core.budget import Budget
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ApprovalClosed, ConfigError, ConversationBusy, InvalidInput, WrongState
-from agentloop.core.inputs import Access, Message, earlier_turns, identifier, words
-from agentloop.core.journal import Decided, Entry
+from agentloop.core.inputs import Access, Message, earlier_turns, identifier, role_names, timestamp, words
+from agentloop.core.journal import Decided, Entry, Woken
 from agentloop.core.model import Model
-from agentloop.core.outcomes import Approval, HandedOff, NeedsApproval, Outcome, Working
+from agentloop.core.outcomes import Approval, Done, HandedOff, NeedsApproval, Outcome, Working
+from agentloop.core.plan import KEY_SECONDS
 from agentloop.core.text import digest
-from agentloop.core.views import outcome_of
 from agentloop.engine import maintenance, reader, tasks, verbs
-from agentloop.engine.config import Clock, ToolChoice, Workers, index_hooks, offer
+from agentloop.engine.config import Clock, ToolChoice, Workers
 from agentloop.engine.config import Config as Config
 from agentloop.engine.leases import signalling
 from agentloop.engine.remote import dispatch
@@ -37,6 +37,7 @@ from agentloop.providers.fallback import Route
 from agentloop.stores import Store, open_store
 from agentloop.toolkit.context import Context, Hook
 from agentloop.toolkit.files import File
+from agentloop.toolkit.offers import index_hooks, offer
 from agentloop.toolkit.outputs import output_of
 from agentloop.toolkit.policy import Policy
 from agentloop.toolkit.tools import Tool
@@ -62,9 +63,11 @@ class Agent(Generic[DepsT, OutputT]):
         model: str | Model | Sequence[str | Model],
         *,
         name: str = "agent",
+        description: str = "",
         instructions: str = "",
         tools: Iterable[Tool[..., Any]] = (),
         deferred_tools: Iterable[Tool[..., Any]] = (),
+        transfers: Iterable["Agent[Any, Any]"] = (),
         output: TypeForm[OutputT] = str,  # type: ignore[assignment]
         check_output: Callable[[Context[DepsT], OutputT], object] | None = None,
         budget: Budget | None = None,
@@ -75,6 +78,7 @@ class Agent(Generic[DepsT, OutputT]):
         hooks: Iterable[Hook] = (),
         on_handoff: Callable[[HandedOff], object] | None = None,
         on_approval: Callable[[Approval], object] | None = None,
+        on_done: Callable[[Done[OutputT]], object] | None = None,
         tool_choice: ToolChoice = "auto",
         parallel_calls: bool = True,
         staffed: bool = True,
@@ -85,7 +89,12 @@ class Agent(Generic[DepsT, OutputT]):
             raise ConfigError("policy= takes a Policy. For a file, pass Policy.load(path).")
         if not isinstance(instructions, str):
             raise ConfigError("instructions= takes fixed text. For text that changes, pass a function as context=.")
-        functions = {"load_deps": load_deps, "context": context, "check_output": check_output}
+        if not isinstance(description, str):
+            raise ConfigError("description= takes text.")
+        self.transfers = tuple(transfers) if isinstance(transfers, Iterable) else (None,)
+        if not all(isinstance(each, Agent) for each in self.transfers):
+            raise ConfigError("transfers= takes a list of agents.")
+        functions = {"load_deps": load_deps, "context": context, "check_output": check_output, "on_done": on_done}
         for setting, function in (functions | {"on_handoff": on_handoff, "on_approval": on_approval}).items():
             if function is not None and not callable(function):
                 raise ConfigError(f"{setting}= takes a function, not a {type(function).__name__}.")
@@ -93,10 +102,16 @@ class Agent(Generic[DepsT, OutputT]):
         hooks = hooks if isinstance(hooks, Hook) else tuple(hooks)
         methods, kind, policy = index_hooks(hooks), output_of(output), policy or Policy()
         methods["on_answer"][:0] = [check_output] if check_output else []
-        named, prefix = offer(instructions, tools, deferred_tools, kind, policy)
+        targets = tuple(each.setup for each in self.transfers)
+        named, prefix = offer(
+            instructions, tools, deferred_tools, kind, policy, [(t.name, t.description) for t in targets]
+        )
         self.store_was_chosen = store is not None or bool(os.environ.get("AGENTLOOP_STORE"))
-        self.setup = config = Config(
+        config = Config(
             name=identifier("name", name),
+            agent=name,
+            description=description,
+            transfers=targets,
             routes=[Route.to(resolve_model(each)) for each in models],
             tools=named,
             prefix=prefix,
@@ -110,18 +125,24 @@ class Agent(Generic[DepsT, OutputT]):
             methods=methods,
             on_handoff=on_handoff,
             on_approval=on_approval,
+            on_done=on_done,
             tool_choice=tool_choice,
             parallel_calls=parallel_calls,
             staffed=staffed,
             workers=workers,
             clock=clock,
         ).validated()
-        kept = "name budget policy store load_deps context hooks on_handoff on_approval tool_choice parallel_calls"
+        self.setup: Config = config
+        kept = "name description budget policy store load_deps context hooks on_handoff on_approval on_done tool_choice"
         self._settings: dict[str, Any] = {
-            **{setting: getattr(config, setting) for setting in (*kept.split(), "staffed", "workers", "clock")},
+            **{
+                setting: getattr(config, setting)
+                for setting in (*kept.split(), "parallel_calls", "staffed", "workers", "clock")
+            },
             "model": [route.model for route in config.routes],
             "instructions": instructions,
-            "tools": [named[spec.name] for spec in prefix.tools],
+            "tools": [named[spec.name] for spec in prefix.tools if not named[spec.name].transfer],
+            "transfers": self.transfers,
             "deferred_tools": [named[spec.name] for spec in prefix.deferred],
             "output": output,
             "check_output": check_output,
@@ -155,17 +176,15 @@ class Agent(Generic[DepsT, OutputT]):
     ) -> Outcome[OutputT]:
         """Answer a message. A repeated `message_id` joins the first run, and starts no second."""
         config = self.setup
-        if isinstance(roles, str):
-            raise InvalidInput(f"roles= takes a list. Write roles=[{roles!r}].")
         message = Message(
             words("The prompt", prompt),
             config.attach(list(files) if isinstance(files, Iterable) else [files]),
             None if message_id is None else identifier("message_id", message_id),
             None if owner is None else identifier("owner", owner),
-            tuple(identifier("A role", role) for role in roles),
+            role_names(roles),
             deps,
             config.limits(budget),
-            config.choice(tool_choice),
+            tool_choice,
             earlier_turns(history),
         )
         if conversation is None:
@@ -227,6 +246,45 @@ class Agent(Generic[DepsT, OutputT]):
         verbs.expect(seen, handoff)
         return await self._carry(access, lambda session: verbs.resume(session, seen, grant, text, deps, access))
 
+    async def complete(
+        self,
+        conversation: str,
+        call: str,
+        *,
+        result: Any = None,
+        error: str | None = None,
+        source: str | None = None,
+        owner: str | None = None,
+        deps: DepsT | None = None,
+    ) -> Outcome[OutputT] | Working:
+        """Give a call that returned `Later` its result, or an `error` that says nothing took effect, and carry on.
+
+        A system names itself as `source`. The `owner` can complete only a question that was put to them.
+        """
+        if error is not None and result is not None:
+            raise InvalidInput("Pass result= or error=, and not both.")
+        access, call = Access(conversation, owner, source=source), identifier("call", call)
+        error = None if error is None else words("error", error)
+        return await self._arrive(access, lambda session: verbs.complete(session, access, call, result, error, deps))
+
+    async def wake(
+        self,
+        conversation: str,
+        text: str,
+        *,
+        event_id: str | None = None,
+        source: str = "system",
+        roles: Iterable[str] = (),
+        untrusted: bool = False,
+        at: datetime | None = None,
+        deps: DepsT | None = None,
+    ) -> Outcome[OutputT] | Working:
+        """Tell the model that something has happened, now or `at` a later time. An `event_id` counts once."""
+        name = self.setup.new_id("event") if event_id is None else identifier("event_id", event_id)
+        source, due = identifier("source", source), None if at is None else timestamp(at)
+        woken = Woken(name, words("The event", text), source, role_names(roles), bool(untrusted), due)
+        return await self._arrive(Access(conversation, source=source), lambda session: verbs.wake(session, woken, deps))
+
     async def settle(
         self, conversation: str, call_id: str, *, happened: bool, result: Any = None, by: str
     ) -> Outcome[OutputT] | Working:
@@ -246,7 +304,9 @@ class Agent(Generic[DepsT, OutputT]):
     ) -> Outcome[OutputT]:
         """End a handoff without the model."""
         access = Access.staff(conversation, by)
-        return await self._record(access, lambda session: verbs.resolve(session, output, handoff, by))
+        outcome = await self._record(access, lambda session: verbs.resolve(session, output, handoff, by))
+        await maintenance.follow_up(self.setup, access)
+        return outcome
 
     async def claim(self, conversation: str, *, by: str, release: bool = False) -> Outcome[OutputT] | Working:
         """Show colleagues, as `claimed_by`, who is dealing with what waits for a person. It locks nobody out."""
@@ -263,17 +323,22 @@ class Agent(Generic[DepsT, OutputT]):
         if run is not None and seen.is_over:  # whoever holds the conversation is at work on the next run
             is_held = False
         async with signalling(self.setup, access, seen, is_held=is_held):
-            return await self._record(access, lambda session: verbs.cancel(session, seen, is_held, access))
+            outcome = await self._record(access, lambda session: verbs.cancel(session, seen, is_held, access))
+        await maintenance.follow_up(self.setup, access)
+        return outcome
 
     async def status(
         self, conversation: str, *, owner: str | None = None, by: str | None = None
     ) -> Outcome[OutputT] | Working:
         """The outcome of the latest run or, while it has none, where it stands."""
 
-        def look(folded: Conversation, held: bool) -> Outcome[OutputT] | Working:
-            return outcome_of(folded, folded.run, self.setup.output.load, held=self.setup.is_tended(folded, held=held))
+        def look(folded: Conversation, held: bool) -> Any:
+            return self.setup.outcome(folded, folded.run, self.setup.is_tended(folded, held=held))
 
-        return await reader.read_cached(self.setup, Access(conversation, owner, by), look)
+        outcome: Outcome[OutputT] | Working = await reader.read_cached(
+            self.setup, Access(conversation, owner, by), look
+        )
+        return outcome
 
     async def history(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> list[Entry]:
         """The whole journal, oldest entry first. It is for staff and for code: it holds every call and result."""
@@ -297,7 +362,7 @@ class Agent(Generic[DepsT, OutputT]):
         return await maintenance.inbox(self.setup, limit, after)
 
     async def sweep(self, *, on_error: maintenance.OnError | None = None) -> list[Outcome[OutputT]]:
-        """Recover runs whose worker died, expire approvals and repeat notifications that failed."""
+        """Recover runs whose worker died, expire approvals and waits, deliver events and repeat notifications."""
         return await maintenance.sweep(self.setup, on_error)
 
     async def recover(self, conversation: str) -> float | None:
@@ -305,7 +370,7 @@ class Agent(Generic[DepsT, OutputT]):
         return await maintenance.recover(self.setup, identifier("conversation", conversation))
 
     async def prune(self, older_than: timedelta, *, on_error: maintenance.OnError | None = None) -> list[str]:
-        """Erase the conversations that have been idle for that long, except those in the inbox. Returns their ids."""
+        """Erase the conversations that have been idle for that long, and wait for nothing. Returns their ids."""
         return await maintenance.prune(self.setup, older_than, on_error)
 
     def pause(self) -> None:
@@ -319,7 +384,7 @@ class Agent(Generic[DepsT, OutputT]):
     async def aclose(self) -> None:
         """`drain`, then close connections."""
         await self.drain()
-        for route in self.setup.routes:
+        for route in self.setup.all_routes:
             await route.model.aclose()
         await self.setup.store.aclose()
 
@@ -334,7 +399,7 @@ class Agent(Generic[DepsT, OutputT]):
         config = self.setup
         patience = config.limits(None).seconds if patience is None else patience
         outcome: Outcome[OutputT] | ApprovalClosed | Working = await (
-            dispatch(config, config.workers, access, verb, patience)
+            dispatch(config, config.workers, access, verb, patience, waits_its_turn=True)
             if config.workers
             else serve(config, access, verb, patience)
         )
@@ -346,6 +411,16 @@ class Agent(Generic[DepsT, OutputT]):
             raise outcome
         return outcome
 
+    async def _arrive(self, access: Access, verb: Callable[[Session], Awaitable[Any]]) -> Outcome[OutputT] | Working:
+        """For what comes from outside, which is stored as soon as the lease is free, however long that takes."""
+        config = self.setup
+        outcome: Outcome[OutputT] | Working = await (
+            dispatch(config, config.workers, access, verb, config.limits(None).seconds, waits_its_turn=False)
+            if config.workers
+            else serve(config, access, verb, KEY_SECONDS)
+        )
+        return outcome
+
     async def _decide(
         self, access: Access, decision: Decided, arguments: Mapping[str, Any] | None, deps: DepsT | None
     ) -> Outcome[OutputT]:
@@ -355,11 +430,15 @@ class Agent(Generic[DepsT, OutputT]):
     stream_approve = streamed(approve)
     stream_deny = streamed(deny)
     stream_resume = streamed(resume)
+    stream_complete = streamed(complete)
+    stream_wake = streamed(wake)
 
     run_sync = blocking(run)
     approve_sync = blocking(approve)
     deny_sync = blocking(deny)
     resume_sync = blocking(resume)
+    complete_sync = blocking(complete)
+    wake_sync = blocking(wake)
     settle_sync = blocking(settle)
     reply_sync = blocking(reply)
     resolve_sync = blocking(resolve)
@@ -379,3 +458,5 @@ class Agent(Generic[DepsT, OutputT]):
     stream_approve_sync = blocking_stream(stream_approve)
     stream_deny_sync = blocking_stream(stream_deny)
     stream_resume_sync = blocking_stream(stream_resume)
+    stream_complete_sync = blocking_stream(stream_complete)
+    stream_wake_sync = blocking_stream(stream_wake)

@@ -40,7 +40,7 @@ def _item(item: Waiting) -> RenderableType:
 
 
 def timeline(entries: Sequence[j.Entry]) -> RenderableType:
-    folded, lines = Conversation(""), []
+    folded, lines = Conversation("", ""), []
     for entry in entries:
         folded.apply(entry)  # only the fold knows the calls' ids
         clock = Text(f"{datetime.fromtimestamp(entry.at):%H:%M:%S} ", "dim")

@@ -8,19 +8,17 @@ from agentloop.core.effects import Facts, ValidatedCall
 from agentloop.core.journal import ApprovalAsked, Approver, Decided, Entry, Status
 from agentloop.core.repeats import Repeat, is_same_write, repeat_of
 from agentloop.core.results import refuse
-from agentloop.core.rules import Rules
+from agentloop.core.rules import LAST_MOMENT, Rules
 from agentloop.core.run import ApprovalRecord, CallRecord, Run
-
-LAST_MOMENT = 253_402_000_000.0  # in the year 9999, the last that a datetime holds
 
 
 def unasked(write: ValidatedCall, repeat: Repeat | None, rules: Rules) -> list[Approver]:
     """Those whose approval the call needs, and who have not been asked about it as it now stands."""
-    if not (write.approvers or write.call.approvals or repeat):
+    if not (write.approvers or write.call.approvals or repeat or write.call.is_suspect):
         return []
     # Whoever was asked once is needed still: a deploy can't wave a waiting call through.
     needed = [*write.approvers, *(each.asked.approver for each in write.call.approvals)]
-    if repeat and not needed:
+    if not needed:  # it is a repeat, or outsiders may have prompted it
         needed = ["staff" if rules.staffed else "owner"]
     asked = [each.asked.approver for each in write.call.approvals if each.is_live and _covers(each, repeat, rules)]
     return [approver for approver in dict.fromkeys(needed) if approver not in asked]
@@ -85,6 +83,7 @@ def _ask(write: ValidatedCall, repeat: Repeat | None, rules: Rules, facts: Facts
     call = write.call
     stale = [each.asked.approval for each in call.approvals if each.is_live and not _covers(each, repeat, rules)]
     summary = f"Repeat of a write that has taken effect: {write.summary}" if repeat else write.summary
+    summary = f"Asked for after text that outsiders wrote: {summary}" if call.is_suspect else summary
     expires = _expiry(rules, facts)
     details = summary, write.in_full, rules.tools[call.name].fingerprint, expires, repeat.first.id if repeat else None
     return [

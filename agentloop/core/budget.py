@@ -1,7 +1,8 @@
 """Limits, what has been spent, and how much output the rest can pay for."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Final
 
 from agentloop.core.errors import ConfigError
@@ -103,6 +104,17 @@ class Limits:
             self.tokens + (grant.tokens or 0),
             self.cost + (grant.cost or 0),
             self.wrap_up if grant.wrap_up is None else grant.wrap_up,
+        )
+
+    def within(self, caps: Sequence[Budget]) -> "Limits":
+        if not caps:
+            return self
+        return replace(
+            self,
+            **{
+                name: min(getattr(self, name), *(getattr(each, name) or UNLIMITED for each in caps))
+                for name in LIMIT_NAMES
+            },
         )
 
     def less(self, usage: Usage, seconds: float) -> "Limits":

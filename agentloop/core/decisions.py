@@ -6,7 +6,7 @@ Each yields entries, and each entry is applied before the next is asked for. One
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from agentloop.core import approvals, results
 from agentloop.core import journal as j
@@ -27,22 +27,37 @@ RECOVERIES = 3  # of one step, before it goes to a person
 MOST_UNSEEN, MOST_UNSEEN_TEXT, MOST_UNSEEN_FILES = 200, 200_000, 20
 
 
+class Handoff(NamedTuple):
+    why: str
+    say: str = ""
+
+
 def receive(
-    conversation: Conversation, rules: Rules, facts: Facts, opening: list[Entry], wants_person: str | None = None
+    conversation: Conversation, rules: Rules, facts: Facts, opening: list[Entry], handoff: Handoff | None = None
 ) -> Entries:
     """`opening` is a new run's `Started`, the user's `Said`, and any notes. A person's conversation only stores it."""
     said = opening[1]
     assert isinstance(said, j.Said)
+    yield from keep_time(conversation, rules, facts)
     if conversation.runs and not conversation.run.is_over:
         yield from _make_way(conversation, rules, facts)
     if conversation.runs and not conversation.run.is_over:
         _refuse_a_pile([*conversation.run.unseen, said])
         opening = [said]
     yield from opening
-    if wants_person is not None and conversation.run.state is not State.HANDED_OFF:
-        yield from _then_move(
-            conversation.run, rules, facts, stop(conversation.run, facts, Reason.REQUESTED, wants_person)
-        )
+    if handoff and (run := conversation.run).state is not State.HANDED_OFF:
+        yield from then_move(run, rules, facts, stop(run, facts, Reason.REQUESTED, handoff.why, say=handoff.say))
+
+
+def keep_time(conversation: Conversation, rules: Rules, facts: Facts) -> Entries:
+    """Waits expire, and events come due. A write that has expired hands off whichever run is current."""
+    lapsed = [call for call in conversation.waits.values() if call.has_expired(facts.now)]
+    yield from map(results.expired, lapsed)
+    if any(call.intents for call in lapsed):
+        yield from charge_lost(run := conversation.run, rules)
+        yield from then_move(run, rules, facts, stop_for_unknown(run, facts))
+    timers = conversation.timers
+    yield from map(j.Rung, sorted((name for name, due in timers.items() if due <= facts.now), key=timers.__getitem__))
 
 
 def carry_on(conversation: Conversation, rules: Rules, facts: Facts, by: str | None = None) -> Entries:
@@ -51,7 +66,7 @@ def carry_on(conversation: Conversation, rules: Rules, facts: Facts, by: str | N
     if run.is_working:
         yield j.Resumed(run.limits, by)
         yield from charge_lost(run, rules)
-    elif run.state is State.AWAITING_APPROVAL:
+    elif run.state in (State.AWAITING_APPROVAL, State.WAITING):
         yield from _move(run, rules, facts)
 
 
@@ -69,7 +84,7 @@ def reopen(run: Run, rules: Rules, facts: Facts, grant: Budget | None, by: str |
             f"The budget is still short by {short}, so nothing was changed. "
             f"Resume with a grant that adds at least that: Budget({', '.join(f'{name}=...' for name in gaps)})."
         )
-    yield from _then_move(run, rules, facts, [j.Resumed(limits, by)])
+    yield from then_move(run, rules, facts, [j.Resumed(limits, by)])
     yield from charge_lost(run, rules)
     if was_told_to_stop:
         yield j.Said("note", "The budget has been extended. Carry on with the request, with tools if needed.")
@@ -106,40 +121,28 @@ def decide(
 def settle(call: CallRecord, finished: j.Finished, *, has_result: bool) -> Entries:
     if call.is_unsettled:
         yield finished
+    elif call.status is Status.WAITING:
+        raise WrongState(f"{call.name} ({call.id}) is still waiting for its result. `complete` gives it one.")
     elif not call.intents or (call.status is Status.OK) != (finished.status is Status.OK):
         raise WrongState(f"{call.name} ({call.id}) is not an unknown write: its status is {call.status}.")
     elif has_result and finished.result != call.result:
         raise WrongState(f"{call.name} ({call.id}) has another result already, so this one was not stored.")
 
 
-def accept_late(conversation: Conversation, rules: Rules, facts: Facts, key: str, late: j.Finished) -> Entries:
-    """The answer of a write that had been given up on. It is the truth, whatever was decided meanwhile."""
-    call, succeeded = conversation.calls.get(late.call), late.status is Status.OK
-    if call is None or not call.intents or call.intents[0].key != key or call.result == late.result:
-        return
-    if len(call.intents) > 1 and not succeeded:  # it does not speak for the other try
-        return
-    contradicts = not call.is_unsettled and succeeded != (call.status is Status.OK)
-    yield late
-    if contradicts:
-        truth = "took effect after all" if succeeded else "failed after all"
-        why, run = f"{call.name} ({call.id}) {truth}, contrary to what had been recorded.", conversation.run
-        yield from charge_lost(run, rules)
-        yield from _then_move(run, rules, facts, stop(run, facts, Reason.UNKNOWN_WRITE, why))
-
-
-def resolve(run: Run, rules: Rules, facts: Facts, output: str | None, by: str, *, is_typed: bool) -> Entries:
-    replies = [said.text for said in run.said if said.role == "staff"]
+def resolve(
+    run: Run, rules: Rules, facts: Facts, output: str | None, by: str, *, is_typed: bool, notify: bool
+) -> Entries:
+    replies = [said.text for said in run.said if isinstance(said, j.Said) and said.role == "staff"]
     if output is not None and output not in replies[-1:]:
         yield j.Said("staff", output, by)
     yield j.Said("note", "A member of staff has dealt with this request. Wait for the user's next one.", by)
     if output is None and is_typed:  # `Done` promises a value of the output type, and there is none
         why = f"{by} resolved the handoff without an output."
-        yield from _then_move(run, rules, facts, results.call_off(run, rules, facts, Reason.CANCELLED, why, by))
+        yield from then_move(run, rules, facts, results.call_off(run, rules, facts, Reason.CANCELLED, why, by))
     else:
-        answered = j.Answered("".join(replies[-1:]) if output is None else output, by)
-        yield from _then_move(
-            run, rules, facts, [*results.skip(run.pending, rules, "A member of staff took over."), answered]
+        answered = j.Answered("".join(replies[-1:]) if output is None else output, by, notify)
+        yield from then_move(
+            run, rules, facts, [*results.skip(results.unfinished(run), rules, "A member of staff took over."), answered]
         )
 
 
@@ -151,17 +154,9 @@ def cancel(run: Run, rules: Rules, facts: Facts, by: str | None = None) -> Entri
         return
     yield from charge_lost(run, rules)
     if not run.unsettled:
-        yield from _then_move(run, rules, facts, results.call_off(run, rules, facts, Reason.CANCELLED, by=by))
+        yield from then_move(run, rules, facts, results.call_off(run, rules, facts, Reason.CANCELLED, by=by))
     elif run.is_working:
-        yield from _then_move(run, rules, facts, results.cancel_unknown(run, rules, facts))
-
-
-def is_due(run: Run, facts: Facts) -> bool:
-    """For a sweep: its worker has died, or an approval has expired."""
-    has_expired = run.state is State.AWAITING_APPROVAL and any(
-        each.has_expired(facts.now) for each in run.open_approvals
-    )
-    return has_expired or (run.is_working and not run.interrupted)
+        yield from then_move(run, rules, facts, results.cancel_unknown(run, rules, facts))
 
 
 def give_to_staff(conversation: Conversation, rules: Rules, facts: Facts) -> Entries:
@@ -171,9 +166,14 @@ def give_to_staff(conversation: Conversation, rules: Rules, facts: Facts) -> Ent
         yield from charge_lost(run, rules)
         why = f"Its worker died {RECOVERIES + 1} times in a row at the same step."
         stopping = stop_for_unknown(run, facts) if run.unsettled else stop(run, facts, Reason.REQUESTED, why)
-        yield from _then_move(run, rules, facts, stopping)
+        yield from then_move(run, rules, facts, stopping)
     elif run.state is State.AWAITING_APPROVAL:
         yield from _expire(run, rules, facts)
+
+
+def supersede(run: Run, rules: Rules, facts: Facts, why: str) -> Entries:
+    yield from charge_lost(run, rules)
+    yield from then_move(run, rules, facts, results.call_off(run, rules, facts, Reason.SUPERSEDED, why))
 
 
 def refuse_if_unsettled(conversation: Conversation) -> None:
@@ -206,7 +206,7 @@ def _move(run: Run, rules: Rules, facts: Facts) -> Entries:
         yield moved
 
 
-def _then_move(run: Run, rules: Rules, facts: Facts, cause: list[Entry]) -> Entries:
+def then_move(run: Run, rules: Rules, facts: Facts, cause: list[Entry]) -> Entries:
     """These entries, and the move that they lead to."""
     yield from cause
     yield from _move(run, rules, facts)
@@ -226,7 +226,7 @@ def _expire(run: Run, rules: Rules, facts: Facts) -> Entries:
     waiting = {call.id for call in run.pending if run.state is State.AWAITING_APPROVAL}
     if asked := next((each.asked for each in lapsed if each.asked.call in waiting), None):
         why = f"Nobody decided this in time: {asked.summary} Resume to ask again."
-        yield from _then_move(run, rules, facts, stop(run, facts, Reason.APPROVAL_EXPIRED, why))
+        yield from then_move(run, rules, facts, stop(run, facts, Reason.APPROVAL_EXPIRED, why))
 
 
 def _make_way(conversation: Conversation, rules: Rules, facts: Facts) -> Entries:
@@ -242,14 +242,15 @@ def _make_way(conversation: Conversation, rules: Rules, facts: Facts) -> Entries
     if approval := next(owners, None):
         withdrawn = j.Decided(approval.asked.approval, "withdrawn")
         yield from _close(conversation, rules, withdrawn, "Skipped. The user sent a new message instead.")
+    yield from results.skip(
+        [call for call in run.waits if call.asks_owner], rules, "The user sent a new message instead."
+    )
     if run.state is State.HANDED_OFF:
         if rules.staffed or run.unsettled or (run.stopped and run.stopped.reason is Reason.UNKNOWN_WRITE):
             return
     elif run.state is State.AWAITING_APPROVAL and run.open_approvals:
         return
-    yield from charge_lost(run, rules)
-    why = "A new message took this run's place."
-    yield from _then_move(run, rules, facts, results.call_off(run, rules, facts, Reason.SUPERSEDED, why))
+    yield from supersede(run, rules, facts, "A new message took this run's place.")
 
 
 def _refuse_a_pile(unseen: list[j.Said]) -> None:

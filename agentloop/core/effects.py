@@ -170,6 +170,10 @@ class ShowResult(NamedTuple):
     call: CallRecord
 
 
-ModelEffect: TypeAlias = Pause | GiveUp | Compact | Count | Send | CheckAnswer
+class Transfer(NamedTuple):
+    agent: str
+
+
+ModelEffect: TypeAlias = Transfer | Pause | GiveUp | Compact | Count | Send | CheckAnswer
 CallEffect: TypeAlias = CheckReads | RunReads | Validate | CheckWrite | Describe | RunWrite | Reconcile | ShowResult
 Step: TypeAlias = list[Entry] | Commit | ModelEffect | CallEffect | Word

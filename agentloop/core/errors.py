@@ -32,7 +32,7 @@ class InvalidInput(AgentLoopError, ValueError):
 
 
 class MessageConflict(InvalidInput):
-    """A `message_id` was used before, with other text."""
+    """A `message_id` or an `event_id` was used before, with other text."""
 
 
 class BudgetExhausted(InvalidInput):

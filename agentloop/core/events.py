@@ -59,6 +59,21 @@ class ResultEvent:
 
 
 @dataclass(slots=True)
+class ProgressEvent:
+    """From a tool's `ctx.progress`."""
+
+    text: str
+    call: str  # its id
+    type: Literal["progress"] = "progress"
+
+
+@dataclass(slots=True)
+class TransferEvent:
+    agent: str  # who carries on
+    type: Literal["transfer"] = "transfer"
+
+
+@dataclass(slots=True)
 class Discard:
     """Drop this step's deltas: the reply broke off or was not accepted."""
 
@@ -93,6 +108,8 @@ Progress: TypeAlias = (
     | PartialArguments
     | CallEvent
     | ResultEvent
+    | ProgressEvent
+    | TransferEvent
     | Discard
     | WrapUp
     | Begun

@@ -1,14 +1,15 @@
 """What callers hand to the verbs, checked before anything is stored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from agentloop.core.budget import Limits
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConversationNotFound, InvalidInput
 from agentloop.core.journal import Approver
-from agentloop.core.model import Choice
+from agentloop.core.rules import LAST_MOMENT
 from agentloop.core.run import Run
 from agentloop.core.states import State
 from agentloop.core.text import clean
@@ -33,6 +34,7 @@ class Access:
     owner: str | None = None
     by: str | None = None  # a member of staff
     may_begin: bool = False
+    source: str | None = None  # a system that reports a result or an event
 
     def __post_init__(self) -> None:
         identifier("conversation", self.conversation)
@@ -40,7 +42,7 @@ class Access:
             raise InvalidInput(
                 f"conversation can't be {self.conversation!r}, which no URL could name. Choose another id."
             )
-        for name, value in (("owner", self.owner), ("by", self.by)):
+        for name, value in (("owner", self.owner), ("by", self.by), ("source", self.source)):
             if value is not None:
                 identifier(name, value)
 
@@ -72,12 +74,12 @@ class Access:
     def check(self, conversation: Conversation) -> None:
         if not conversation.exists and self.may_begin:
             return
-        is_staff = self.by is not None and self.owner is None
+        is_staff = (self.by or self.source) is not None and self.owner is None
         # The same words either way, so that nobody learns which ids exist.
         if not conversation.exists or not (is_staff or self.owner == conversation.owner):
             raise ConversationNotFound(
                 f"No conversation {self.conversation!r} was found. "
-                "Pass the owner= that it began with or, for staff, by=."
+                "Pass the owner= that it began with or, for staff, by=. To `complete`, a system passes source=."
             )
 
 
@@ -90,7 +92,7 @@ class Message:
     roles: tuple[str, ...]
     deps: Any
     limits: Limits
-    choice: Choice
+    tool_choice: Any  # as it was given: which tools it may name depends on who has the conversation
     history: tuple[Text, ...]
 
 
@@ -103,6 +105,18 @@ def words(name: str, text: object) -> str:
     if not text.strip():
         raise InvalidInput(f"{name} is blank. Send some text.")
     return clean(text)
+
+
+def role_names(roles: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(roles, str):
+        raise InvalidInput(f"roles= takes a list. Write roles=[{roles!r}].")
+    return tuple(identifier("A role", role) for role in roles)
+
+
+def timestamp(at: object) -> float:
+    if not isinstance(at, datetime) or at.utcoffset() is None:
+        raise InvalidInput("at= takes a datetime with a time zone, such as datetime.now(UTC) + timedelta(days=1).")
+    return min(at.timestamp(), LAST_MOMENT)
 
 
 def earlier_turns(history: Sequence[Mapping[str, str]]) -> tuple[Text, ...]:

@@ -1,63 +1,24 @@
-"""The entries of a conversation's journal, and their stored form.
+"""The entries of a conversation's journal.
 
 Entries are facts, never instructions: each says what happened, in full, so that reading them needs neither the
-tools nor the policy of the day. Changing what they mean takes a new `FORMAT`, and older ones must still be read.
+tools nor the policy of the day.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
-from functools import cache
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, cast, get_args
-
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from agentloop.core.budget import Limits
-from agentloop.core.errors import StoreError
 from agentloop.core.model import Choice, Fault
 from agentloop.core.states import Move
+from agentloop.core.states import Reason as Reason
+from agentloop.core.states import Status as Status
 from agentloop.core.turns import Attachment, Reply, Text, Tokens
-
-FORMAT = 2
-
-
-class Status(StrEnum):
-    """Of a call."""
-
-    OK = "ok"
-    ERROR = "error"
-    NEEDS_INFO = "needs_info"
-    REPEATED = "repeated"
-    SKIPPED = "skipped"
-    DENIED = "denied"
-    PENDING = "pending"
-    UNKNOWN = "unknown"
-
-
-class Reason(StrEnum):
-    """Why a run was handed off, or failed."""
-
-    STEPS = "steps"
-    TIME = "time"
-    TOKENS = "tokens"
-    COST = "cost"
-    LOOP = "loop"
-    UNKNOWN_WRITE = "unknown_write"
-    APPROVAL_EXPIRED = "approval_expired"
-    REQUESTED = "requested"
-    REFUSAL = "refusal"
-    TRUNCATED = "truncated"
-    INVALID_OUTPUT = "invalid_output"
-    MODEL_ERROR = "model_error"
-    CANCELLED = "cancelled"
-    SUPERSEDED = "superseded"
-
 
 Approver: TypeAlias = Literal["staff", "owner"]
 Verdict: TypeAlias = Literal["approved", "denied", "expired", "withdrawn"]
 # Where a call's result came from. "arguments" is the model's own mistake, and "loop" the runtime's word.
 # "handoff" marks a write that was skipped because an earlier call had asked for a person.
-Source: TypeAlias = Literal["tool", "arguments", "check", "loop", "handoff", "late", "reconcile", "settle"]
+Source: TypeAlias = Literal["tool", "arguments", "check", "loop", "handoff", "late", "reconcile", "settle", "complete"]
 
 
 class Form(NamedTuple):
@@ -89,13 +50,14 @@ class Opened(_Entry):
 
 @dataclass(slots=True)
 class Started(_Entry):
-    """A run begins. The user's message follows."""
+    """A run begins. The user's message follows, unless it is `for_events` that no model has seen."""
 
     run: str
     limits: Limits
     roles: tuple[str, ...]
     has_deps: bool
     choice: Choice
+    for_events: bool = False
     kind: Literal["started"] = "started"
 
 
@@ -111,6 +73,43 @@ class Said(_Entry):
     files: tuple[Attachment, ...] = ()
     limit: Reason | None = None  # that calls for the wrap-up
     kind: Literal["said"] = "said"
+
+
+@dataclass(slots=True)
+class Woken(_Entry):
+    """An event: something has happened outside. One that is `due` later is kept from the model until it has `Rung`."""
+
+    id: str
+    text: str
+    source: str
+    roles: tuple[str, ...] = ()
+    untrusted: bool = False
+    due: float | None = None
+    kind: Literal["woken"] = "woken"
+
+
+@dataclass(slots=True)
+class Rung(_Entry):
+    id: str  # of an event whose time has come
+    kind: Literal["rung"] = "rung"
+
+
+@dataclass(slots=True)
+class Transferred(_Entry):
+    """Another agent has the conversation."""
+
+    agent: str
+    limits: Limits
+    choice: Choice
+    kind: Literal["transferred"] = "transferred"
+
+
+@dataclass(slots=True)
+class Traced(_Entry):
+    """Where in the caller's trace the spans of a worker in another process belong."""
+
+    traceparent: str
+    kind: Literal["traced"] = "traced"
 
 
 @dataclass(slots=True)
@@ -279,7 +278,16 @@ class Intended(CallEntry):
 
 
 @dataclass(slots=True)
+class Progressed(CallEntry):
+    call: str
+    text: str  # for whoever watches, and never for the model
+    kind: Literal["progressed"] = "progressed"
+
+
+@dataclass(slots=True)
 class Finished(CallEntry):
+    """A call's result. One that is `waiting` or `unknown` is followed by another."""
+
     call: str
     status: Status
     result: str  # the envelope, as JSON
@@ -288,6 +296,11 @@ class Finished(CallEntry):
     handoff: str | None = None  # why the tool asked for a person
     files: tuple[Attachment, ...] = ()
     overtaken: str | None = None  # for a repeat: the first call, if the model is told that it may ask again
+    say: str = ""  # with `handoff`: the tool's words for the customer
+    expires: float = 0.0  # this and the next are for a call that waits
+    ask_owner: bool = False
+    completion: tuple[str, ...] = ()  # digests of what `complete` was given. Any one in common makes two the same
+    transfer: str = ""  # the agent that is to carry on
     kind: Literal["finished"] = "finished"
 
 
@@ -302,6 +315,7 @@ class Stopped(_Entry):
     draft: str | None = None
     by: str | None = None
     is_cancelled: bool = False  # as well, so that it ends once its write has been settled
+    say: str = ""  # for the customer
     kind: Literal["stopped"] = "stopped"
 
 
@@ -316,6 +330,7 @@ class Resumed(_Entry):
 class Answered(_Entry):
     output: str  # the text, or the JSON of a typed output
     by: str | None = None
+    notify: bool = False  # the agent has an `on_done`, which is owed a call
     kind: Literal["answered"] = "answered"
 
 
@@ -336,7 +351,7 @@ class Claimed(_Entry):
 
 @dataclass(slots=True)
 class Notifying(_Entry):
-    """A callback is being told of a handoff or an approval, or has failed. Nobody else calls it before `until`."""
+    """A callback is being told of a handoff, approval or answer, or has failed. Nobody else calls it before `until`."""
 
     id: str
     until: float
@@ -346,7 +361,7 @@ class Notifying(_Entry):
 
 @dataclass(slots=True)
 class Notified(_Entry):
-    id: str  # of a handoff or an approval
+    id: str  # of a handoff, an approval or an answer
     kind: Literal["notified"] = "notified"
 
 
@@ -354,6 +369,10 @@ Entry: TypeAlias = (
     Opened
     | Started
     | Said
+    | Woken
+    | Rung
+    | Transferred
+    | Traced
     | Moved
     | Asked
     | Replied
@@ -370,6 +389,7 @@ Entry: TypeAlias = (
     | ApprovalAsked
     | Decided
     | Intended
+    | Progressed
     | Finished
     | Stopped
     | Resumed
@@ -380,35 +400,3 @@ Entry: TypeAlias = (
     | Notified
 )
 KINDS: list[str] = [each.__dataclass_fields__["kind"].default for each in get_args(Entry)]
-
-
-@cache
-def _codec() -> TypeAdapter[Sequence[Entry]]:
-    return TypeAdapter(list[Annotated[Entry, Field(discriminator="kind")]])
-
-
-@cache
-def _encoder(kind: Any) -> Callable[[Entry], bytes]:
-    """Fields that have their default are left out, so a default is part of the format. Limits are always whole."""
-    adapter: TypeAdapter[Any] = TypeAdapter(list[kind], config=ConfigDict(ser_json_inf_nan="strings"))
-    if "limits" in (fields := kind.__dataclass_fields__):
-        return lambda entry: adapter.dump_json([entry])[1:-1]
-    dump, opening = adapter.serializer.to_json, b'{"kind":"%b",' % str(fields["kind"].default).encode()
-    return lambda entry: opening + dump([entry], exclude_defaults=True)[2:-1]
-
-
-def encode(entries: Sequence[Entry]) -> bytes:
-    """One commit's entries, as a JSON array."""
-    return b"[%b]" % b",".join([_encoder(cast(Any, type(entry)))(entry) for entry in entries])
-
-
-def decode(commits: Sequence[bytes]) -> list[Entry]:
-    try:
-        return [entry for commit in commits for entry in _codec().validate_json(commit)]
-    except ValidationError as error:
-        if unknown := [each["ctx"]["tag"] for each in error.errors() if each["type"] == "union_tag_invalid"]:
-            raise StoreError(
-                f"This journal has a {unknown[0][:40]!r} entry, from a newer release. Upgrade agentloop."
-            ) from None
-        # The cause would quote the conversation.
-        raise StoreError("This conversation's journal is damaged. Restore the store from a backup.") from None

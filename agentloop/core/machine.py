@@ -7,10 +7,11 @@ present state, `choose` gives the first row that leaves it and whose guards all 
 Each move is a journal entry. Replay checks it against the table and asks no guard, so a deploy can't change the past.
 
 A run *works* in five states: the model replies, its calls are noted, checked, run, and answered. It *rests* in
-four, where it waits for a person or is over. `budget_exceeded` lies between: the run is only passing through.
+five, where it waits for a person or the outside world, or is over. It passes through `transferring` on its way to
+another agent, and through `budget_exceeded` on its way to a person.
 
-The journal is never committed in `tool_requested`, `returning_results` or `budget_exceeded`. So whoever picks up
-a run, after a crash or on a new message, finds it at rest or in one of the three `INTERRUPTIBLE` states.
+The journal is committed only at rest and in the three `INTERRUPTIBLE` states. So that is where whoever picks up a
+run finds it, after a crash or on a new message.
 """
 
 from collections.abc import Callable
@@ -40,12 +41,12 @@ def is_called_off(run: Run, rules: Rules, facts: Facts) -> bool:
 
 
 def needs_person(run: Run, rules: Rules, facts: Facts) -> bool:
-    """Every stop does, but for one that was asked for, and a model's failure that has left nothing half done."""
+    """Every stop does, but for one that was asked for, and a model's failure that the user will see and can retry."""
     if not isinstance(run.cause, Stopped) or run.cause.reason in CALLED_OFF:
         return False
     if run.cause.reason not in FAILURES or run.cause.reason in rules.hand_off_on:
         return True
-    return rules.staffed and run.has_written
+    return rules.staffed and (run.has_written or run.started.for_events)
 
 
 def has_answer(run: Run, rules: Rules, facts: Facts) -> bool:
@@ -64,16 +65,28 @@ def all_have_results(run: Run, rules: Rules, facts: Facts) -> bool:
     return not run.pending
 
 
+def has_waits(run: Run, rules: Rules, facts: Facts) -> bool:
+    return bool(run.waits)
+
+
+def waits_no_longer(run: Run, rules: Rules, facts: Facts) -> bool:
+    return not run.waits
+
+
+def has_transfer(run: Run, rules: Rules, facts: Facts) -> bool:
+    return run.transfer is not None
+
+
 def is_cleared(run: Run, rules: Rules, facts: Facts) -> bool:
     """The next calls have just passed their checks, and nobody has yet to approve them."""
     checked = facts.finding.calls if isinstance(facts.finding, Checked) else ()
-    return bool(checked) and checked[0].call.status is Status.PENDING and not checked[0].call.is_waiting
+    return bool(checked) and checked[0].call.status is Status.PENDING and not checked[0].call.awaits_approval
 
 
 def can_go_on(run: Run, rules: Rules, facts: Facts) -> bool:
     """The next call waits no longer, or an approval has lapsed."""
     has_lapsed = any(each.has_expired(facts.now) or rules.is_outdated(each) for each in run.open_approvals)
-    return has_lapsed or not run.pending or not run.pending[0].is_waiting
+    return has_lapsed or not run.pending or not run.pending[0].awaits_approval
 
 
 class Row(NamedTuple):
@@ -85,7 +98,8 @@ class Row(NamedTuple):
 
 S, M = State, Move
 INTERRUPTIBLE = (S.GENERATING, S.VALIDATING, S.EXECUTING)
-OPEN = (*INTERRUPTIBLE, S.RETURNING_RESULTS, S.AWAITING_APPROVAL)
+OPEN = (*INTERRUPTIBLE, S.TRANSFERRING, S.RETURNING_RESULTS, S.AWAITING_APPROVAL, S.WAITING)
+AT_CALLS = (S.VALIDATING, S.EXECUTING)
 
 # fmt: off
 TABLE = (
@@ -98,12 +112,16 @@ TABLE = (
     Row((S.GENERATING,),           (has_calls,),             M.REQUEST_TOOLS,  S.TOOL_REQUESTED),
     Row((S.GENERATING,),           (),                       M.REGENERATE,     S.GENERATING),
     Row((S.TOOL_REQUESTED,),       (),                       M.VALIDATE,       S.VALIDATING),
-    Row((S.VALIDATING, S.EXECUTING), (all_have_results,),    M.RETURN_RESULTS, S.RETURNING_RESULTS),
+    Row(AT_CALLS,                  (has_waits,),             M.WAIT,           S.WAITING),
+    Row(AT_CALLS,          (all_have_results, has_transfer), M.TRANSFER,       S.TRANSFERRING),
+    Row(AT_CALLS,                  (all_have_results,),      M.RETURN_RESULTS, S.RETURNING_RESULTS),
     Row((S.VALIDATING,),           (is_cleared,),            M.EXECUTE,        S.EXECUTING),
     Row((S.VALIDATING,),           (),                       M.ASK_APPROVAL,   S.AWAITING_APPROVAL),
     Row((S.EXECUTING,),            (),                       M.VALIDATE,       S.VALIDATING),
+    Row((S.TRANSFERRING,),         (),                       M.RETURN_RESULTS, S.RETURNING_RESULTS),
     Row((S.RETURNING_RESULTS,),    (),                       M.GENERATE,       S.GENERATING),
     Row((S.AWAITING_APPROVAL,),    (can_go_on,),             M.VALIDATE,       S.VALIDATING),
+    Row((S.WAITING,),              (waits_no_longer,),       M.VALIDATE,       S.VALIDATING),
     Row((S.HANDED_OFF,),           (is_resumed, has_calls),  M.RESUME_CALLS,   S.VALIDATING),
     Row((S.HANDED_OFF, S.FAILED),  (is_resumed,),            M.RESUME,         S.GENERATING),
     Row((S.HANDED_OFF,),           (has_answer,),            M.RESOLVE,        S.DONE),

@@ -64,6 +64,24 @@ class Approval:
 
 
 @dataclass(frozen=True, slots=True)
+class Wait:
+    """A call whose result is still to come. Give it to `complete`, with the id in `call`."""
+
+    call: str
+    name: str
+    arguments: dict[str, Any]
+    expires: datetime
+    ask_owner: bool
+
+    @classmethod
+    def of(cls, call: CallRecord) -> "Wait":
+        assert call.wait
+        arguments = json_or_text(call.in_full or call.arguments)
+        arguments = arguments if isinstance(arguments, dict) else {}  # a model may write none as null
+        return cls(call.id, call.name, arguments, moment(call.wait.expires), call.wait.ask_owner)
+
+
+@dataclass(frozen=True, slots=True)
 class Briefing:
     """What a person needs to take a run over. `str()` of it is meant for a ticket."""
 
@@ -74,6 +92,7 @@ class Briefing:
     unknown: tuple[Call, ...]  # writes that may have taken effect
     last_words: str
     meanwhile: tuple[tuple[str, str], ...]  # who said what after the request
+    waiting: tuple[Call, ...] = ()  # calls whose result is still to come
 
     def __str__(self) -> str:
         writes = [call for call in self.done if call.idempotency_key]
@@ -84,6 +103,7 @@ class Briefing:
             "Unknown: check whether these took effect": [
                 f"- {_signature(call)} [{call.id}, idempotency key {call.idempotency_key}]" for call in self.unknown
             ],
+            "Started, and waiting for a result": [f"- {_signature(call)} [{call.id}]" for call in self.waiting],
             "Writes": [_account(call) for call in writes],
             "Other calls": [f"({len(others) - 10} earlier ones are in the history)"] * (len(others) > 10)
             + [_account(call) for call in others[-10:]],
@@ -123,6 +143,8 @@ class Standing:
     limits: Limits = field(repr=False)
     since: datetime = field(repr=False)
     claimed_by: str | None = field(repr=False)
+    agent: str = field(repr=False)  # who has the conversation
+    waits: tuple[Wait, ...] = field(repr=False)  # of this run, or left open by an earlier one
 
     @property
     def state(self) -> State:
@@ -142,6 +164,14 @@ class Standing:
 @dataclass(frozen=True)
 class Done(Standing, Generic[Output_co]):
     output: Output_co
+    id: str = field(default="", repr=False)  # the same each time that this answer is reported
+
+
+@dataclass(frozen=True)
+class Waiting(Standing):
+    @property
+    def output(self) -> NoReturn:
+        raise NoOutput("The run is waiting for a result. Pass the `call` of each of `.waits` to `complete`.")
 
 
 @dataclass(frozen=True)
@@ -160,6 +190,7 @@ class HandedOff(Standing):
     id: str  # the same each time that this handoff is reported
     text: str = ""  # the summary of a wrap-up step
     draft: Any = None  # an answer that waits for a person to confirm it
+    say: str = ""  # words for the customer, from whatever asked for a person
 
     @property
     def output(self) -> NoReturn:
@@ -189,4 +220,4 @@ class Working(Standing):
         raise NoOutput(f"The run is still {self.state}. `resume` waits for it, or carries it on.")
 
 
-Outcome: TypeAlias = Done[OutputT] | NeedsApproval | HandedOff | Failed
+Outcome: TypeAlias = Done[OutputT] | NeedsApproval | Waiting | HandedOff | Failed

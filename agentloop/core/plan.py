@@ -16,7 +16,7 @@ from agentloop.core.effects import Facts, Signal, Step
 from agentloop.core.journal import Reason, Status
 from agentloop.core.machine import choose
 from agentloop.core.repeats import LOOP_LIMIT, LOOP_WARNING, idempotency_key, repeat_of, same_steps
-from agentloop.core.rules import REPAIRS, Rules
+from agentloop.core.rules import REPAIRS, TOOK_EFFECT, Rules
 from agentloop.core.run import Run
 from agentloop.core.states import State
 from agentloop.core.stops import exceed, stop, stop_for_unknown
@@ -31,7 +31,7 @@ LOOP_NOTE = "These calls keep giving the same results. Try another way, or ask t
 def plan(conversation: Conversation, rules: Rules, facts: Facts) -> Step:
     run = conversation.runs[-1]
     work = WORK.get(run.state)
-    if work is None or run.interrupted or (facts.gives_way and work in (validating, returning_results)):
+    if work is None or run.interrupted or (facts.gives_way and work in (validating, transferring, returning_results)):
         return e.REST
     # Once a run has stopped or has its answer, only a move is left.
     if not isinstance(run.cause, _ENDS) and (step := work(conversation, rules, facts)):
@@ -70,6 +70,8 @@ def generating(conversation: Conversation, rules: Rules, facts: Facts) -> Step |
         return [j.Broke("The request was interrupted.", Tokens(), None)] if halting else e.Send(run.asking)
     if halting:
         return halting
+    if run.agent != rules.agent:  # a deploy has removed the agent that had it
+        return e.Transfer(rules.agent)
     if conversation.transcript.model_spoke_last:
         return [j.Said("note", "Carry on with the user's request.")]
     return requests.prepare(conversation, rules, facts)
@@ -118,6 +120,8 @@ def judge_reply(run: Run, rules: Rules, facts: Facts) -> Step | None:
 def validating(conversation: Conversation, rules: Rules, facts: Facts) -> Step | None:
     """Calls go in the model's order: neighbouring reads together, and a write alone."""
     run, found = conversation.run, facts.finding
+    if run.waits:
+        return results.skip_spoiled(run, rules) or None
     if step := halt(run, rules, facts) or results.skip_spoiled(run, rules) or approvals.expire_one(run, rules, facts):
         return step
     if not (pending := run.pending):
@@ -128,10 +132,10 @@ def validating(conversation: Conversation, rules: Rules, facts: Facts) -> Step |
     if not rules.is_write(call):
         if write:
             return None
-        reads = list(takewhile(lambda each: not rules.is_write(each), pending))
+        reads = list(takewhile(lambda each: not rules.runs_alone(each), pending)) or [call]
         return e.CheckReads(reads if rules.parallel_calls else reads[:1])
     if call.name not in rules.tools and any(each.is_live for each in call.approvals):
-        return None if call.is_waiting else approvals.ask_again(call, rules, facts)  # another process may have the tool
+        return None if call.awaits_approval else approvals.ask_again(call, rules, facts)  # another process may have it
     if write is None:
         return e.Validate(call)
     repeat = None if rules.tools[call.name].repeatable else repeat_of(conversation, call)
@@ -143,7 +147,7 @@ def validating(conversation: Conversation, rules: Rules, facts: Facts) -> Step |
         if isinstance(found, e.Described):
             return approvals.ask(conversation, rules, facts, found.calls, repeat)
         return e.Describe(write, [each for each in pending[1:] if rules.is_write(each)])
-    if not call.is_waiting and run.is_in_last_tenth(facts.seconds):
+    if not call.awaits_approval and run.is_in_last_tenth(facts.seconds):
         needs = (facts.seconds + 0.1) / WRITABLE_SHARE
         return exceed(run, facts, Reason.TIME, needs, f"leaves too little time to start {call.name}")
     return None
@@ -161,7 +165,7 @@ def executing(conversation: Conversation, rules: Rules, facts: Facts) -> Step | 
             return start_write(conversation, rules, facts, write, tries=0)
         case e.Tried(call) | e.Reconciled(call) if not call.is_unsettled:
             return e.ShowResult(call)
-        case e.Tried(call, j.Finished() as answer) if answer.status is Status.OK or len(call.intents) == 1:
+        case e.Tried(call, j.Finished() as answer) if answer.status in TOOK_EFFECT or len(call.intents) == 1:
             return e.Commit([answer])  # a second try that fails says nothing about the first
         case e.Tried(call, _, is_running) if is_running or len(call.intents) > 1:
             is_late = is_running and facts.signal is None and facts.seconds >= run.limits.seconds
@@ -174,7 +178,9 @@ def executing(conversation: Conversation, rules: Rules, facts: Facts) -> Step | 
             return give_up_on_write(run, rules, facts)
         case e.Checked() | e.HALTED:
             return halt(run, rules, facts)
-    return e.Reconcile(run.unsettled[0]) if run.unsettled else None
+    if run.unsettled:
+        return e.Reconcile(run.unsettled[0])
+    return (run.waits and results.skip_spoiled(run, rules)) or None
 
 
 def start_write(conversation: Conversation, rules: Rules, facts: Facts, write: e.ValidatedCall, tries: int) -> Step:
@@ -198,10 +204,14 @@ def may_retry(run: Run, rules: Rules, facts: Facts) -> bool:
     return is_fresh and call.intents[0].idempotent and rules.tools[call.name].idempotent
 
 
+def transferring(conversation: Conversation, rules: Rules, facts: Facts) -> Step | None:
+    return e.Transfer(conversation.run.transfer[1]) if conversation.run.transfer else None
+
+
 def returning_results(conversation: Conversation, rules: Rules, facts: Facts) -> Step | None:
     run = conversation.run
-    if run.wants_person:
-        return stop(run, facts, Reason.REQUESTED, run.wants_person)
+    if asker := run.wants_person:
+        return stop(run, facts, Reason.REQUESTED, asker.handoff or "", say=asker.say)
     if run.faults > REPAIRS:
         fault = next(json_or_text(call.result)["error"] for call in run.returned[-1] if call.source == "arguments")
         why = f"The model's calls were still faulty after {REPAIRS} repairs. {fault}"
@@ -218,6 +228,7 @@ WORK: dict[State, Callable[[Conversation, Rules, Facts], Step | None]] = {
     State.TOOL_REQUESTED: lambda *_: None,
     State.VALIDATING: validating,
     State.EXECUTING: executing,
+    State.TRANSFERRING: transferring,
     State.RETURNING_RESULTS: returning_results,
     State.BUDGET_EXCEEDED: lambda *_: None,
 }

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from agentloop.core.conversation import Conversation
 from agentloop.core.journal import Form, Status
+from agentloop.core.rules import TOOK_EFFECT
 from agentloop.core.run import CallRecord, Run
 from agentloop.core.states import State
 from agentloop.core.text import digest, json_or_text
@@ -43,12 +44,14 @@ def earlier_tries(conversation: Conversation, call: CallRecord) -> list[CallReco
 
 
 def repeat_of(conversation: Conversation, call: CallRecord) -> Repeat | None:
-    """Within this run, and the runs just before it that ended without an answer."""
-    first = next((each for each in earlier_tries(conversation, call) if each.status is Status.OK), None)
-    if first is None or any(run.state is State.DONE for run in conversation.runs[first.ended_in : -1]):
+    tries = earlier_tries(conversation, call)
+    if waiting := next((each for each in tries if each.status is Status.WAITING), None):
+        return Repeat(waiting, [], needs_approval=False)
+    first = next((each for each in tries if each.status is Status.OK), None)
+    if first is None or first.ended_in < _guarded_from(conversation.runs):
         return None
     later = conversation.writes[conversation.writes.index(first) + 1 :]
-    since = [f"{each.name} has run" for each in later if each.status is Status.OK]
+    since = [f"{each.name} has run" for each in later if each.status in TOOK_EFFECT]
     # The model saw what was said while the first call waited only after its result, so that counts too.
     since += [f"{speaker} has spoken" for speaker in conversation.speakers[first.heard :]]
     # To a tool that changes only the fields that it is given, spelling out a default makes another write.
@@ -56,6 +59,16 @@ def repeat_of(conversation: Conversation, call: CallRecord) -> Repeat | None:
         since.append("you have spelt out other fields")
     is_edited_alike = call.was_edited or (first.was_edited and not first.returned)  # the model meant two writes
     return Repeat(first, list(dict.fromkeys(since)), first.is_overtaken or is_edited_alike)
+
+
+def _guarded_from(runs: list[Run]) -> int:
+    """The guard covers this run, and those just before it that gave no answer. If an event began one, it covers all."""
+    for position in reversed(range(len(runs))):
+        if runs[position].state is State.DONE:
+            return position + 1
+        if runs[position].started.for_events:
+            break
+    return 0
 
 
 def idempotency_key(conversation: Conversation, call: CallRecord) -> str:

@@ -97,10 +97,10 @@ def replied(conversation: Conversation, reply: Reply, tokens: Tokens, cost: floa
         reply = replace(reply, stop=Stop.MALFORMED, detail=f"Make at most {MOST_CALLS} calls in one reply.")
     # A call that the server sent twice, with the same id, is one call.
     numbers: dict[object, int] = {}
-    ids = []
+    ids, unique = [], conversation.run.id[-10:]  # even if the conversation is deleted, and its id used again
     for position, call in enumerate(reply.calls if reply.stop is Stop.END else ()):
         key = (call.wire_id, call.name, call.arguments) if call.wire_id.strip() else position
-        ids.append(f"call_{numbers.setdefault(key, len(conversation.calls) + len(numbers) + 1)}")
+        ids.append(f"call_{numbers.setdefault(key, len(conversation.calls) + len(numbers) + 1)}_{unique}")
     return j.Replied(reply, tokens, cost, tuple(ids), least)
 
 

@@ -10,11 +10,14 @@ from agentloop.core.journal import Decided, Entry, Finished, Reason, Source, Sta
 from agentloop.core.repeats import Repeat
 from agentloop.core.rules import Rules
 from agentloop.core.run import CallRecord, Run
-from agentloop.core.stops import stop, stop_for_unknown
+from agentloop.core.stops import UNKNOWN, stop, stop_for_unknown
 from agentloop.core.text import envelope, json_or_text
 
 ABSENT = envelope(
     Status.ERROR, error="This call broke off and did not take effect.", hint="Call it again if it is still needed."
+)
+STILL_OPEN = envelope(
+    Status.WAITING, hint="This call has started, and is still open. Its result will come as an event. Do not repeat it."
 )
 _WENT_WRONG = (Status.ERROR, Status.NEEDS_INFO, Status.UNKNOWN)
 
@@ -39,20 +42,40 @@ def skip(calls: Iterable[CallRecord], rules: Rules, why: str) -> list[Entry]:
 def skip_spoiled(run: Run, rules: Rules) -> list[Entry]:
     """Skip the next call that was planned on top of one that has not gone as planned."""
     causes = [call for call in run.batch if call.stops_writes]
-    for call in run.pending if causes else ():
+    if any(each.wants_person for each in causes) and (reads := [call for call in run.waits if not call.intents]):
+        return skip(reads, rules, "A person was asked for before its result had come.")
+    for call in run.pending if causes or run.transfer else ():
         is_write = rules.is_write(call)
+        if run.transfer and rules.is_transfer(call):
+            return skip([call], rules, "The same reply has made a transfer already.")
         asker = next((each for each in causes if each.wants_person and each.number < call.number), None)
         # A failure further on counts too: in a batch of format 1, all reads ran first.
         failures = (each for each in causes if each.number < call.number or each.status in _WENT_WRONG)
-        if not call.intents and (cause := asker or (next(failures, None) if is_write else None)):
+        if not call.intents and (cause := asker or (next(failures, None) if rules.runs_alone(call) else None)):
             why = f"Skipped, because {cause.name[:64]} in the same reply ended as {cause.status}."
             hint = "It had no effect. Call it again if it is still needed."
             return refuse(call, rules, "handoff" if asker and is_write else "loop", why, hint, Status.SKIPPED)
     return []
 
 
+def unfinished(run: Run) -> list[CallRecord]:
+    """What is skipped if the run ends now. A waiting write can't be called back, so it stays open."""
+    transfer = run.transfer and run.transfer[0]
+    reads = [call for call in run.waits if not call.intents]
+    return [call for call in run.batch if call.status is Status.PENDING or call in reads or call is transfer]
+
+
+def expired(call: CallRecord) -> Finished:
+    if call.intents:
+        return Finished(call.id, Status.UNKNOWN, UNKNOWN, "loop")
+    why = "The user did not answer in time." if call.asks_owner else "Its result did not come in time."
+    return Finished(call.id, Status.ERROR, envelope(Status.ERROR, error=why), "loop")
+
+
 def call_off(run: Run, rules: Rules, facts: Facts, reason: Reason, why: str = "", by: str | None = None) -> list[Entry]:
-    skipped = skip(run.pending, rules, f"Not run: the request was {reason}.")
+    # A new message leaves every result that is on its way to come as an event.
+    dropped = [call for call in unfinished(run) if reason is Reason.CANCELLED or call.status is not Status.WAITING]
+    skipped = skip(dropped, rules, f"Not run: the request was {reason}.")
     return [*skipped, *stop(run, facts, reason, why or "The run was cancelled.", by=by)]
 
 
@@ -69,6 +92,10 @@ def cancel_unknown(run: Run, rules: Rules, facts: Facts) -> list[Entry]:
 
 
 def repeated(call: CallRecord, repeat: Repeat) -> list[Entry]:
+    if repeat.first.status is Status.WAITING:
+        why = "Not started again: this very call has started already, and is still open."
+        result = envelope(Status.REPEATED, error=why, hint="Its result will come as an event.")
+        return finish(call, Finished(call.id, Status.REPEATED, result, "loop", overtaken=repeat.first.id))
     hint = (
         f"Since then {', and '.join(repeat.since[-10:])}, so that result may no longer hold. "
         "If this really must be done again, make the same call once more, and a person will be asked to approve it."

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from agentloop.core.journal import Reason
+from agentloop.core.journal import Reason, Status
 from agentloop.core.model import Price
 from agentloop.core.run import ApprovalRecord, CallRecord
 from agentloop.core.sizing import Size
 
 REPAIRS = 2  # of faulty replies in a row
 MOST_CALLS = 256  # in one reply
+LAST_MOMENT = 253_402_000_000.0  # in the year 9999, the last that a datetime holds
 LIMIT_OF = {Reason.STEPS: "steps", Reason.TIME: "seconds", Reason.TOKENS: "tokens", Reason.COST: "cost"}
 FAILURES = (Reason.REFUSAL, Reason.TRUNCATED, Reason.INVALID_OUTPUT, Reason.MODEL_ERROR)
+TOOK_EFFECT = (Status.OK, Status.WAITING)  # of a write, at least in part
 CALLED_OFF = (Reason.CANCELLED, Reason.SUPERSEDED)
 
 
@@ -21,6 +23,7 @@ class ToolTraits(NamedTuple):
     idempotent: bool
     reconcilable: bool
     fingerprint: str
+    is_transfer: bool = False
 
 
 class ModelTraits(NamedTuple):
@@ -33,6 +36,7 @@ class ModelTraits(NamedTuple):
 
 
 class Rules(NamedTuple):
+    agent: str
     tools: Mapping[str, ToolTraits]
     models: tuple[ModelTraits, ...]  # in fallback order
     prefix: str  # a digest of the instructions and tools
@@ -47,6 +51,14 @@ class Rules(NamedTuple):
         """One that was taken for a write stays one, whatever a deploy has done to its tool."""
         tool = self.tools.get(call.name)
         return bool(call.identity or call.approvals) or (tool is not None and tool.is_write)
+
+    def is_transfer(self, call: CallRecord) -> bool:
+        tool = self.tools.get(call.name)
+        return tool is not None and tool.is_transfer
+
+    def runs_alone(self, call: CallRecord) -> bool:
+        """And only if the calls before it have gone as planned."""
+        return self.is_write(call) or self.is_transfer(call)
 
     def is_poll(self, call: CallRecord) -> bool:
         tool = self.tools.get(call.name)

@@ -28,14 +28,16 @@ class ApprovalRecord:
 
 @dataclass(slots=True, eq=False)
 class CallRecord:
-    """A call goes through phases: pending; for a write, pinned, waiting for approval and started; then its result."""
+    """Its phases: pending; for a write, pinned, awaiting approval and started; perhaps waiting; then its result."""
 
+    id: str
     number: int  # in the conversation
     run: int  # the position of its run
     heard: int  # how often people had spoken when the model made it
+    agent: str  # whose model made it
+    is_suspect: bool  # that model had been shown text that outsiders wrote
     name: str
     arguments: str  # the model's, or an approver's
-    id: str = field(init=False)
     identity: tuple[j.Form, ...] = ()  # of a write, once it has been validated
     pinned: str = ""  # a snapshot of its values
     in_full: str = (
@@ -44,6 +46,8 @@ class CallRecord:
     approvals: tuple[ApprovalRecord, ...] = ()
     was_edited: bool = False  # by an approver
     intents: tuple[j.Intended, ...] = ()
+    wait: j.Finished | None = None  # how it began to wait, if it ever did
+    completion: tuple[str, ...] = ()  # digests of what `complete` was given
     status: Status = Status.PENDING
     result: str = ""
     ended_in: int = 0  # the position of the run during which its result came
@@ -54,11 +58,15 @@ class CallRecord:
     returned: bool = False  # the model has its result
     is_overtaken: bool = False  # the model has been told that its result may no longer hold
 
-    def __post_init__(self) -> None:
-        self.id = f"call_{self.number}"
+    @property
+    def asks_owner(self) -> bool:
+        return self.wait is not None and self.wait.ask_owner
+
+    def has_expired(self, now: float) -> bool:
+        return self.status is Status.WAITING and self.wait is not None and self.wait.expires <= now
 
     @property
-    def is_waiting(self) -> bool:
+    def awaits_approval(self) -> bool:
         return any(approval.decided is None for approval in self.approvals)
 
     @property
@@ -70,6 +78,7 @@ class CallRecord:
 @dataclass(slots=True, eq=False)
 class Run:
     started: j.Started
+    agent: str  # who has it
     limits: Limits
     choice: Choice  # for the next request
     offered: Choice  # for the last one
@@ -87,7 +96,7 @@ class Run:
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0
     # What was said
-    said: list[j.Said] = field(default_factory=list)  # by the user and by staff
+    said: list[j.Said | j.Woken] = field(default_factory=list)  # by the user, by staff and by events
     request: list[Text] = field(default_factory=list)  # the same as turns, which compaction keeps
     unseen: list[j.Said] = field(default_factory=list)  # the user's messages since the model last replied
     notes: list[str] = field(default_factory=list)  # for the model
@@ -107,11 +116,14 @@ class Run:
     slots: list[CallRecord] = field(default_factory=list)  # the same, with each copy that the server sent
     writes: list[CallRecord] = field(default_factory=list)  # those that started
     loans: dict[str, j.Lent] = field(default_factory=dict)  # to sub-agents at work, by call
+    transfer: tuple[CallRecord, str] | None = None  # a call of this batch, and the agent that it has chosen
+    inherited: list[CallRecord] = field(default_factory=list)  # waiting writes that became unknown outside their batch
+    traceparent: str = ""  # until it next comes to rest
     # Each of the rest starts afresh when the run is resumed.
     returned: list[list[CallRecord]] = field(default_factory=list)
     faults: int = 0  # replies in a row that needed repair
     cuts: int = 0  # replies in a row that hit the output cap or the context window
-    wants_person: str | None = None
+    wants_person: j.Finished | None = None
     out_of: j.Reason | None = None  # the limit that leaves room only for a wrap-up
     wrapped_up: bool = False  # the model has been told to stop and sum up
     summary: str = ""
@@ -134,13 +146,21 @@ class Run:
         return self.stopped.id if self.stopped and self.state in (State.HANDED_OFF, State.FAILED) else None
 
     @property
+    def answer_id(self) -> str:
+        return f"{self.id}_{self.path.count(State.DONE)}"
+
+    @property
     def pending(self) -> list[CallRecord]:
         return [call for call in self.batch if call.status is Status.PENDING]
 
     @property
     def unsettled(self) -> list[CallRecord]:
-        """Such a write holds up its batch, so no other batch has one."""
-        return [call for call in self.batch if call.intents and call.is_unsettled]
+        """Such a write keeps the run open, so no other run has one."""
+        return [call for call in self.batch + self.inherited if call.intents and call.is_unsettled]
+
+    @property
+    def waits(self) -> list[CallRecord]:
+        return [call for call in self.batch if call.status is Status.WAITING]
 
     @property
     def open_approvals(self) -> list[ApprovalRecord]:
@@ -150,9 +170,20 @@ class Run:
     def has_written(self) -> bool:
         return self.follows_write or any(call.status is Status.OK for call in self.writes)
 
+    @property
+    def is_half_done(self) -> bool:
+        return bool(self.writes) or any(call.approvals for call in self.batch)
+
     def is_in_last_tenth(self, seconds: float) -> bool:
         """Too late to start a write, and time for a wrap-up."""
         return seconds >= WRITABLE_SHARE * self.limits.seconds
 
     def charge(self, tokens: Tokens, cost: float | None, steps: int = 0) -> None:
         self.asking, self.usage = None, self.usage.plus(tokens, cost, steps)
+
+
+@dataclass(slots=True, eq=False)
+class EventRecord:
+    woken: j.Woken
+    run: Run | None = None  # in which the model is shown it
+    turn: Text | None = None

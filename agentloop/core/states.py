@@ -1,4 +1,4 @@
-"""The names of the states and moves. `machine` has the table."""
+"""The names of a run's states, moves and reasons to stop, and of a call's statuses. `machine` has the table."""
 
 from enum import StrEnum
 
@@ -8,8 +8,10 @@ class State(StrEnum):
     TOOL_REQUESTED = "tool_requested"
     VALIDATING = "validating"
     EXECUTING = "executing"
+    TRANSFERRING = "transferring"
     RETURNING_RESULTS = "returning_results"
     AWAITING_APPROVAL = "awaiting_approval"
+    WAITING = "waiting"
     BUDGET_EXCEEDED = "budget_exceeded"
     HANDED_OFF = "handed_off"
     DONE = "done"
@@ -23,6 +25,8 @@ class Move(StrEnum):
     VALIDATE = "validate"
     EXECUTE = "execute"
     ASK_APPROVAL = "ask_approval"
+    WAIT = "wait"
+    TRANSFER = "transfer"
     RETURN_RESULTS = "return_results"
     GENERATE = "generate"
     EXCEED = "exceed"
@@ -33,4 +37,37 @@ class Move(StrEnum):
     FAIL = "fail"
 
 
-RESTING = frozenset((State.AWAITING_APPROVAL, State.HANDED_OFF, State.DONE, State.FAILED))
+class Status(StrEnum):
+    """Of a call."""
+
+    OK = "ok"
+    ERROR = "error"
+    NEEDS_INFO = "needs_info"
+    REPEATED = "repeated"
+    SKIPPED = "skipped"
+    DENIED = "denied"
+    PENDING = "pending"
+    WAITING = "waiting"
+    UNKNOWN = "unknown"
+
+
+class Reason(StrEnum):
+    """Why a run was handed off, or failed."""
+
+    STEPS = "steps"
+    TIME = "time"
+    TOKENS = "tokens"
+    COST = "cost"
+    LOOP = "loop"
+    UNKNOWN_WRITE = "unknown_write"
+    APPROVAL_EXPIRED = "approval_expired"
+    REQUESTED = "requested"
+    REFUSAL = "refusal"
+    TRUNCATED = "truncated"
+    INVALID_OUTPUT = "invalid_output"
+    MODEL_ERROR = "model_error"
+    CANCELLED = "cancelled"
+    SUPERSEDED = "superseded"
+
+
+RESTING = frozenset((State.AWAITING_APPROVAL, State.WAITING, State.HANDED_OFF, State.DONE, State.FAILED))

@@ -22,11 +22,12 @@ def stop(
     *,
     draft: str | None = None,
     by: str | None = None,
+    say: str = "",
 ) -> list[Entry]:
     # A write that has started is never left looking as if it had not.
     started = [call for call in run.unsettled if call.status is Status.PENDING]
     unknown = [Finished(call.id, Status.UNKNOWN, UNKNOWN, "loop") for call in started]
-    return [*unknown, Stopped(facts.new_id("stop"), reason, clean(why)[:2000], needs, draft, by)]
+    return [*unknown, Stopped(facts.new_id("stop"), reason, clean(why)[:2000], needs, draft, by, say=say)]
 
 
 def exceed(run: Run, facts: Facts, reason: Reason, needs: float = 0.0, detail: str = "is spent") -> list[Entry]:

@@ -36,7 +36,7 @@ def note(text: str) -> str:
 
 def envelope(status: Status, *, data: str | None = None, error: str = "", hint: str = "") -> str:
     """A call's result as the model reads it. `data` is JSON already."""
-    shown = status if status in (Status.OK, Status.NEEDS_INFO) else Status.ERROR
+    shown = status if status in (Status.OK, Status.NEEDS_INFO, Status.WAITING) else Status.ERROR
     members = [f'"status":"{shown}"']
     if data is not None and data != "null":
         members.append(f'"data":{data}')

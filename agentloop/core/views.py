@@ -1,13 +1,13 @@
 """From the fold to what callers and stores see of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import to_json
 
 from agentloop.core.conversation import Conversation
-from agentloop.core.journal import Status, Stopped
+from agentloop.core.journal import Said, Status, Stopped, Woken
 from agentloop.core.outcomes import (
     Approval,
     Briefing,
@@ -17,6 +17,8 @@ from agentloop.core.outcomes import (
     HandedOff,
     NeedsApproval,
     Outcome,
+    Wait,
+    Waiting,
     Working,
     moment,
 )
@@ -27,10 +29,11 @@ from agentloop.core.text import capped, envelope
 Row = TypeVar("Row", bound=HandedOff | NeedsApproval | Working)
 ROW_ITEMS = 50  # calls, or messages, in a row of the inbox
 ROW_TEXT = 2000  # characters of each
+_UNFINISHED = (Status.PENDING, Status.WAITING, Status.UNKNOWN)
 
 
 def outcome_of(
-    conversation: Conversation, run: Run, load: Callable[[str], Any], *, held: bool
+    conversation: Conversation, run: Run, load: Callable[[str], Any], agent: str, *, held: bool
 ) -> Outcome[Any] | Working:
     """`load` turns a stored answer into the agent's output type."""
     calls = tuple(Call.of(call) for call in run.calls)
@@ -44,41 +47,49 @@ def outcome_of(
         "limits": run.limits,
         "since": moment(run.since),
         "claimed_by": run.claimed_by,
+        "agent": agent,
+        "waits": tuple(map(Wait.of, conversation.waits.values())),
     }
     stopped = run.stopped
     if run.state is State.DONE and run.answered:
-        return Done(load(run.answered.output), **common)
+        return Done(load(run.answered.output), run.answer_id, **common)
     if run.state is State.FAILED and stopped:
         return Failed(stopped.reason, stopped.message, **common)
     if run.state is State.HANDED_OFF and stopped:
         draft = None if stopped.draft is None else load(stopped.draft)
-        return HandedOff(stopped.reason, _briefing(run, stopped, calls), stopped.id, run.summary, draft, **common)
+        briefing = _briefing(run, stopped, calls, tuple(map(Call.of, conversation.waits.values())))
+        return HandedOff(stopped.reason, briefing, stopped.id, run.summary, draft, stopped.say, **common)
+    if run.state is State.WAITING:
+        return Waiting(**common)
     if run.state is State.AWAITING_APPROVAL:
         approvals = (Approval.of(conversation.id, each.tool, each.asked) for each in run.open_approvals)
         return NeedsApproval(tuple(approvals), **common)
     return Working(not held, **common)
 
 
-def _briefing(run: Run, stopped: Stopped, calls: tuple[Call, ...]) -> Briefing:
+def _briefing(run: Run, stopped: Stopped, calls: tuple[Call, ...], waiting: tuple[Call, ...]) -> Briefing:
     request, *later = run.said
     # The writes that a handoff cut off are still wanted, so whoever takes over must see them.
     cut_off = {call.id for batch in run.returned[-1:] for call in batch if call.source == "handoff"}
     return Briefing(
-        request=request.text,
+        request=request.text if isinstance(request, Said) else f"{_speaker(request)}: {request.text}",
         why=stopped.message,
-        done=tuple(
-            call for call in calls if call.status not in (Status.PENDING, Status.UNKNOWN) and call.id not in cut_off
-        ),
+        done=tuple(call for call in calls if call.status not in _UNFINISHED and call.id not in cut_off),
         open=tuple(call for call in calls if call.status is Status.PENDING or call.id in cut_off),
-        unknown=tuple(call for call in calls if call.status is Status.UNKNOWN),
+        unknown=tuple(map(Call.of, run.unsettled)),
         last_words=run.last_words,
-        meanwhile=tuple((said.by or "user", said.text) for said in later),
+        meanwhile=tuple((_speaker(said), said.text) for said in later),
+        waiting=waiting,
     )
+
+
+def _speaker(said: Said | Woken) -> str:
+    return f"Event from {said.source}" if isinstance(said, Woken) else said.by or "user"
 
 
 def abridged(item: Row) -> Row:
     """For the inbox, where a row has a bound whatever its run holds. Approvals are never cut."""
-    unfinished = [call for call in item.calls if call.status in (Status.PENDING, Status.UNKNOWN)]
+    unfinished = [call for call in item.calls if call.status in _UNFINISHED]
     short = {call.id: _abridged(call) for call in (*item.calls[-ROW_ITEMS:], *unfinished[:ROW_ITEMS])}
 
     def kept(calls: tuple[Call, ...]) -> tuple[Call, ...]:
@@ -87,10 +98,11 @@ def abridged(item: Row) -> Row:
     if isinstance(item, HandedOff):
         whole = item.briefing
         meanwhile = tuple((who, capped(text, ROW_TEXT)) for who, text in whole.meanwhile[-ROW_ITEMS:])
-        calls = kept(whole.done), kept(whole.open), kept(whole.unknown)
+        unknown, waiting = (tuple(map(_abridged, each[:ROW_ITEMS])) for each in (whole.unknown, whole.waiting))
+        calls = kept(whole.done), kept(whole.open), unknown
         request, last_words = capped(whole.request, ROW_TEXT), capped(whole.last_words, ROW_TEXT)
-        item = replace(item, briefing=Briefing(request, whole.why, *calls, last_words, meanwhile))
-    return replace(item, calls=kept(item.calls))
+        item = replace(item, briefing=Briefing(request, whole.why, *calls, last_words, meanwhile, waiting))
+    return replace(item, calls=kept(item.calls), waits=item.waits[:ROW_ITEMS])
 
 
 def _abridged(call: Call) -> Call:
@@ -108,16 +120,14 @@ class Attention(NamedTuple):
     due: float | None  # when the sweep has work here
 
 
-def unnotified(conversation: Conversation) -> list[str]:
-    """The ids of the open handoff or approvals that nobody has been notified of."""
-    run = conversation.run
+def unnotified(conversation: Conversation) -> dict[str, str]:
+    """The ids of the answers, handoff and approvals that nobody has been told of, each with its callback's name."""
+    run, names = conversation.run, dict.fromkeys(conversation.answers, "on_done")
     if run.state is State.HANDED_OFF and run.stopped:
-        ids = [run.stopped.id]
+        names[run.stopped.id] = "on_handoff"
     elif run.state is State.AWAITING_APPROVAL:
-        ids = [approval.asked.approval for approval in run.open_approvals]
-    else:
-        return []
-    return [each for each in ids if each not in conversation.notified]
+        names |= {approval.asked.approval: "on_approval" for approval in run.open_approvals}
+    return {each: name for each, name in names.items() if each not in conversation.notified}
 
 
 def to_notify(conversation: Conversation, now: float) -> list[str]:
@@ -125,17 +135,27 @@ def to_notify(conversation: Conversation, now: float) -> list[str]:
     return [each for each in unnotified(conversation) if conversation.notifying.get(each, (0, 0))[0] <= now]
 
 
-def attention(conversation: Conversation, *, notifies: bool) -> Attention:
+def work_due(conversation: Conversation) -> float | None:
+    """When a sweep next has something to record. 0 is at once."""
+    run, due = conversation.run, list(conversation.timers.values())
+    if run.is_working and not run.interrupted:
+        return 0  # should its worker have died
+    if conversation.unseen_events and (run.is_over or (run.is_working and not run.is_half_done)):
+        return 0
+    if run.state is State.WAITING and not run.waits:
+        return 0
+    due += [call.wait.expires for call in conversation.waits.values() if call.wait]
+    due += [approval.asked.expires for approval in run.open_approvals if run.state is State.AWAITING_APPROVAL]
+    return min(due, default=None)
+
+
+def attention(conversation: Conversation, callbacks: Container[str] = ()) -> Attention:
     run = conversation.run
-    if run.is_over:
-        return Attention(None, False, None)
-    since = moment(run.since).timestamp()  # rounded as a cursor is
-    if run.interrupted:
-        # Someone who pressed "stop" needs no attention, unless that left writes half done.
-        touched = run.writes or any(call.approvals for call in run.batch)
-        return Attention(since if touched else None, True, None)
-    if run.is_working:
+    since, work = moment(run.since).timestamp(), work_due(conversation)  # rounded as a cursor is
+    if run.is_working and not run.interrupted:
         return Attention(since, True, since)
-    due = [approval.asked.expires for approval in run.open_approvals if run.state is State.AWAITING_APPROVAL]
-    due += [conversation.notifying.get(each, (since, 0))[0] for each in unnotified(conversation) if notifies]
-    return Attention(since, False, min(due, default=None))
+    untold = [each for each, name in unnotified(conversation).items() if name in callbacks]
+    due = [conversation.notifying.get(each, (since, 0))[0] for each in untold] + ([] if work is None else [work])
+    # Someone who pressed "stop" needs no attention, unless that left writes half done.
+    needs_person = run.is_half_done if run.is_working else run.state in (State.AWAITING_APPROVAL, State.HANDED_OFF)
+    return Attention(since if needs_person else None, run.is_working, min(due, default=None))

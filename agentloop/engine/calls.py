@@ -103,7 +103,7 @@ async def run_reads(session: Session, reads: tuple[ValidatedCall, ...]) -> None:
 
     def start(read: ValidatedCall) -> Job:
         if loan := loans.get(read.call):  # the sub-agent enters the deps for each call of its own
-            job = Job(tools[read.call.name].function, session.context(), **read.values, loan=loan)
+            job = Job(tools[read.call.name].function, session.context(read.call.id), **read.values, loan=loan)
         else:
             job = session.start(read, "function")
         job.on_end = changed.set
@@ -121,6 +121,7 @@ async def run_reads(session: Session, reads: tuple[ValidatedCall, ...]) -> None:
                 running.pop(call).cancel()
                 session.record(*refuse(call, rules, "tool", f"The tool gave no answer within {timeout:g} s."))
 
+    session.progress.is_open = True
     running = {read.call: session.traced(read.call, lambda: start(read)) for read in reads}  # noqa: B023
     timeouts = {tools[call.name].timeout or math.inf for call in running} - {math.inf}
     timers = [loop.call_later(timeout, ring, timeout) for timeout in timeouts]
@@ -166,13 +167,13 @@ def _parse(session: Session, call: CallRecord) -> tuple[ValidatedCall, list[Pinn
 
 async def _approvers(session: Session, write: ValidatedCall) -> tuple[Approver, ...] | BaseException:
     """They fail closed: from a function, only False means nobody."""
-    tool, rules = session.config.tools[write.call.name], session.config.policy.tools.get(write.call.name)
+    tool, rules = session.config.tools[write.call.name], session.config.policy.rules_for(write.call.name)
     declared, error = (
         await session.consult(write, "approval") if callable(tool.approval) else (tool.approval or False, None)
     )
     needed: tuple[Approver | None, ...] = (
         None if declared is False else "owner" if isinstance(declared, str) and declared == "owner" else "staff",
-        rules.approver(write.values) if rules else None,
+        *(each.approver(write.values) for each in rules),
     )
     return error or tuple(each for each in needed if each)
 

@@ -1,7 +1,7 @@
 """What an agent is made of, checked once and shared by all of its runs."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from secrets import token_hex
@@ -12,27 +12,28 @@ from pydantic_core import to_json
 from agentloop.core.budget import UNLIMITED, Budget, Limits
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConfigError, InvalidInput, suggest
+from agentloop.core.journal import Entry, Said, Started
 from agentloop.core.model import Choice, Prefix
 from agentloop.core.rules import Rules
 from agentloop.core.run import Run
 from agentloop.core.sizing import FRAME, PREAMBLE, TOOL_PREAMBLE, Size, size_of_text
-from agentloop.core.states import State
-from agentloop.core.text import clean, digest
-from agentloop.core.turns import CALL_FOUND_TOOL, Attachment
-from agentloop.core.views import Attention, attention
+from agentloop.core.text import digest
+from agentloop.core.turns import Attachment
+from agentloop.core.views import Attention, attention, outcome_of
 from agentloop.providers.fallback import Route, is_down
 from agentloop.stores import MemoryStore
 from agentloop.stores.base import Store
 from agentloop.toolkit.context import Hook
 from agentloop.toolkit.files import File, attachments
+from agentloop.toolkit.offers import offer
 from agentloop.toolkit.outputs import TextOutput
 from agentloop.toolkit.policy import Policy
-from agentloop.toolkit.search import local_search
 from agentloop.toolkit.tools import Tool
 
 ToolChoice: TypeAlias = str | Tool[..., Any] | Sequence[str | Tool[..., Any]]
 QUEUED_SECONDS = 60
-HOOKS = ("on_message", "on_call", "on_result", "on_answer")
+# What the first agent of a conversation lends to those that it transfers to.
+SHARED = ("name", "budget", "store", "load_deps", "on_handoff", "on_approval", "on_done", "staffed", "workers", "clock")
 
 
 @runtime_checkable
@@ -53,7 +54,10 @@ class Clock(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Config:
-    name: str
+    name: str  # under which conversations are stored
+    agent: str  # its own name: the same, unless another has transferred to it
+    description: str
+    transfers: tuple["Config", ...]
     routes: list[Route]  # in fallback order
     tools: Mapping[str, Tool[..., Any]]  # deferred ones too
     prefix: Prefix
@@ -67,12 +71,15 @@ class Config:
     methods: Mapping[str, list[Callable[..., Any]]]  # those that the hooks override, and `check_output`
     on_handoff: Callable[..., Any] | None
     on_approval: Callable[..., Any] | None
+    on_done: Callable[..., Any] | None
     tool_choice: ToolChoice
     parallel_calls: bool
     staffed: bool
     workers: Workers | None
     clock: Clock
     new_id: Callable[[str], str] = lambda prefix: f"{prefix}_{token_hex(10)}"
+    first: "Config | None" = None  # this and the next are set once another has transferred to it
+    caps: tuple[Budget, ...] = ()  # of the policies that bind, other than the first agent's
 
     def validated(self) -> Self:
         if not self.routes:
@@ -81,10 +88,52 @@ class Config:
             raise ConfigError("workers= takes agentloop.temporal.Temporal(address).")
         if self.workers and isinstance(self.store, MemoryStore):
             raise ConfigError("Workers are other processes, so they need a store that they can share: PostgreSQL.")
-        self.policy.check_against(self.tools)
+        tools = dict(self.tools)
+        for member in self.team.values():
+            if member.output.kind != self.output.kind:
+                raise ConfigError(
+                    f"{member.agent!r} and {self.agent!r} have different output types. Give them the same."
+                )
+            for name, tool in member.tools.items():
+                known = tools.setdefault(name, tool)
+                if "write" in (tool.effect, known.effect) and not tool.is_same(known):
+                    raise ConfigError(
+                        f"{member.agent!r} and another agent have different tools named {name!r}, and one is a write. "
+                        "They share one record of writes, so rename one."
+                    )
+        self.policy.check_against(tools)
         self.limits(None)
         self.choice(None)
         return self
+
+    @cached_property
+    def team(self) -> dict[str, "Config"]:
+        """Each agent that a transfer can lead to, by name, as it works in this one's conversations."""
+        if self.first:
+            return self.first.team
+        found = {self.agent: self}
+        for member in self._reached():
+            if found.setdefault(member.agent, member) is not member:
+                raise ConfigError(f"Transfers lead to two agents named {member.agent!r}. Give each its own name=.")
+        return {name: self._enlist(each, found.values()) for name, each in found.items() if each is not self}
+
+    def of(self, agent: str) -> "Config":
+        """The first agent stands in for one that a deploy has removed."""
+        return self.team.get(agent) or self.first or self
+
+    def _reached(self) -> list["Config"]:
+        return list(dict.fromkeys(each for target in self.transfers for each in (target, *target._reached())))
+
+    def _enlist(self, member: "Config", everyone: Iterable["Config"]) -> "Config":
+        above = [each for each in everyone if member in each._reached()]  # the first agent comes first
+        policies = [each.policy for each in reversed(above)]
+        policy, prefix = member.policy.under(policies), member.prefix
+        shown, hidden = ([member.tools[spec.name] for spec in specs] for specs in (prefix.tools, prefix.deferred))
+        back = [(each.agent, each.description) for each in above if member in each.transfers]
+        tools, prefix = offer(prefix.instructions, shown, hidden, member.output, policy, back)
+        caps = tuple(each.budget for each in (member.policy, *policies[:-1]) if each.budget)
+        shared = {setting: getattr(self, setting) for setting in SHARED}
+        return replace(member, tools=tools, prefix=prefix, policy=policy, first=self, caps=caps, **shared)
 
     @cached_property
     def rules(self) -> Rules:
@@ -95,6 +144,7 @@ class Config:
         # OpenAI's own search shows the model every deferred tool's name and description.
         index = "".join(spec.name + spec.description for spec in prefix.deferred)
         return Rules(
+            self.agent,
             {name: tool.traits for name, tool in tools.items()},
             tuple(route.traits for route in self.routes),
             digest(parts, [tools[spec.name].fingerprint for spec in prefix.deferred]),
@@ -109,11 +159,25 @@ class Config:
     def is_down(self, route: int) -> bool:
         return is_down(self.routes[route])
 
-    def callback(self, run: Run) -> Callable[..., Any] | None:
-        return self.on_handoff if run.state is State.HANDED_OFF else self.on_approval
+    @cached_property
+    def callbacks(self) -> dict[str, Callable[..., Any]]:
+        return {
+            name: function for name in ("on_handoff", "on_approval", "on_done") if (function := getattr(self, name))
+        }
 
     def attention(self, conversation: Conversation) -> Attention:
-        return attention(conversation, notifies=self.callback(conversation.run) is not None)
+        return attention(conversation, self.callbacks)
+
+    def outcome(self, conversation: Conversation, run: Run, held: bool = False) -> Any:
+        return outcome_of(conversation, run, self.output.load, self.of(run.agent).agent, held=held)
+
+    def opening(self, started: Started, *said: Said) -> list[Entry]:
+        return [started, *said, *self.instruction(started.choice)]
+
+    def instruction(self, choice: Choice) -> list[Entry]:
+        """For a model that can't be held to the choice."""
+        is_enforced = choice == Choice() or all(route.model.enforces(choice) for route in self.routes)
+        return [] if is_enforced else [Said("note", choice.in_words)]
 
     def is_tended(self, conversation: Conversation, *, held: bool) -> bool:
         """Whether a worker has the conversation, or it has not been queued for one for long."""
@@ -124,26 +188,34 @@ class Config:
         for given in (budget, self.budget):
             if not isinstance(given, Budget | None):
                 raise ConfigError(f"A budget is an agentloop.Budget, not a {type(given).__name__}.")
-        return self.enforceable(Limits.of(budget, self.budget, self.policy.budget))
+        return self.enforceable(Limits.of(budget, self.budget, self.policy.budget).within(self.caps))
 
     def enforceable(self, limits: Limits) -> Limits:
         if limits.cost == UNLIMITED:
             return limits
-        for route in self.routes:
+        for route in self.all_routes:
             if route.pricing is None:
                 raise ConfigError(
                     f"A cost limit needs a price, and none is known for {route.model.name!r}. "
                     "Give the model one, in dollars per million tokens: price=Price(input=..., output=...)."
                 )
-        for tool in self.tools.values():
+        for tool in self.all_tools:
             if tool.agent:
                 tool.agent.enforceable(limits)
         return limits
 
+    @property
+    def all_routes(self) -> list[Route]:
+        return [route for member in (self.first or self, *self.team.values()) for route in member.routes]
+
+    @property
+    def all_tools(self) -> list[Tool[..., Any]]:
+        return [tool for member in (self.first or self, *self.team.values()) for tool in member.tools.values()]
+
     def attach(self, files: list[File]) -> tuple[Attachment, ...]:
         """Raises `InvalidInput` unless every model could take them."""
         attached = attachments(files)
-        for file, route in product(attached, self.routes):
+        for file, route in product(attached, self.all_routes if attached else ()):
             if file.media_type not in route.model.media_types:
                 raise InvalidInput(
                     f"The model {route.model.name!r} takes no {file.media_type} files. Send text instead."
@@ -174,54 +246,3 @@ class Config:
             if any(spec.name == name for spec in self.prefix.deferred):
                 raise ConfigError(f"tool_choice names {name!r}, which is deferred. Move it to tools=.")
         return names
-
-
-def offer(
-    instructions: str,
-    tools: Iterable[Tool[..., Any]],
-    deferred: Iterable[Tool[..., Any]],
-    output: TextOutput,
-    policy: Policy,
-) -> tuple[dict[str, Tool[..., Any]], Prefix]:
-    """All of an agent's tools by name, and what opens each of its requests."""
-    for group in (tools, deferred):
-        if isinstance(group, Tool):
-            raise ConfigError(f"Tools are given in a list. Write [{group.name}].")
-    shown, hidden = list(tools), list(deferred)
-    named = index_tools(shown + hidden)
-    search = local_search(hidden, policy) if hidden else []
-    for name in (CALL_FOUND_TOOL, *(tool.name for tool in search)):
-        if name in named:
-            raise ConfigError(f"The tool name {name!r} is agentloop's own. Rename the tool.")
-    specs = [tuple(tool.spec for tool in group) for group in (shown, hidden, search)]
-    return named | index_tools(search), Prefix(clean(instructions), specs[0], output.schema, specs[1], specs[2])
-
-
-def index_tools(tools: Iterable[Tool[..., Any]]) -> dict[str, Tool[..., Any]]:
-    named: dict[str, Tool[..., Any]] = {}
-    for tool in tools:
-        if not isinstance(tool, Tool):
-            raise ConfigError(
-                f"{getattr(tool, '__name__', tool)!r} is not a tool. "
-                'Decorate it with @tool(effect="read") or @tool(effect="write").'
-            )
-        if tool.name in named:
-            raise ConfigError(f"Two tools are named {tool.name!r}. Rename one, or give it name=.")
-        named[tool.name] = tool.validated()
-    return named
-
-
-def index_hooks(hooks: Iterable[Hook]) -> dict[str, list[Callable[..., Any]]]:
-    """The methods that each hook overrides. A misspelt one would guard nothing, so it is an error."""
-    methods: dict[str, list[Callable[..., Any]]] = {name: [] for name in HOOKS}
-    if isinstance(hooks, Hook):
-        raise ConfigError("hooks= takes a list. Put the hook in one.")
-    for hook in hooks:
-        if not isinstance(hook, Hook):
-            raise ConfigError(f"hooks= takes instances of subclasses of agentloop.Hook, not {hook!r}.")
-        for name in dir(hook):
-            if name.startswith("on_") and name not in HOOKS and callable(getattr(hook, name)):
-                raise ConfigError(f"{type(hook).__name__}.{name} would never be called. {suggest(name, HOOKS)}")
-            if name in HOOKS and getattr(getattr(hook, name), "__func__", None) is not getattr(Hook, name):
-                methods[name].append(getattr(hook, name))
-    return methods

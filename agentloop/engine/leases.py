@@ -36,7 +36,7 @@ async def holding(session: Session, access: Access | None, patience: float) -> A
             await _wait(session, access, turn.wait, give_up)
         await _acquire(session, access, give_up)
         if lease.inherits_cancel and session.conversation.exists:  # whoever is asking, as the store tells of it once
-            session.record_each(decisions.cancel(session.run, config.rules, session.facts()))
+            session.record_each(decisions.cancel(session.run, session.config.rules, session.facts()))
             await session.commit()
         if access:
             access.check(session.conversation)
@@ -54,7 +54,8 @@ async def holding(session: Session, access: Access | None, patience: float) -> A
                 queue[0].set()
             else:
                 del _queues[name]
-    reader.keep(config, reader.Folded(session.conversation, lease.journal, lease.length, config.routes, session.memos))
+    routes = session.config.routes
+    reader.keep(config, reader.Folded(session.conversation, lease.journal, lease.length, routes, session.memos))
 
 
 @contextlib.asynccontextmanager
@@ -88,8 +89,10 @@ async def _acquire(session: Session, access: Access | None, give_up: float) -> N
         access, pause = None, min(pause * 1.5, 0.2)
     session.holds_lease = True
     if known and known.journal == lease.journal and known.length + len(commits) == lease.length:
-        session.conversation, session.memos = known.conversation, known.memos if known.routes is config.routes else {}
+        session.conversation, session.memos = known.conversation, known.memos
     await reader.catch_up(session.conversation, commits)
+    session.config = config.of(session.conversation.agent)
+    session.memos = session.memos if known and known.routes is session.config.routes else {}
 
 
 async def _wait(session: Session, access: Access | None, wait: Callable[[], Awaitable[object]], give_up: float) -> None:

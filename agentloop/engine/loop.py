@@ -11,6 +11,7 @@ from agentloop.engine.session import Session
 from agentloop.stores.base import LeaseLost
 
 PERFORM: dict[type, Callable[..., Awaitable[e.Finding]]] = {
+    e.Transfer: request.transfer,
     e.Pause: request.pause,
     e.GiveUp: request.give_up,
     e.Compact: compaction.compact,
@@ -30,25 +31,37 @@ PERFORM: dict[type, Callable[..., Awaitable[e.Finding]]] = {
 
 async def advance(session: Session, *, spent: float = 0.0, gives_way: bool = False) -> None:
     """`spent` is working time that has gone by already."""
-    conversation, rules = session.conversation, session.config.rules
-    if session.config.workers or not conversation.run.is_working:
-        return
+    while not session.config.workers and session.run.is_working:
+        with session.working(spent):  # anew for each agent, whose policy may leave less time
+            if not await _work(session, gives_way):
+                return
+        spent = 0.0
+
+
+async def _work(session: Session, gives_way: bool) -> bool:
+    """Whether another agent is to carry on."""
+    conversation, config, rules = session.conversation, session.config, session.config.rules
     finding: e.Finding = None
     step: Any
-    with session.working(spent):
+    facts = session.facts(finding, gives_way)
+    while (step := plan(conversation, rules, facts)) is not e.REST:
+        if type(step) is list:  # this takes no time, so the facts stand
+            session.record(*step)
+            continue
+        if type(step) is e.Commit:
+            session.record(*step.entries)
+            await session.commit()
+        else:
+            try:
+                finding = await PERFORM[type(step)](session, *step)
+            except Halted:
+                finding = e.HALTED
+            finally:
+                if session.progress.is_open:
+                    await session.progress.finish()
+            if session.config is not config:
+                return True
         facts = session.facts(finding, gives_way)
-        while (step := plan(conversation, rules, facts)) is not e.REST:
-            if type(step) is list:  # this takes no time, so the facts stand
-                session.record(*step)
-                continue
-            if type(step) is e.Commit:
-                session.record(*step.entries)
-                await session.commit()
-            else:
-                try:
-                    finding = await PERFORM[type(step)](session, *step)
-                except Halted:
-                    finding = e.HALTED
-            facts = session.facts(finding, gives_way)
-        if session.deadline.signal is e.Signal.LEASE_LOST and conversation.run.is_working:
-            raise LeaseLost(session.lease.key)
+    if session.deadline.signal is e.Signal.LEASE_LOST and conversation.run.is_working:
+        raise LeaseLost(session.lease.key)
+    return False

@@ -4,16 +4,17 @@ import asyncio
 import math
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from agentloop.core.conversation import Conversation
-from agentloop.core.errors import ConversationBusy, InvalidInput
-from agentloop.core.inputs import MAX_PAGE
+from agentloop.core.errors import AgentLoopError, ConversationBusy, InvalidInput
+from agentloop.core.inputs import MAX_PAGE, Access
 from agentloop.core.outcomes import HandedOff, NeedsApproval, Working
 from agentloop.core.text import clean
-from agentloop.core.views import abridged, outcome_of
+from agentloop.core.views import abridged
 from agentloop.engine import reader, verbs
 from agentloop.engine.config import Config
 from agentloop.engine.session import Session
@@ -50,21 +51,33 @@ def _place(cursor: str) -> Place:
 
 async def _waiting_at(config: Config, place: Place) -> list[Any]:
     """Nothing if it has moved since it was listed: its new cursor would jump over the items in between."""
-    folded, (commits, held, _) = (
-        Conversation(place.conversation),
-        await config.store.read(Key(config.name, place.conversation)),
-    )
+    folded = Conversation(place.conversation, config.name)
+    commits, held, _ = await config.store.read(Key(config.name, place.conversation))
     await reader.catch_up(folded, commits)
     if not folded.exists or config.attention(folded).since != place.since:
         return []
     if folded.run.is_working and config.is_tended(folded, held=held):
         return []
-    item: Any = outcome_of(folded, folded.run, config.output.load, held=held)
-    return [abridged(item)]
+    return [abridged(config.outcome(folded, folded.run, held))]
 
 
 async def sweep(config: Config, on_error: OnError | None) -> list[Any]:
-    due = await config.store.due(config.name, config.clock.time())
+    return await _sweep(config, await config.store.due(config.name, config.clock.time()), on_error)
+
+
+async def follow_up(config: Config, access: Access) -> None:
+    """After a verb that ends a run without a model: events that had to wait for that begin the next one."""
+
+    def has_work(conversation: Conversation, held: bool) -> bool:
+        is_owed = conversation.unseen_events or (config.workers and conversation.answers)
+        return conversation.run.is_over and bool(is_owed)
+
+    with suppress(AgentLoopError):  # the verb has worked, and any sweep does the rest
+        if await reader.read_cached(config, access, has_work):
+            await _sweep(config, [access.conversation], None)
+
+
+async def _sweep(config: Config, due: list[str], on_error: OnError | None) -> list[Any]:
     if config.workers:
         for conversation in due:
             await config.workers.wake(config.name, conversation)

@@ -12,10 +12,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 from weakref import finalize
 
+from agentloop.core.codec import decode
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConversationNotFound
 from agentloop.core.inputs import Access
-from agentloop.core.journal import Decided, Entry, decode
+from agentloop.core.journal import Decided, Entry
 from agentloop.core.run import Run
 from agentloop.engine.config import Config
 from agentloop.observers.projection import View
@@ -87,7 +88,7 @@ async def read_cached(config: Config, access: Access, look: Callable[[Conversati
     # The last known commit is read again, which shows that the store still has it.
     commits, held, journal = await config.store.read(key, known.length - 1 if known else 0)
     if known is None:
-        known = Folded(Conversation(access.conversation), journal, len(commits), config.routes, {})
+        known = Folded(Conversation(access.conversation, config.name), journal, len(commits), config.routes, {})
     elif commits and journal == known.journal:
         known, commits = known._replace(length=known.length + len(commits) - 1), commits[1:]
     else:
@@ -113,7 +114,7 @@ async def history(config: Config, access: Access) -> list[Entry]:
 
 
 async def views(config: Config, access: Access) -> AsyncGenerator[View]:
-    view = View(config.output.load if config.output.schema else None, for_staff=access.by is not None)
+    view = View(config.outcome, config.output.load if config.output.schema else None, for_staff=access.by is not None)
     async with aclosing(follow(config, access, view.saw)) as changes:
         async for conversation, held in changes:
             view.is_tended = config.is_tended(conversation, held=held)
@@ -127,7 +128,8 @@ async def follow(
 
     `on_entry` sees the fold just after each entry, from the commit at `start` on.
     """
-    key, conversation, mark = Key(config.name, access.conversation), Conversation(access.conversation), NO_JOURNAL
+    key, mark = Key(config.name, access.conversation), NO_JOURNAL
+    conversation = Conversation(access.conversation, config.name)
     while True:
         commits, held, journal = await config.store.read(key, mark.length)
         if mark.length and journal != mark.journal:

@@ -7,30 +7,42 @@ from typing import Any
 
 from agentloop.core.errors import ConversationBusy
 from agentloop.core.inputs import Access
+from agentloop.core.journal import Traced
 from agentloop.core.outcomes import Working
-from agentloop.core.views import outcome_of
+from agentloop.core.plan import KEY_SECONDS
 from agentloop.engine.config import Config, Workers
 from agentloop.engine.reader import follow
 from agentloop.engine.session import Session
 from agentloop.engine.tasks import serve
-from agentloop.observers.projection import Live
+from agentloop.observers.live import Live
+from agentloop.observers.telemetry import traceparent
 from agentloop.toolkit.jobs import finite
 
 
 async def dispatch(
-    config: Config, workers: Workers, access: Access, verb: Callable[[Session], Awaitable[Any]], patience: float
+    config: Config,
+    workers: Workers,
+    access: Access,
+    verb: Callable[[Session], Awaitable[Any]],
+    patience: float,
+    *,
+    waits_its_turn: bool,
 ) -> Any:
-    async def record(session: Session) -> tuple[Any, str, Live | None, int]:
+    async def record(session: Session) -> tuple[Any, str | None, Live | None, int]:
+        """With the id of the run to wait for, if there is one."""
         # First, and under the lease: so nothing is ever recorded that no worker will come for.
         await workers.wake(config.name, access.conversation)
-        if session.conversation.exists and session.run.is_working and not session.run.interrupted:
-            return None, session.run.id, None, 0  # it is queued: wait for it, as for a run that holds the lease
+        if waits_its_turn and session.is_queued:
+            return None, session.run.id, None, 0  # as for a run that holds the lease
         result = await verb(session)
+        if not (isinstance(result, Working) and session.is_queued):
+            return result, None, None, 0
+        session.record(*([Traced(parent)] if (parent := traceparent()) else []))
         return result, session.run.id, session.live, session.lease.length + bool(session.uncommitted)
 
     while True:
-        result, run, live, length = await serve(config, access, record, patience)
-        if result is not None and not isinstance(result, Working):
+        result, run, live, length = await serve(config, access, record, patience if waits_its_turn else KEY_SECONDS)
+        if run is None:
             return result
         try:
             outcome = await _rest(config, access, run, patience, live, length)
@@ -51,7 +63,7 @@ async def _rest(config: Config, access: Access, run_id: str, patience: float, li
         async for conversation, held in changes:
             run = next(run for run in reversed(conversation.runs) if run.id == run_id)
             if not run.is_working:
-                return outcome_of(conversation, run, config.output.load, held=held)
+                return config.outcome(conversation, run, held)
             # While a worker has it, the run's own deadline bounds the wait.
             alarm.reschedule(None if held else finite(asyncio.get_running_loop().time() + patience))
     raise AssertionError("Following ends only with an error.")

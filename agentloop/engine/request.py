@@ -1,4 +1,4 @@
-"""The effects of `generating`: ask the model, and put its answer to the checks."""
+"""Which model is asked, the asking, and the checks on its answer."""
 
 import asyncio
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from agentloop.core.effects import Sized
-from agentloop.core.journal import Answered, Asked, Broke, Decoded, Narrowed, Reason, Said
+from agentloop.core.journal import Answered, Asked, Broke, Decoded, Narrowed, Reason, Said, Transferred
 from agentloop.core.model import Choice, Fault, ModelFailure
 from agentloop.core.overflow import SMALLEST_WINDOW, least_input, was_cut
 from agentloop.core.requests import replied
@@ -28,6 +28,19 @@ from agentloop.toolkit.shapes import Invalid
 from agentloop.toolkit.tools import Tool
 
 ANY_CHOICE = Choice()
+
+
+async def transfer(session: Session, agent: str) -> None:
+    run = session.run
+    session.config = config = session.first.of(agent)
+    choice = config.choice(None) if run.transfer else run.choice
+    # Going there and back must not lift the limit that the caller put on the tools.
+    if run.transfer and run.calls[0].agent == config.agent and run.started.choice.mode == "auto":
+        choice = run.started.choice
+    notice = [] if run.transfer else [Said("note", f"You are now {config.agent}, and have this conversation.")]
+    session.record(
+        Transferred(config.agent, run.limits.within(config.caps), choice), *notice, *config.instruction(choice)
+    )
 
 
 async def pause(session: Session, route: int, failure: Broke, attempts: int) -> Sized:
@@ -98,12 +111,13 @@ async def check_answer(session: Session, text: str) -> None:
     for check in config.methods["on_answer"]:
         error = error or (await session.call_hook(check, value)).objection(ToolError("It did not pass a check."))
     if error is None:
-        session.record(Answered(stored or ""))
+        session.record(Answered(stored or "", notify=config.on_done is not None))
     elif isinstance(error, Invalid | ToolError | NeedsInfo):
         words = as_words(f"{error} {getattr(error, 'hint', '')}".strip(), config.policy.redactor, 5000)
         session.record(Said("repair", clean(f"Your answer was not accepted. {words}")))
     elif isinstance(error, HandOff):
-        session.record(*stop(session.run, session.facts(), Reason.REQUESTED, str(error), draft=stored))
+        say = config.policy.words("", error.say)
+        session.record(*stop(session.run, session.facts(), Reason.REQUESTED, str(error), draft=stored, say=say))
     else:
         session.log_error("output_check_failed", error)
         why = f"Checking the answer raised {type(error).__name__}. See the log."

@@ -5,12 +5,16 @@ from typing import Any
 
 from agentloop.core.errors import InvalidInput
 from agentloop.core.journal import Finished, Source, Status
+from agentloop.core.results import STILL_OPEN
+from agentloop.core.rules import LAST_MOMENT
 from agentloop.core.run import CallRecord
-from agentloop.core.text import envelope
+from agentloop.core.text import digest, envelope
 from agentloop.engine.config import Config
 from agentloop.engine.session import Session
-from agentloop.toolkit.context import HandOff, NeedsInfo, ToolError
+from agentloop.toolkit.completions import read_completion
+from agentloop.toolkit.context import HandOff, Later, NeedsInfo, ToolError
 from agentloop.toolkit.deps import ExitFailed
+from agentloop.toolkit.dumps import dump
 from agentloop.toolkit.jobs import CutShort, Ended, NotStarted
 from agentloop.toolkit.results import Unshowable, as_data
 from agentloop.toolkit.signatures import ANYTHING
@@ -19,6 +23,10 @@ from agentloop.toolkit.signatures import ANYTHING
 def success(config: Config, call: CallRecord, value: Any, source: Source, hint: str = "") -> Finished:
     """Raises if the value can't be dumped."""
     policy, tool = config.policy, config.tools.get(call.name)
+    if isinstance(value, Later):
+        expires = min(config.clock.time() + value.expires.total_seconds(), LAST_MOMENT)
+        ask_owner = bool(value.ask_owner) and not call.intents  # no customer may say what became of a write
+        return Finished(call.id, Status.WAITING, STILL_OPEN, source, expires=expires, ask_owner=ask_owner)
     declared = tool.signature.returns if tool else ANYTHING
     data, files = as_data(value, declared, policy.redactor, policy.result_limit(call.name))
     try:
@@ -26,7 +34,7 @@ def success(config: Config, call: CallRecord, value: Any, source: Source, hint: 
     except InvalidInput as fault:
         attached, hint = (), f"{hint} Its files could not be attached. {fault}"
     result = envelope(Status.OK, data=data, hint=config.policy.words(call.name, hint + _edit_notice(call)))
-    return Finished(call.id, Status.OK, result, source, files=attached)
+    return Finished(call.id, Status.OK, result, source, files=attached, transfer=tool.transfer if tool else "")
 
 
 def clean_failure(session: Session, call: CallRecord, error: BaseException, source: Source) -> Finished | None:
@@ -56,7 +64,33 @@ def clean_failure(session: Session, call: CallRecord, error: BaseException, sour
             return None
     hint = config.policy.words(call.name, f"{hint}{_edit_notice(call)}")
     result = envelope(status, data=data, error=config.policy.words(call.name, message), hint=hint)
-    return Finished(call.id, status, result, source, handoff=handoff)
+    say = config.policy.words(call.name, error.say) if isinstance(error, HandOff) else ""
+    return Finished(call.id, status, result, source, handoff=handoff, say=say)
+
+
+def completed(config: Config, call: CallRecord, result: Any, error: str | None) -> Finished:
+    """From what `complete` was given. `config` is of the agent that made the call."""
+    tool = config.tools.get(call.name)
+    promised, is_untyped = tool and tool.signature.promises, not tool or tool.signature.returns is ANYTHING
+    # A tool that declares nothing may have been about to return `Later` when its worker died.
+    if not (call.wait or promised or (is_untyped and call.intents and call.source != "tool")):
+        raise InvalidInput(f"{call.name} ({call.id}) does not return Later, so it can't be completed.")
+    if error is not None:
+        words = envelope(Status.ERROR, error=config.policy.words(call.name, error))
+        return Finished(call.id, Status.ERROR, words, "complete", completion=(digest("error", error),))
+    dumped, digests = read_completion(result, promised or ANYTHING)
+    try:
+        return replace(success(config, call, dumped, "complete"), completion=digests)
+    except Unshowable as fault:
+        raise InvalidInput(f"This result was not stored. {fault}") from None
+
+
+def settled(config: Config, call: CallRecord, result: Any) -> Finished:
+    """From what `settle` was given: as it is, whatever type the tool declares, and whole."""
+    whole, limit = dump(result, ANYTHING), config.policy.result_limit(call.name)
+    if len(whole.text) > limit:
+        raise ValueError(f"It has over {limit:,} characters.")
+    return success(config, call, whole, "settle")
 
 
 def result_of_write(session: Session, call: CallRecord, ended: Ended, source: Source) -> Finished | None:

@@ -4,28 +4,32 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from agentloop.core import journal as j
 from agentloop.core.budget import Limits
+from agentloop.core.codec import encode
 from agentloop.core.conversation import Conversation
 from agentloop.core.effects import Facts, Finding, ValidatedCall
 from agentloop.core.outcomes import Call
 from agentloop.core.run import CallRecord, Run
 from agentloop.core.turns import Attachment
-from agentloop.core.views import outcome_of
 from agentloop.engine.config import Config
 from agentloop.engine.deadline import Deadline
 from agentloop.observers import telemetry
+from agentloop.observers.live import Live
 from agentloop.observers.log import RunLog, log_error
-from agentloop.observers.projection import Live
+from agentloop.observers.progress import Progress
 from agentloop.stores.base import Key, Lease
 from agentloop.toolkit import deps
 from agentloop.toolkit.context import Context
 from agentloop.toolkit.jobs import Ended, Job, within
+from agentloop.toolkit.results import as_words
 
 _DURABLE = {j.Intended, j.ApprovalAsked, j.Decided, j.Stopped}
 _HAVE_FILES = j.Said, j.Finished
+LONGEST_PROGRESS = 1000  # characters
 
 
 @dataclass(slots=True)
@@ -41,8 +45,9 @@ class WriteInFlight:
 
 class Session:
     def __init__(self, config: Config, conversation: str, live: Live | None = None) -> None:
-        self.config, self.live = config, live
-        self.conversation = Conversation(conversation)
+        self.first, self.live = config, live
+        self.config = config  # of whichever agent has the conversation
+        self.conversation = Conversation(conversation, config.name)
         self.deadline = Deadline(config.clock.monotonic)
         self.lease = Lease(Key(config.name, conversation), self.deadline.halt)
         self.holds_lease = False
@@ -51,6 +56,7 @@ class Session:
         self.memos: dict[int, dict[object, Any]] = {}  # the models' scratch space, for one edition of the transcript
         self.uncommitted: list[j.Entry] = []
         self.trace: telemetry.Trace | None = None  # while it works, if the application has set up OpenTelemetry
+        self.progress = Progress(self._report, self._store)
         self._log = RunLog.open(config.name, conversation)
 
     @property
@@ -64,6 +70,13 @@ class Session:
         return self.run.seconds if self.conversation.runs else 0.0
 
     @property
+    def is_queued(self) -> bool:
+        """The run is a worker's to carry on."""
+        return (
+            bool(self.config.workers) and self.conversation.exists and self.run.is_working and not self.run.interrupted
+        )
+
+    @property
     def left(self) -> Limits:
         return self.run.limits.less(self.run.usage, self.seconds)
 
@@ -72,14 +85,14 @@ class Session:
         return Facts(config.clock.time(), self.seconds, config.new_id, signal, finding, config.is_down, gives_way)
 
     def outcome(self, run: Run | None = None) -> Any:
-        return outcome_of(self.conversation, run or self.run, self.config.output.load, held=False)
+        return self.config.outcome(self.conversation, run or self.run)
 
     @contextlib.contextmanager
     def working(self, spent: float) -> Iterator[None]:
         self.deadline.start(self.run.seconds + spent, self.run.limits.seconds)
         if instruments := telemetry.instruments():
             config = self.config
-            traced = config.name, self.conversation, config.tools, config.policy.redactor, lambda: self.deadline.signal
+            traced = config.agent, self.conversation, config.tools, config.policy.redactor, lambda: self.deadline.signal
             self.trace = telemetry.Trace(telemetry.Subject(*traced), instruments)
         try:
             with self.trace.invoke() if self.trace else contextlib.nullcontext():
@@ -112,13 +125,16 @@ class Session:
     async def commit(self, *, release: bool = False) -> None:
         if not self.uncommitted:
             return
-        config, attention = self.config, self.config.attention(self.conversation)
-        # What a verb returns is on disk. With workers, each of a verb's commits may be its last.
-        durable = release or config.workers is not None or self._must_survive()
-        await config.store.append(self.lease, j.encode(self.uncommitted), attention, durable=durable, release=release)
-        self.uncommitted, self.holds_lease = [], not release
+        await self._store(release)
         if self.write and self.write.is_answered:
             self.write = None
+
+    async def _store(self, release: bool = False) -> None:
+        config, count, attention = self.config, len(self.uncommitted), self.config.attention(self.conversation)
+        # What a verb returns is on disk. With workers, each of a verb's commits may be its last.
+        durable = release or config.workers is not None or self._must_survive()
+        await config.store.append(self.lease, encode(self.uncommitted), attention, durable=durable, release=release)
+        self.uncommitted, self.holds_lease = self.uncommitted[count:], not release  # tools may have run meanwhile
 
     def _stored_once(self, files: Iterable[Attachment]) -> Iterator[Attachment]:
         stored = set(self.conversation.files)
@@ -134,16 +150,26 @@ class Session:
 
     # Users' code
 
-    def context(self, key: str = "") -> Context[Any]:
-        conversation = self.conversation
-        return Context(self.deps, conversation.owner, conversation.id, self.run.started.roles, self.left, key)
+    def context(self, call: str = "", key: str = "") -> Context[Any]:
+        conversation, roles, progress = self.conversation, self.run.started.roles, partial(self.progress.put, call)
+        return Context(self.deps, conversation.owner, conversation.id, roles, self.left, key, call, progress)
+
+    def _report(self, call: str, text: str, is_kept: bool) -> bool:
+        """Whether the call is running, as nothing else may report progress."""
+        if all(each.id != call for each in self.run.pending):
+            return False
+        entry = j.Progressed(call, as_words(text, self.config.policy.redactor, LONGEST_PROGRESS))
+        if is_kept:
+            self.record(entry)
+        elif self.live:
+            self.live.saw(self.conversation, entry)
+        return True
 
     def start(self, validated: ValidatedCall, role: str, key: str = "") -> Job:
         """The tool's function, or one of its callbacks."""
         callback = self.config.tools[validated.call.name].callbacks[role]
-        return deps.start(
-            callback.function, self.context(key), lambda ctx: ((), callback.keywords(ctx, validated.values))
-        )
+        ctx = self.context(validated.call.id, key)
+        return deps.start(callback.function, ctx, lambda ctx: ((), callback.keywords(ctx, validated.values)))
 
     def traced(self, call: CallRecord, start: Callable[[], Job]) -> Job:
         return self.trace.execute(call, start) if self.trace else start()
@@ -152,11 +178,12 @@ class Session:
         return await self._wait_for(self.start(validated, role, key))
 
     async def call_hook(self, hook: Callable[..., Any], subject: Any) -> Ended:
-        return await self._wait_for(deps.start(hook, self.context(), lambda ctx: ((ctx, subject), {})))
+        ctx = self.context(subject.id if isinstance(subject, Call) else "")
+        return await self._wait_for(deps.start(hook, ctx, lambda ctx: ((ctx, subject), {})))
 
     async def show_to_hooks(self, calls: Iterable[CallRecord]) -> None:
-        for hook in self.config.methods["on_result"]:
-            for call in calls:
+        for call in calls:
+            for hook in self.config.of(call.agent).methods["on_result"] if call.status is not j.Status.WAITING else ():
                 if error := (await self.call_hook(hook, Call.of(call))).error:
                     self.log_error("hook_failed", error, call=call.id)
 

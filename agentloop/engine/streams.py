@@ -5,14 +5,14 @@ import functools
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Generator
 from contextvars import ContextVar, copy_context
-from typing import Any, Generic, ParamSpec, Self
+from typing import Any, Generic, ParamSpec, Self, cast
 
 from agentloop import background
 from agentloop.core.errors import WrongState
 from agentloop.core.events import Event, OutcomeEvent, Progress
-from agentloop.core.outcomes import Outcome, OutputT
+from agentloop.core.outcomes import Outcome, OutputT, Working
 from agentloop.engine.config import Config
-from agentloop.observers.projection import Live
+from agentloop.observers.live import Live
 
 P = ParamSpec("P")
 
@@ -23,8 +23,11 @@ watcher: ContextVar[tuple[Callable[[Progress], None], bool] | None] = ContextVar
 def live_view(config: Config) -> Live | None:
     if (watching := watcher.get()) is None:
         return None
-    is_checked, is_typed = bool(config.methods["on_answer"]), config.output.schema is not None
-    return Live(watching[0], for_owner=watching[1], is_checked=is_checked, is_typed=is_typed)
+
+    def is_checked(agent: str) -> bool:
+        return bool(config.of(agent).methods["on_answer"])
+
+    return Live(watching[0], for_owner=watching[1], is_checked=is_checked, is_typed=config.output.schema is not None)
 
 
 class Stream(Generic[OutputT]):
@@ -37,7 +40,7 @@ class Stream(Generic[OutputT]):
         self._task: asyncio.Task[Outcome[OutputT]] | None = None
 
     def for_owner(self) -> Self:
-        """Yield only what a customer may see: `begun`, the answer's `text_delta` and `discard`, then the outcome."""
+        """Yield only what a customer may see: `begun`, `progress`, `text_delta` and `discard`, then the outcome."""
         self._for_owner = True
         return self
 
@@ -87,10 +90,10 @@ class Stream(Generic[OutputT]):
             await self.aclose()
 
 
-def streamed(verb: Callable[P, Coroutine[Any, Any, Outcome[OutputT]]]) -> Callable[P, Stream[OutputT]]:
+def streamed(verb: Callable[P, Coroutine[Any, Any, Outcome[OutputT] | Working]]) -> Callable[P, Stream[OutputT]]:
     @functools.wraps(verb, assigned=("__module__",))
     def stream(*args: P.args, **kwargs: P.kwargs) -> Stream[OutputT]:
-        return Stream(lambda: verb(*args, **kwargs))
+        return Stream(lambda: cast(Any, verb(*args, **kwargs)))
 
     stream.__name__ = "stream" if verb.__name__ == "run" else f"stream_{verb.__name__}"
     stream.__doc__ = f"`{verb.__name__}` as events, the last of which holds the outcome. Leaving early interrupts it."

@@ -5,7 +5,7 @@ from typing import Any
 
 from agentloop.core.errors import ConfigError, InvalidInput
 from agentloop.core.inputs import Access, Message, words
-from agentloop.core.outcomes import Done, HandedOff
+from agentloop.core.outcomes import Done, HandedOff, Waiting
 from agentloop.engine.config import Config
 from agentloop.engine.loans import Loan
 from agentloop.engine.session import Session
@@ -27,8 +27,12 @@ SCHEMA = {
 
 
 def as_tool(config: Config, name: str, description: str) -> Tool[..., Any]:
-    if writes := [tool.name for tool in config.tools.values() if tool.effect == "write"]:
+    if writes := [tool.name for tool in config.all_tools if tool.effect == "write"]:
         raise ConfigError(f"An agent that is a tool may only read, and {writes[0]!r} writes. Give that to the parent.")
+    if waits := [tool.name for tool in config.all_tools if tool.signature.promises]:
+        raise ConfigError(
+            f"An agent that is a tool can't wait, and {waits[0]!r} returns Later. Give that to the parent."
+        )
     check_options(name, "read", {})
 
     async def delegate(ctx: Context[Any], task: str, loan: Loan | None = None) -> Any:
@@ -37,18 +41,20 @@ def as_tool(config: Config, name: str, description: str) -> Tool[..., Any]:
             text = words("The task", task)
         except InvalidInput as fault:
             raise ToolError(str(fault)) from None
-        message = Message(text, (), None, ctx.owner, ctx.roles, ctx.deps, loan.limits, config.choice(None), ())
+        message = Message(text, (), None, ctx.owner, ctx.roles, ctx.deps, loan.limits, None, ())
 
         async def work(session: Session) -> Any:
-            loan.borrower = session
+            loan.borrower, session.progress.relay = session, ctx.progress
             return await receive(session, message)
 
         # Its run is the parent's call: it is not stored, and no person is told of it.
         policy = config.policy.within(loan.policy, ctx.roles)
-        alone = replace(config, store=MemoryStore(), policy=policy, on_handoff=None, workers=None)
+        alone = replace(config, store=MemoryStore(), policy=policy, on_handoff=None, on_done=None, workers=None)
         outcome = await serve(alone, Access(ctx.conversation or name, ctx.owner, may_begin=True), work)
         if isinstance(outcome, Done):
             return outcome.output
+        if isinstance(outcome, Waiting):
+            raise ToolError("The agent came to a call that waits, which an agent that is a tool can't do.")
         why = outcome.briefing.why if isinstance(outcome, HandedOff) else outcome.message
         found = {
             "last_words": outcome.briefing.last_words if isinstance(outcome, HandedOff) else "",

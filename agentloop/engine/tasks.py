@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from agentloop import background
-from agentloop.core.decisions import accept_late
+from agentloop.core.arrivals import accept_late
 from agentloop.core.effects import Signal
 from agentloop.core.errors import StoreError
 from agentloop.core.inputs import Access
@@ -44,7 +44,8 @@ async def serve(
         return await answer
     except asyncio.CancelledError:
         # The runtime's own work goes on: a run that a stopped sweep had interrupted would never be swept again.
-        if checked:
+        # So does the work that a webhook has begun, whose sender will not come back for it.
+        if checked and (checked.source is None or checked.is_owner):
             session.deadline.halt(Signal.INTERRUPTED)
             # What the caller lent to a write in flight, such as a database session, must outlive that write.
             await asyncio.wait([task], timeout=GRACE_SECONDS)
@@ -53,7 +54,7 @@ async def serve(
 
 def pause(config: Config) -> None:
     for session in _tasks.copy().values():
-        if session.config is config:
+        if session.first is config:
             session.deadline.halt(Signal.PAUSED)
 
 
@@ -63,7 +64,7 @@ async def drain(config: Config | None = None) -> None:
     give_up = loop.time() + GRACE_SECONDS
     while loop.time() < give_up and (
         tasks := [
-            task for task, each in _tasks.copy().items() if task.get_loop() is loop and config in (None, each.config)
+            task for task, each in _tasks.copy().items() if task.get_loop() is loop and config in (None, each.first)
         ]
     ):
         await asyncio.wait(tasks, timeout=give_up - loop.time())
@@ -90,7 +91,7 @@ async def _serve(
         if news:
             # A prompt callback has been told by the time that the verb returns; a slow one can't hold up a deadline.
             wait = 0.05 if session.write else min(max(session.left.seconds, 0.05), 2)
-            telling = notifications.tell(session, news, partial(serve, session.config, session.conversation.id))
+            telling = notifications.tell(session, news, partial(serve, session.first, session.conversation.id))
             await asyncio.wait([_spawn(session, telling)], timeout=wait)
         if not answer.done():
             answer.set_result(result)
@@ -105,7 +106,7 @@ async def _serve(
     try:
         async with holding(session, access, patience):
             # What was due before this verb is the sweep's to repeat.
-            old = unnotified(session.conversation) if session.conversation.exists and verb is not verbs.sweep else []
+            old = unnotified(session.conversation) if session.conversation.exists and verb is not verbs.sweep else {}
             try:
                 result = await verb(session)
                 if session.write:
@@ -156,4 +157,4 @@ async def _deliver_late(session: Session, write: WriteInFlight) -> None:
             retry=retry_if_exception_type(StoreError), wait=wait_fixed(1), stop=stop_after_delay(60), reraise=True
         )
         accept = partial(_accept_late, key=write.key, late=late)
-        await patiently(serve, session.config, session.conversation.id, accept, KEY_SECONDS)
+        await patiently(serve, session.first, session.conversation.id, accept, KEY_SECONDS)

@@ -1,33 +1,31 @@
 """What each verb does under its lease. It gathers what `core.decisions` needs, records that, and runs the loop."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
-from agentloop.core import decisions
+from agentloop.core import arrivals, decisions
 from agentloop.core import journal as j
 from agentloop.core.budget import LIMIT_NAMES, UNLIMITED, Budget
 from agentloop.core.decisions import Entries
 from agentloop.core.errors import ApprovalClosed, InvalidInput, MessageConflict, UnsettledWrite, WrongState, suggest
 from agentloop.core.inputs import Access, Message
-from agentloop.core.model import Choice
 from agentloop.core.outcomes import Call
 from agentloop.core.results import ABSENT
 from agentloop.core.run import ApprovalRecord, CallRecord, Run
 from agentloop.core.states import State
 from agentloop.core.text import clean
-from agentloop.core.views import attention, to_notify
+from agentloop.core.views import to_notify
 from agentloop.engine.calls import objection_to
-from agentloop.engine.config import Config
 from agentloop.engine.loop import advance
-from agentloop.engine.results import success
+from agentloop.engine.results import completed, settled
 from agentloop.engine.session import Session
 from agentloop.toolkit import deps as scoped
 from agentloop.toolkit.context import Context, HandOff, NeedsInfo, ToolError
-from agentloop.toolkit.dumps import dump
 from agentloop.toolkit.edits import Edit, as_json, is_current, read_edit
 from agentloop.toolkit.jobs import Ended, within
-from agentloop.toolkit.signatures import ANYTHING
 
 
 async def receive(session: Session, message: Message) -> Any:
@@ -41,9 +39,13 @@ async def receive(session: Session, message: Message) -> Any:
         return await _join(session, run, message.deps, None)
     if conversation.exists and message.history:
         raise InvalidInput("history= can only begin a conversation, and this one has begun. Leave it out.")
-    began = config.clock.monotonic()
-    await _load_deps(session, message.deps, message.owner, message.limits.seconds)
-    said, wants_person = await _admit(session, message, began + message.limits.seconds)
+    began, choice, limits = (
+        config.clock.monotonic(),
+        config.choice(message.tool_choice),
+        message.limits.within(config.caps),
+    )
+    await _load_deps(session, message.deps, message.owner, limits.seconds)
+    said, handoff = await _admit(session, message, began + limits.seconds)
     spent = config.clock.monotonic() - began
     if not conversation.exists:
         session.record(j.Opened(message.owner, message.history))
@@ -51,11 +53,9 @@ async def receive(session: Session, message: Message) -> Any:
         await _prepare(session, session.deps)
         session.record_each(decisions.carry_on(conversation, config.rules, session.facts()))
         await advance(session, gives_way=True)  # only as far as the open write: the rest is no longer wanted
-    started = j.Started(config.new_id("run"), message.limits, message.roles, session.deps is not None, message.choice)
-    opening: list[j.Entry] = [started, said]
-    if message.choice != Choice() and not all(route.model.enforces(message.choice) for route in config.routes):
-        opening.append(j.Said("note", message.choice.in_words))
-    session.record_each(decisions.receive(conversation, config.rules, session.facts(), opening, wants_person))
+    started = j.Started(config.new_id("run"), limits, message.roles, session.deps is not None, choice)
+    opening = config.opening(started, said)
+    session.record_each(decisions.receive(conversation, config.rules, session.facts(), opening, handoff))
     if session.run.started is started:
         await advance(session, spent=spent)
     return session.outcome()
@@ -63,13 +63,16 @@ async def receive(session: Session, message: Message) -> Any:
 
 async def resume(session: Session, before: Run, grant: Budget | None, note: str, deps: Any, access: Access) -> Any:
     """`before` is how the run stood when the caller asked."""
-    run, rules, cap = session.run, session.config.rules, session.config.policy.budget
+    run, rules, config = session.run, session.config.rules, session.config
+    session.record_each(decisions.keep_time(session.conversation, rules, session.facts()))
     entries: Entries = iter(())
     if not (has_stopped := run.state in (State.HANDED_OFF, State.FAILED)):
         entries = decisions.carry_on(session.conversation, rules, session.facts(), access.by)
     # Whoever raced another resume, or joined a live run, has not seen this stop, so grants nothing for it.
     elif (run.state, run.stopped) == (before.state, before.stopped):
-        for name in LIMIT_NAMES if grant and access.is_owner else ():
+        for cap, name in (
+            product((config.policy.budget, *config.caps), LIMIT_NAMES) if grant and access.is_owner else ()
+        ):
             if getattr(grant, name) and getattr(run.limits, name) + getattr(grant, name) > (
                 getattr(cap, name, 0) or UNLIMITED
             ):
@@ -114,15 +117,47 @@ async def decide(
     return session.outcome()
 
 
+async def complete(session: Session, access: Access, call_id: str, result: Any, error: str | None, deps: Any) -> Any:
+    conversation = session.conversation
+    if (call := conversation.calls.get(call_id)) is None or (access.is_owner and not call.asks_owner):
+        what = "question to its owner" if access.is_owner else "call"
+        raise InvalidInput(f"This conversation has no {what} {call_id!r}. See `status` for the calls that wait.")
+    maker, is_news = session.config.of(call.agent), not call.completion
+    finished = replace(completed(maker, call, result, error), by=access.source or access.owner)
+    session.record_each(arrivals.complete(conversation, session.config.rules, session.facts(), finished))
+    await session.commit()  # whatever goes wrong from here on
+    with _stored("The result"):
+        if is_news and maker.methods["on_result"]:
+            await _prepare(session, deps)
+            await session.show_to_hooks([call])
+        if conversation.runs[call.run].interrupted and conversation.runs[call.run].is_working:
+            return await _join(session, session.run, deps, None)
+        await _proceed(session, deps)
+    return session.outcome(conversation.runs[min(call.ended_in, len(conversation.runs) - 1)])
+
+
+async def wake(session: Session, woken: j.Woken, deps: Any) -> Any:
+    is_due = woken.due is None or woken.due <= session.config.clock.time()
+    woken = replace(woken, text=session.config.policy.redactor(woken.text), due=None if is_due else woken.due)
+    session.record_each(arrivals.wake(session.conversation, woken))
+    if is_due:
+        await session.commit()
+        with _stored("The event"):
+            await _proceed(session, deps)
+    return session.outcome(session.conversation.events[woken.id].run)
+
+
 async def settle(session: Session, call_id: str, happened: bool, result: Any, by: str) -> Any:
-    if (call := session.conversation.calls.get(call_id)) is None:
+    # A person may type just the start of an id. `complete` takes only the whole, which a new conversation can't share.
+    calls = session.conversation.calls.values()
+    if (call := next((each for each in calls if call_id in (each.id, f"call_{each.number}")), None)) is None:
         unsettled = [each.id for each in session.run.unsettled]
         raise InvalidInput(f"There is no call {call_id!r} to settle. {suggest(str(call_id), unsettled)}")
     if not happened and result is not None:
         raise InvalidInput("A write that did not happen has no result. Leave result= out.")
     try:
         absent = j.Finished(call.id, j.Status.ERROR, ABSENT, "settle")
-        finished = _settled(session.config, call, result) if happened else absent
+        finished = settled(session.config.of(call.agent), call, result) if happened else absent
     except Exception as error:
         raise InvalidInput(f"This result can't be stored, so nothing was settled. {error}") from error
     session.record_each(decisions.settle(call, replace(finished, by=by), has_result=result is not None))
@@ -149,8 +184,8 @@ async def resolve(session: Session, output: Any, handoff: str | None, by: str) -
         raise WrongState(f"There is no handoff to resolve: the run is {run.state}. `cancel` ends an open run.")
     decisions.refuse_if_unsettled(session.conversation)
     stored = None if output is None else kind.store(output, run.stopped.draft if run.stopped else None)
-    rules, is_typed = session.config.rules, kind.schema is not None
-    session.record_each(decisions.resolve(run, rules, session.facts(), stored, by, is_typed=is_typed))
+    rules, is_typed, notify = session.config.rules, kind.schema is not None, session.config.on_done is not None
+    session.record_each(decisions.resolve(run, rules, session.facts(), stored, by, is_typed=is_typed, notify=notify))
     return session.outcome()
 
 
@@ -170,11 +205,10 @@ async def sweep(session: Session) -> Any:
     conversation, rules, facts = session.conversation, session.config.rules, session.facts()
     if not conversation.exists:
         return None
-    if not decisions.is_due(session.run, facts):
+    if not arrivals.is_due(conversation, facts):
         return session.outcome() if to_notify(conversation, facts.now) else None
-    session.record_each(decisions.give_to_staff(conversation, rules, facts))
-    if await _record_with_deps(session, decisions.carry_on(conversation, rules, facts), None):
-        await _go_on(session)
+    session.record_each(arrivals.stop_or_expire(conversation, rules, facts))
+    await _proceed(session, None)
     return session.outcome()
 
 
@@ -184,10 +218,12 @@ async def erase(session: Session, idle_since: float | None = None) -> bool:
     if idle_since is not None and not (
         conversation.exists
         and conversation.updated < idle_since
-        and attention(conversation, notifies=False).since is None
+        and session.config.attention(conversation) == (None, conversation.run.is_working, None)
     ):
         return False
     decisions.refuse_if_unsettled(conversation)
+    for call in (each for each in conversation.waits.values() if each.intents):
+        raise UnsettledWrite(f"{call.name} ({call.id}) is still waiting for its result. First `complete` it.")
     await session.config.store.erase(session.lease)
     session.holds_lease = conversation.exists = False
     return True
@@ -231,6 +267,38 @@ async def _go_on(session: Session) -> None:
     await advance(session)
 
 
+async def _proceed(session: Session, deps: Any) -> None:
+    """With the open run, or with a new one for the events that have come."""
+    config, conversation = session.config, session.conversation
+
+    def opening(roles: tuple[str, ...]) -> list[j.Entry]:
+        has_deps = deps is not None or session.run.started.has_deps
+        return config.opening(
+            j.Started(config.new_id("run"), config.limits(None), roles, has_deps, config.choice(None), True)
+        )
+
+    entries = iter(()) if session.is_queued else arrivals.go_on(conversation, config.rules, session.facts(), opening)
+    if config.attention(conversation).since is not None:
+        if await _record_with_deps(session, entries, deps):
+            await _go_on(session)
+        return
+    # Stored first: should this process lack its deps, the run is then in the inbox, where a person will find it.
+    session.record_each(entries)
+    if session.run.is_working and not session.run.interrupted:
+        await session.commit()
+        await _prepare(session, deps)
+        await advance(session)
+
+
+@contextmanager
+def _stored(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"{what} has been stored. To carry the run on, make the same call again.")
+        raise
+
+
 async def _join(session: Session, run: Run, deps: Any, by: str | None) -> Any:
     """A repeat of a message or a decision. Whoever came first may not have got to the end."""
     entries = decisions.carry_on(session.conversation, session.config.rules, session.facts(), by)
@@ -239,9 +307,9 @@ async def _join(session: Session, run: Run, deps: Any, by: str | None) -> Any:
     return session.outcome(run)
 
 
-async def _admit(session: Session, message: Message, deadline: float) -> tuple[j.Said, str | None]:
+async def _admit(session: Session, message: Message, deadline: float) -> tuple[j.Said, decisions.Handoff | None]:
     """The message as it will be stored, and why a hook wants a person for it. Errors here leave no record."""
-    config, wants_person = session.config, None
+    config, handoff = session.config, None
     ctx = Context(session.deps, message.owner, session.conversation.id, message.roles, message.limits)
 
     async def call(function: Callable[..., Any], *args: Any) -> Ended:
@@ -253,9 +321,11 @@ async def _admit(session: Session, message: Message, deadline: float) -> tuple[j
             if error := (await call(hook, message.text)).objection(InvalidInput("A hook refused this message.")):
                 raise error
     except HandOff as request:
-        wants_person = str(request)
-    context = (await call(config.context)).get() if config.context else ""
-    return j.Said("user", message.text, None, clean(str(context or "")), message.id, message.files), wants_person
+        handoff = decisions.Handoff(str(request), config.policy.words("", request.say))
+    contexts = session.first.context, None if config.context == session.first.context else config.context
+    texts = [(await call(each)).get() for each in contexts if each]
+    context = clean("\n".join(str(each) for each in texts if each))
+    return j.Said("user", message.text, None, context, message.id, message.files), handoff
 
 
 def _refuse_another_decision(approval: ApprovalRecord, decided: j.Decided, other_arguments: object) -> None:
@@ -266,14 +336,6 @@ def _refuse_another_decision(approval: ApprovalRecord, decided: j.Decided, other
     if how or earlier.verdict != decided.verdict:
         how = how if earlier.verdict == decided.verdict else ""
         raise ApprovalClosed(f"This approval was already {earlier.verdict}{how}. See `status` for what followed.")
-
-
-def _settled(config: Config, call: CallRecord, result: Any) -> j.Finished:
-    """As it was given, whatever type the tool declares, and whole."""
-    whole, limit = dump(result, ANYTHING), config.policy.result_limit(call.name)
-    if len(whole.text) > limit:
-        raise ValueError(f"It has over {limit:,} characters.")
-    return success(config, call, whole, "settle")
 
 
 async def _check_edit(session: Session, call: CallRecord, edit: Edit) -> None:

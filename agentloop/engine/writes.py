@@ -23,6 +23,7 @@ async def run_write(session: Session, write: ValidatedCall, key: str) -> Tried:
     if time.monotonic() > session.lease.safe_until:  # frozen since the commit, and the heartbeat has yet to notice
         deadline.halt(Signal.LEASE_LOST)
         raise Halted
+    session.progress.is_open = True
     job, left = session.traced(call, lambda: session.start(write, "function", key)), deadline.seconds_left()
     session.write = WriteInFlight(call, key, job, session.lease.loop.time() + (timeout or left + LINGER_SECONDS))
     # No signal ends this wait: stopping a write halfway would only make its outcome unknown.

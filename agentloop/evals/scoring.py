@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from agentloop.agent import Config
 from agentloop.core.journal import Status
-from agentloop.core.outcomes import Call, Done, Failed, HandedOff, NeedsApproval, Outcome
+from agentloop.core.outcomes import Call, Done, Failed, HandedOff, NeedsApproval, Outcome, Waiting
 from agentloop.evals.cases import Case, WantedCall, ending
 from agentloop.evals.reports import Group, Mark
 from agentloop.evals.values import MISSING, at, pairing, same, shown
@@ -35,6 +35,8 @@ def observe(outcome: Outcome[Any], config: Config, faulty: Collection[str]) -> S
             return Seen("done", "", outcome.output, calls)
         case NeedsApproval():
             return Seen("needs_approval", "; ".join(each.summary for each in outcome.approvals), MISSING, calls)
+        case Waiting():
+            return Seen("waiting", ", ".join(each.name for each in outcome.waits), MISSING, calls)
         case HandedOff():
             draft = MISSING if outcome.draft is None else outcome.draft
             return Seen(ending("handed_off", outcome.reason), outcome.briefing.why, draft, calls)

@@ -17,7 +17,7 @@ _standard.addHandler(logging.NullHandler())
 class RunLog:
     def __init__(self, log: Any) -> None:
         self._log, self._model = log, ""
-        self.kinds: set[type] = {j.Asked, j.Moved, j.Replied, j.Broke, j.Finished, j.Stopped}
+        self.kinds: set[type] = {j.Asked, j.Moved, j.Replied, j.Broke, j.Finished, j.Stopped, j.Woken, j.Transferred}
         with suppress(AttributeError):  # not every kind of logger knows its level
             if not type(log).is_enabled_for(log, logging.DEBUG):
                 self.kinds.remove(j.Moved)
@@ -41,6 +41,10 @@ class RunLog:
                 log.info("call", run=run.id, call=entry.call, tool=tool, status=str(entry.status))
             case j.Moved():
                 log.debug("transition", run=run.id, move=str(entry.move), state=str(run.state))
+            case j.Woken():
+                log.info("event", run=run.id, id=entry.id, source=entry.source)
+            case j.Transferred():
+                log.info("transferred", run=run.id, to=entry.agent)
             case j.Stopped():
                 log.info("stopped", run=run.id, reason=str(entry.reason))
 

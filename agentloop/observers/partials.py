@@ -12,7 +12,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from agentloop.core.events import PartialArguments, PartialOutput, ThinkingDelta
-from agentloop.observers.projection import Live
+from agentloop.observers.live import Live
 from agentloop.toolkit.outputs import TextOutput
 
 _INTERVAL = 0.05  # seconds that a delta may wait to be shown, which leaves as long again for a busy loop

@@ -1,11 +1,10 @@
-"""One view of a run, for every interface. Who may see what is decided here, and nowhere else.
+"""One view of a run, for every interface. Who may see what is decided here and in `live`, and nowhere else.
 
 What an owner is shown is built up from what a customer may see, never cut down from a fuller record.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal, NotRequired
 
@@ -15,95 +14,21 @@ from agentloop.core import events as ev
 from agentloop.core import journal as j
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConfigError
-from agentloop.core.outcomes import Approval, Call, Done, Failed, HandedOff, NeedsApproval, Outcome, Working, moment
-from agentloop.core.states import Move, State
-from agentloop.core.turns import Stop
-from agentloop.core.views import outcome_of
+from agentloop.core.outcomes import (
+    Approval,
+    Call,
+    Done,
+    Failed,
+    HandedOff,
+    NeedsApproval,
+    Outcome,
+    Waiting,
+    Working,
+    moment,
+)
+from agentloop.core.run import Run
+from agentloop.core.states import Move
 from agentloop.observers.records import as_data
-
-
-class Live:
-    """Turns entries, and a reply's deltas where there are any, into the events of a stream."""
-
-    def __init__(self, put: Callable[[ev.Progress], None], *, for_owner: bool, is_checked: bool, is_typed: bool):
-        self._put, self._for_owner, self._is_checked = put, for_owner, is_checked
-        self._is_draft = is_checked or is_typed  # an answer is, until it has passed
-        self._has_begun = self._is_summary = False
-        self._is_open = self._has_text = False  # whether the current reply has shown anything, and any text
-        self._withheld = ""
-        self.is_listening = False  # to the current reply's deltas
-
-    def text(self, delta: str) -> None:
-        self._is_open = True
-        if self._shows_text:
-            self._has_text = True
-            self._put(ev.TextDelta(delta))
-
-    def retract(self) -> None:
-        self._end(is_kept=False, is_answer=False)
-
-    def show(self, event: ev.ThinkingDelta | ev.PartialOutput | ev.PartialArguments) -> None:
-        self._is_open = True
-        if not self._for_owner and (self._shows_text or event.type != "partial_output"):
-            self._put(event)
-
-    def saw(self, conversation: Conversation, entry: j.Entry) -> None:
-        """An entry that has just been applied."""
-        if self._for_owner and not self._has_begun:
-            self._has_begun = True
-            self._put(ev.Begun())
-        match entry:
-            case j.Asked():
-                self._is_summary, self.is_listening = entry.wrap_up, False
-            case j.Replied(reply=reply):
-                # A reply comes whole if it was held back, or another process heard its deltas.
-                self._withheld = (
-                    ""
-                    if (self.is_listening and self._shows_text) or reply.stop not in (Stop.END, Stop.PAUSE)
-                    else reply.text
-                )
-                if self._withheld and self._shows_text:
-                    self._release()
-                self._is_open = not self._is_summary and not (reply.stop is Stop.PAUSE and not reply.calls)
-            case j.Answered(by=None) | j.Moved(move=Move.REQUEST_TOOLS):
-                self._release()
-                self._end(is_kept=True, is_answer=isinstance(entry, j.Answered))
-            case j.Broke() | j.Said(role="repair") | j.Stopped() | j.Moved(move=Move.REGENERATE):
-                self._end(is_kept=not self._is_open, is_answer=False)
-        if not self._for_owner:
-            for event in _events_of(conversation, entry):
-                self._put(event)
-
-    @property
-    def _shows_text(self) -> bool:
-        """Text that a hook may still refuse is held back. A summary is for staff."""
-        if self._for_owner:
-            return not (self._is_draft or self._is_summary)
-        return self._is_summary or not self._is_checked
-
-    def _release(self) -> None:
-        if self._withheld and not (self._for_owner and self._is_draft):
-            self._has_text = True
-            self._put(ev.TextDelta(self._withheld))
-        self._withheld = ""
-
-    def _end(self, *, is_kept: bool, is_answer: bool) -> None:
-        # An owner is left with the answer alone.
-        if (self._has_text and not is_answer) if self._for_owner else not is_kept:
-            self._put(ev.Discard())
-        self._is_open, self._has_text, self._withheld = False, False, ""
-
-
-def _events_of(conversation: Conversation, entry: j.Entry) -> list[ev.Progress]:
-    if isinstance(entry, j.Finished):
-        return [ev.ResultEvent(Call.of(conversation.calls[entry.call]))]
-    if isinstance(entry, j.Asked) and entry.wrap_up:
-        return [ev.WrapUp()]
-    if not isinstance(entry, j.Moved | j.Started):
-        return []
-    run = conversation.run
-    calls = (ev.CallEvent(Call.of(call)) for call in run.batch if run.state is State.TOOL_REQUESTED)
-    return [ev.StateEvent(run.state, replace(run.usage, seconds=run.seconds), run.limits), *calls]
 
 
 class Message(TypedDict):
@@ -118,7 +43,7 @@ class Message(TypedDict):
 
 
 class Moment(TypedDict):
-    """Something that happened in a run. `kind` is `requested`, `note`, or the kind of a journal entry."""
+    """Something that happened. `kind` is `requested`, `note`, `event`, `scheduled`, or a journal entry's kind."""
 
     at: datetime
     run: str
@@ -137,20 +62,47 @@ class Question(TypedDict):
     expires: datetime
 
 
+class OwnerWait(TypedDict):
+    """A call that is the customer's to complete: a question, or a tool in their browser."""
+
+    call: str
+    name: str
+    arguments: dict[str, Any]
+    expires: datetime
+
+
+class HeldEvent(TypedDict):
+    """One that no model has seen. `due` is null unless its time is still to come."""
+
+    id: str
+    text: str
+    source: str
+    due: datetime | None
+
+
 class Standing(TypedDict):
-    """A run, as its customer sees it. One that awaits approval and lists none is waiting for staff."""
+    """A run, as its customer sees it. One that lists no approval or wait of theirs is waiting for someone else."""
 
     conversation: str
     run: str
-    state: Literal["working", "awaiting_approval", "handed_off", "done", "failed"]
+    state: Literal["working", "awaiting_approval", "waiting", "handed_off", "done", "failed"]
     output: Any
     reason: j.Reason | None
     approvals: list[Question]
+    waits: list[OwnerWait]
+    say: str
 
 
 def standing(outcome: Outcome[Any] | Working) -> Standing:
     seen = Standing(
-        conversation=outcome.conversation, run=outcome.run, state="working", output=None, reason=None, approvals=[]
+        conversation=outcome.conversation,
+        run=outcome.run,
+        state="working",
+        output=None,
+        reason=None,
+        approvals=[],
+        waits=[],
+        say="",
     )
     match outcome:
         case Done():
@@ -158,7 +110,13 @@ def standing(outcome: Outcome[Any] | Working) -> Standing:
         case Failed():
             seen["state"], seen["reason"] = "failed", outcome.reason
         case HandedOff():
-            seen["state"] = "handed_off"
+            seen["state"], seen["say"] = "handed_off", outcome.say
+        case Waiting():
+            asked = (each for each in outcome.waits if each.ask_owner)
+            seen["state"] = "waiting"
+            seen["waits"] = [
+                OwnerWait(call=w.call, name=w.name, arguments=w.arguments, expires=w.expires) for w in asked
+            ]
         case NeedsApproval():
             own = (each for each in outcome.approvals if each.approver == "owner")
             seen["state"] = "awaiting_approval"
@@ -169,17 +127,21 @@ def standing(outcome: Outcome[Any] | Working) -> Standing:
 class View:
     """A conversation as its reader may see it. While it is being followed, it keeps up with the journal."""
 
-    def __init__(self, load: Callable[[str], Any] | None, *, for_staff: bool) -> None:
+    def __init__(
+        self, outcome: Callable[[Conversation, Run, bool], Any], load: Callable[[str], Any] | None, *, for_staff: bool
+    ) -> None:
         """`load` turns a stored answer into the agent's output type, if it has one."""
-        self._load, self._for_staff = load, for_staff
-        self._conversation, self.is_tended = Conversation(""), False
+        self._outcome, self._load, self._for_staff = outcome, load, for_staff
+        self._conversation, self.is_tended = Conversation("", ""), False
         self.messages: list[Message] = []
         self.timeline: list[Moment] = []  # for staff alone
+        self.progress: ev.ProgressEvent | None = None  # the latest, until its call has ended
 
     @property
     def outcome(self) -> Outcome[Any] | Working:
         """Of the latest run, as `status` gives it."""
-        return outcome_of(self._conversation, self._conversation.run, self._load or str, held=self.is_tended)
+        outcome: Outcome[Any] | Working = self._outcome(self._conversation, self._conversation.run, self.is_tended)
+        return outcome
 
     @property
     def handoff(self) -> str | None:
@@ -201,14 +163,18 @@ class View:
     def data(self) -> dict[str, Any]:
         """All that this reader may see, as JSON data."""
         conversation, run = self._conversation, self._conversation.run
+        common = {"messages": self.messages.copy(), "progress": self.progress and self.progress.text}
         if not self._for_staff:
-            return {**standing(self.outcome), "messages": self.messages.copy()}
+            return {**standing(self.outcome), **common}
+        held = [(each.woken, None) for each in conversation.unseen_events]
+        timed = [(conversation.events[name].woken, moment(due)) for name, due in conversation.timers.items()]
         return {
             **as_data(self.outcome),
             "handoff": self.handoff,
             "unknown": [] if run.is_working and self.is_tended else as_data([Call.of(each) for each in run.unsettled]),
             "earlier_calls": as_data([Call.of(call) for earlier in conversation.runs[:-1] for call in earlier.calls]),
-            "messages": self.messages.copy(),
+            "events": [HeldEvent(id=e.id, text=e.text, source=e.source, due=due) for e, due in (*held, *timed)],
+            **common,
             "timeline": self.timeline.copy(),
         }
 
@@ -220,6 +186,12 @@ class View:
                     self._say(turn.role, turn.text, entry)
             case j.Said(role="user" | "staff" as role):
                 self._say(role, entry.text, entry, entry.by)
+            case j.Stopped() if entry.say:
+                self._say("assistant", entry.say, entry)
+            case j.Progressed():
+                self.progress = ev.ProgressEvent(entry.text, entry.call)
+            case j.Finished() if self.progress and self.progress.call == entry.call:
+                self.progress = None
             case j.Answered():
                 if entry.by is None:  # a person's answer is there already, as their reply
                     self._say("assistant", entry.output, entry)
@@ -239,8 +211,10 @@ class View:
 
 
 def _moments(conversation: Conversation, entry: j.Entry) -> list[Moment]:
-    def one(detail: str = "", kind: str = entry.kind, call: str | None = getattr(entry, "call", None)) -> Moment:
-        name, by = conversation.calls[call].name if call else None, getattr(entry, "by", None)
+    def one(
+        detail: str = "", kind: str = entry.kind, call: str | None = getattr(entry, "call", None), by: str | None = None
+    ) -> Moment:
+        name, by = conversation.calls[call].name if call else None, getattr(entry, "by", by)
         return Moment(
             at=moment(entry.at), run=conversation.run.id, kind=kind, call=call, name=name, by=by, detail=detail
         )
@@ -250,6 +224,11 @@ def _moments(conversation: Conversation, entry: j.Entry) -> list[Moment]:
             return [one(kind="requested", call=call.id) for call in conversation.run.batch]
         case j.ApprovalAsked(summary=detail) | j.Decided(verdict=detail) | j.Finished(status=detail):
             return [one(detail)]
+        case j.Transferred(agent=detail) | j.Progressed(text=detail):
+            return [one(detail)]
+        case j.Woken() | j.Rung():
+            event = conversation.events[entry.id].woken
+            return [one(event.text, "scheduled" if entry.id in conversation.timers else "event", by=event.source)]
         case j.Stopped():
             return [one(entry.message)]
         case j.Said(role="note"):

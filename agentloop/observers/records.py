@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict
 
 from agentloop.core.budget import Limits
-from agentloop.core.outcomes import Done, Failed, HandedOff, NeedsApproval, Standing, Working
+from agentloop.core.outcomes import Done, Failed, HandedOff, NeedsApproval, Standing, Waiting, Working
 
 _PROPERTIES = ("state", "cursor", "total_tokens", "arguments", "result")  # that are part of the data
 
@@ -35,7 +35,7 @@ def shape_of(name: str, members: dict[str, Any], doc: str | None = None) -> Any:
 
 
 def outcome_shape(name: str, doc: str, **more: Any) -> Any:
-    kinds = (Done, NeedsApproval, HandedOff, Failed, Working)
+    kinds = (Done, NeedsApproval, Waiting, HandedOff, Failed, Working)
     own = {key: NotRequired[_type_of(kind)] for each in kinds for key, kind in _types(each).items()}
     return shape_of(name, own | _types(Standing) | more, doc)
 

@@ -68,6 +68,21 @@ def instruments() -> "Instruments | None":
     return _instruments(*providers) if any(providers) else None
 
 
+def traceparent() -> str:
+    """Of the current span, as W3C Trace Context writes it; blank if there is none."""
+    if not _provider("trace", "get_tracer_provider"):
+        return ""
+    carrier: dict[str, str] = {}
+    _propagator().inject(carrier)
+    return carrier.get("traceparent", "")
+
+
+def _propagator() -> Any:
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    return TraceContextTextMapPropagator()
+
+
 def _provider(signal: str, getter: str) -> Any:
     """None unless the application has set one, which it can't have done without importing the API."""
     api = f"opentelemetry.{signal}"
@@ -102,13 +117,16 @@ _instruments = lru_cache(maxsize=1)(Instruments)
 class Operation:
     """A span and its duration. `labels` go on both, so they must have few values."""
 
-    def __init__(self, trace: "Trace", name: str, subject: str, labels: Attributes, details: Attributes) -> None:
+    def __init__(
+        self, trace: "Trace", name: str, subject: str, labels: Attributes, details: Attributes, parent: str = ""
+    ) -> None:
         self._trace, self._api, self._name = trace, trace.instruments.api, name
         self.labels = {"gen_ai.operation.name": name, "gen_ai.agent.name": trace.agent, **labels}
         self.job: Job | None = None
         self._began, self._ended = time.time_ns(), 0
         self._span = trace.instruments.tracer.start_span(
             f"{name} {subject}".strip(),
+            context=_propagator().extract({"traceparent": parent}) if parent else None,
             kind=self._api.SpanKind.CLIENT if name == "chat" else self._api.SpanKind.INTERNAL,
             attributes=_known(self.labels | details | {"gen_ai.conversation.id": trace.conversation.id}),
             start_time=self._began,
@@ -149,8 +167,8 @@ class Trace:
 
     @contextmanager
     def invoke(self) -> Iterator[None]:
-        run, error = self.conversation.run, None
-        operation = Operation(self, "invoke_agent", self.agent, {}, {"agentloop.run.id": run.id})
+        run, error, holder = self.conversation.run, None, self.conversation.agent
+        operation = Operation(self, "invoke_agent", self.agent, {}, {"agentloop.run.id": run.id}, run.traceparent)
         outer = _outer_redactors.set(self._redactors)
         try:
             with operation.current():
@@ -163,9 +181,8 @@ class Trace:
             for call in list(self._running):
                 self._end_call(call)
             reason = run.stopped.reason.value if run.stopped and run.state in (State.HANDED_OFF, State.FAILED) else None
-            ending = (
-                ("paused" if self._signal() is Signal.PAUSED else "interrupted") if run.is_working else run.state.value
-            )
+            unfinished = "paused" if self._signal() is Signal.PAUSED else "interrupted"
+            ending = run.state.value if not run.is_working else unfinished if run.agent == holder else "transferred"
             operation.labels |= {"agentloop.run.ending": ending, "agentloop.run.reason": reason}
             has_failed = run.state is State.FAILED and reason != Reason.CANCELLED
             spent = ("steps", "input_tokens", "output_tokens", "cost")

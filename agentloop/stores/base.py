@@ -99,7 +99,7 @@ class Store(Protocol):
         """The conversations that no worker holds and that are due a sweep."""
 
     async def idle(self, agent: str, before: float) -> list[str]:
-        """The conversations outside the inbox that were last added to before then."""
+        """The conversations outside the inbox, with nothing due, that were last added to before then."""
 
     async def aclose(self) -> None:
         """Close connections. The store opens them again if it is used again."""

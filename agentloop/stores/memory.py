@@ -89,7 +89,7 @@ class MemoryStore:
         return [
             conversation
             for conversation, journal in self._of(agent)
-            if journal.attention.since is None and journal.updated < before
+            if journal.attention.since is None and journal.attention.due is None and journal.updated < before
         ]
 
     async def aclose(self) -> None:

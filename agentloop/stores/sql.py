@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence, Sized
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
+from agentloop.core.codec import FORMAT
 from agentloop.core.errors import ConfigError, StoreError
-from agentloop.core.journal import FORMAT
 from agentloop.core.views import Attention
 from agentloop.stores.base import Key, Lease, LeaseLost, Mark, Place, Signal, Stored
 from agentloop.stores.deadlines import Calls
@@ -225,7 +225,9 @@ class SQLStore(ABC):
         return [row[0] for row in rows]
 
     async def idle(self, agent: str, before: float) -> list[str]:
-        return [row[0] for row in await self._select("id", "since IS NULL AND updated < ?", (agent, before))]
+        return [
+            row[0] for row in await self._select("id", "since IS NULL AND due IS NULL AND updated < ?", (agent, before))
+        ]
 
     async def aclose(self) -> None:
         await self._calls.get().run(self.close)

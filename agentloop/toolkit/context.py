@@ -1,6 +1,8 @@
 """What a tool, check or hook is given, and how it speaks back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Annotated, Any, Generic
 
 from pydantic_core import core_schema
@@ -10,6 +12,7 @@ from agentloop.core.budget import Limits
 from agentloop.core.outcomes import Call
 
 Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
+Result_co = TypeVar("Result_co", covariant=True, default=Any)
 
 
 class _ServerOnly:
@@ -30,6 +33,21 @@ class Context(Generic[Deps_co]):
     roles: tuple[str, ...] = ()
     remaining: Limits = field(default_factory=Limits)
     idempotency_key: str = ""  # set for a write, and for its `reconcile`
+    call: str = ""  # the id of the call, for `complete`
+    # Tells whoever watches the run, the customer included, what a tool is doing. Safe to call from any thread.
+    progress: Callable[[str], None] = field(default=lambda text: None, repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Later(Generic[Result_co]):
+    """From a tool: the call has started, and `complete` will give its result. A read may ask the owner for it."""
+
+    expires: timedelta = timedelta(hours=24)
+    ask_owner: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.expires, timedelta):
+            raise TypeError("Later(expires=) takes a timedelta, such as timedelta(days=3).")
 
 
 class ToolError(Exception):
@@ -48,10 +66,11 @@ class NeedsInfo(Exception):
 
 
 class HandOff(Exception):
-    """Asks for a person. Nothing took effect."""
+    """Asks for a person. Nothing took effect. `why` is for staff, and `say` for the customer."""
 
-    def __init__(self, why: str) -> None:
+    def __init__(self, why: str, *, say: str = "") -> None:
         super().__init__(why)
+        self.say = say or ""
 
 
 @dataclass(frozen=True, slots=True)

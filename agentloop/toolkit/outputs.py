@@ -16,6 +16,7 @@ from agentloop.toolkit.shapes import Invalid, SchemaErrors, filled, no_schema, r
 
 class TextOutput:
     schema: Schema | None = None
+    kind: Any = str
     wrapped = False  # the schema holds the answer as {"value": ...}
 
     def parse(self, text: str) -> tuple[Any, str]:
@@ -44,6 +45,7 @@ class _Fresh(str):
 
 class TypedOutput(TextOutput):
     def __init__(self, kind: Any) -> None:
+        self.kind = kind
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
             self._shape = shape_of_type(self._adapter)

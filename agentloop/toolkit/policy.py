@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from decimal import Decimal
 from functools import cached_property
@@ -116,22 +116,35 @@ class Policy(_Rules):
         }
         return Policy.model_construct(None, **{name: getattr(self, name) for name in Policy.model_fields} | tighter)
 
+    def under(self, outer: Sequence["Policy"]) -> "Policy":
+        """For an agent that others transfer to: all of their policies bind. The last is the first agent's."""
+        parts, joint = (self, *outer), dict[str, Any]()
+        for name in ("redact", "redact_patterns", "hand_off_on"):
+            joint[name] = list(dict.fromkeys(item for each in parts for item in getattr(each, name)))
+        for name in ("max_result_chars", "approval_hours"):
+            if stated := [getattr(each, name) for each in parts if name in each.model_fields_set]:
+                joint[name] = min(stated)
+        tools = {name: rules for each in parts for name, rules in each.tools.items()}
+        return _Joint.model_construct(None, parts=parts, budget=outer[-1].budget, tools=tools, **joint)
+
+    def rules_for(self, tool: str) -> list[ToolRules]:
+        return [self.tools[tool]] if tool in self.tools else []
+
     def allows(self, tool: str, roles: Iterable[str]) -> bool:
-        rules = self.tools.get(tool)
-        return rules is None or rules.roles is None or not set(rules.roles).isdisjoint(roles)
+        return all(each.roles is None or not set(each.roles).isdisjoint(roles) for each in self.rules_for(tool))
 
     def objection(self, run: Run, call: CallRecord) -> str | None:
         """In words for the model."""
-        if (rules := self.tools.get(call.name)) is None:
+        if call.name not in self.tools:
             return None
         if not self.allows(call.name, run.started.roles):
             return "This user may not use this tool."
-        if rules.max_calls is not None:
+        if caps := [each.max_calls for each in self.rules_for(call.name) if each.max_calls is not None]:
             # Those that ran, or are about to.
             earlier = (each for each in run.calls if each.number < call.number and each.name == call.name)
             count = sum(each.source == "tool" or bool(each.intents) or each.status == "pending" for each in earlier)
-            if count >= rules.max_calls:
-                return f"This tool may be used at most {rules.max_calls} time(s) for one request."
+            if count >= min(caps):
+                return f"This tool may be used at most {min(caps)} time(s) for one request."
         return None
 
     def words(self, tool: str, text: str) -> str:
@@ -139,8 +152,7 @@ class Policy(_Rules):
         return text and as_words(text.strip(), self.redactor, max(self.result_limit(tool), 2000))
 
     def result_limit(self, tool: str) -> int:
-        rules = self.tools.get(tool)
-        return (rules and rules.max_result_chars) or self.max_result_chars
+        return (tool in self.tools and self.tools[tool].max_result_chars) or self.max_result_chars
 
     def check_against(self, tools: Mapping[str, Tool[..., Any]]) -> None:
         """A rule that names nothing would protect nothing."""
@@ -154,3 +166,18 @@ class Policy(_Rules):
                     raise ConfigError(
                         f"The policy names an argument {argument!r} that {name!r} lacks. {suggest(argument, known)}"
                     )
+
+
+class _Joint(Policy):
+    parts: tuple[Policy, ...] = ()
+
+    def rules_for(self, tool: str) -> list[ToolRules]:
+        return [rules for each in self.parts for rules in each.rules_for(tool)]
+
+    def result_limit(self, tool: str) -> int:
+        stating = (
+            each
+            for each in self.parts
+            if "max_result_chars" in each.model_fields_set or any(r.max_result_chars for r in each.rules_for(tool))
+        )
+        return min((each.result_limit(tool) for each in stating), default=self.max_result_chars)

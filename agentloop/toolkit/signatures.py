@@ -1,9 +1,11 @@
 """What a Python function's signature and docstring say about a tool."""
 
 import inspect
+import operator
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
@@ -12,7 +14,7 @@ from pydantic.fields import FieldInfo
 
 from agentloop.core.errors import ConfigError, suggest
 from agentloop.core.model import Schema
-from agentloop.toolkit.context import Context
+from agentloop.toolkit.context import Context, Later
 from agentloop.toolkit.shapes import SchemaErrors, Shape, no_schema, shape_of_schema, shape_of_type
 
 ANYTHING: TypeAdapter[Any] = TypeAdapter(Any, config=ConfigDict(defer_build=True))
@@ -103,13 +105,29 @@ class Signature:
     @cached_property
     def returns(self) -> TypeAdapter[Any]:
         """The declared type decides what is dumped, so what it excludes or lacks stays inside the tool."""
+        return _adapter([each for each in self._results if not _is_later(each)])
+
+    @cached_property
+    def promises(self) -> TypeAdapter[Any] | None:
+        """The `T` of a declared `Later[T]`."""
+        kinds = [(*get_args(each), Any)[0] for each in self._results if _is_later(each)]
+        return _adapter(kinds) if kinds else None
+
+    @cached_property
+    def _results(self) -> tuple[Any, ...]:
+        """The declared type or, if that is a union with `Later`, its members."""
         annotation = _signature(self._function).return_annotation
         try:
             hint = Any if annotation is inspect.Signature.empty else self._resolve(annotation, "its result")
-            adapter: TypeAdapter[Any] = ANYTHING if hint is Any else TypeAdapter(hint)
         except (ConfigError, *SchemaErrors):
-            return ANYTHING
-        return adapter if adapter.pydantic_complete else ANYTHING
+            if re.search(r"\bLater\b", str(annotation)):  # no completion could be checked
+                raise
+            return ()
+        return (
+            get_args(hint)
+            if get_origin(hint) in (Union, UnionType) and any(map(_is_later, get_args(hint)))
+            else (hint,)
+        )
 
     @cached_property
     def _docstring(self) -> Any:
@@ -135,6 +153,20 @@ def name_of(function: Any) -> str:
     if name := getattr(function, "__name__", ""):
         return str(name)
     return name_of(function.func) if isinstance(function, partial) else type(function).__name__
+
+
+def _is_later(hint: Any) -> bool:
+    return (get_origin(hint) or hint) is Later
+
+
+def _adapter(kinds: list[Any]) -> TypeAdapter[Any]:
+    if not kinds or Any in kinds:
+        return ANYTHING
+    try:
+        adapter: TypeAdapter[Any] = TypeAdapter(reduce(operator.or_, kinds))
+    except SchemaErrors:
+        return ANYTHING
+    return adapter if adapter.pydantic_complete else ANYTHING
 
 
 def _doc(function: Any) -> str | None:

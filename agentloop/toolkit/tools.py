@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
@@ -15,6 +15,7 @@ from agentloop.core.journal import Approver
 from agentloop.core.model import ToolSpec
 from agentloop.core.rules import ToolTraits
 from agentloop.core.text import clean, digest
+from agentloop.toolkit.context import Later
 from agentloop.toolkit.dumps import dump, listed
 from agentloop.toolkit.shapes import Invalid, read_json
 from agentloop.toolkit.signatures import Callback, Signature, is_unbound, name_of
@@ -63,6 +64,7 @@ class Tool(Generic[P, R]):
     timeout: float | None = None
     examples: Sequence[Mapping[str, Any]] = ()
     agent: Any = field(default=None, repr=False)  # the set-up of the agent that it runs, on its caller's budget
+    transfer: str = ""  # the agent that it hands the conversation to
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -95,7 +97,7 @@ class Tool(Generic[P, R]):
         """A queryset or an ORM's object reads its database as it is dumped, which must be in the tool's own thread."""
         function: Callable[..., Any] = self.function
         value = listed(function(**keywords))
-        return value if inspect.isawaitable(value) else dump(value, self.signature.returns)
+        return value if inspect.isawaitable(value) or isinstance(value, Later) else dump(value, self.signature.returns)
 
     @cached_property
     def spec(self) -> ToolSpec:
@@ -124,7 +126,14 @@ class Tool(Generic[P, R]):
     @cached_property
     def traits(self) -> ToolTraits:
         is_write, reconcilable = self.effect == "write", self.reconcile is not None
-        return ToolTraits(is_write, bool(self.repeatable), bool(self.idempotent), reconcilable, self.fingerprint)
+        options = bool(self.repeatable), bool(self.idempotent), reconcilable
+        return ToolTraits(is_write, *options, self.fingerprint, bool(self.transfer))
+
+    def is_same(self, other: "Tool[..., Any]") -> bool:
+        """Binding a method makes a new `Tool` each time."""
+        return self.fingerprint == other.fingerprint and all(
+            getattr(self, each.name) == getattr(other, each.name) for each in fields(self) if each.name != "signature"
+        )
 
     def clean_words(self, error: BaseException) -> str | None:
         """What the model is told of an error among `clean_errors`; None for any other."""
@@ -140,7 +149,7 @@ class Tool(Generic[P, R]):
 
     def validated(self) -> Self:
         """Raise now whatever would otherwise go wrong at the first call."""
-        _ = self.callbacks, self.spec
+        _ = self.callbacks, self.spec, self.signature.promises
         return self
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from agentloop import Agent, Budget, File
-from agentloop.core.journal import FORMAT
+from agentloop.core.codec import FORMAT
 from agentloop.stores import SQLiteStore
 from agentloop.testing import ScriptedModel, call, error, hang
 from tests.support.processes import until

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from agentloop import ConfigError, ConversationBusy, StoreError
-from agentloop.core.journal import FORMAT
+from agentloop.core.codec import FORMAT
 from agentloop.core.views import Attention
 from agentloop.stores import MemoryStore, Store, open_store
 from agentloop.stores.base import Key, Lease, Place, Signal

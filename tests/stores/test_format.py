@@ -9,7 +9,8 @@ from typing import get_args
 import pytest
 
 from agentloop import Budget, Context, Happened
-from agentloop.core.journal import FORMAT, Entry
+from agentloop.core.codec import FORMAT
+from agentloop.core.journal import Entry
 from agentloop.stores import open_store
 from tests.writes.bank import Bank, pay, statuses
 

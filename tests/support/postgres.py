@@ -71,7 +71,7 @@ class Server:
 
     def stop(self):
         """At once, as in a crash."""
-        self.process.send_signal(signal.SIGQUIT)
+        self.process.send_signal(self.crash)
         self.process.wait()
 
     def __enter__(self):
@@ -88,6 +88,8 @@ class Server:
 
 
 class Postgres(Server):
+    crash = signal.SIGQUIT  # which it passes on to its children
+
     def __init__(self):
         initdb, postgres = program("initdb", "postgresql"), program("postgres", "postgresql")
         super().__init__(token_hex(12))
@@ -110,6 +112,8 @@ class Postgres(Server):
 
 class PgBouncer(Server):
     """In transaction mode, before an empty database, with few enough connections that clients must share them."""
+
+    crash = signal.SIGKILL
 
     def __init__(self, postgres):
         self.command = [program("pgbouncer", "pgbouncer"), "pgbouncer.ini"]

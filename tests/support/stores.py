@@ -1,7 +1,7 @@
 """Stores with a lease of a test's choosing, and stores that break on cue."""
 
 from agentloop import StoreError
-from agentloop.core.journal import decode
+from agentloop.core.codec import decode
 from agentloop.stores import SQLiteStore
 
 

@@ -54,7 +54,7 @@ async def test_the_rounds_of_a_search_do_not_pass_for_the_size_of_the_history(ag
         entries = await agent.history("c")
     asked = [entry.input for entry in entries if entry.kind == "asked"]
     assert vendor.requests[2].input_tokens <= asked[2] < vendor.requests[1].billed.input
-    turns = Conversation("c").replay(entries).transcript.turns
+    turns = Conversation("c", "agent").replay(entries).transcript.turns
     assert size_of_turns(turns, Size(0, 0)).bound > vendor.requests[2].input_tokens
 
 

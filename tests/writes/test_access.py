@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from agentloop import ConversationNotFound, InvalidInput, MessageConflict, Policy, ToolRules
-from agentloop.core.journal import encode
+from agentloop.core.codec import encode
 from agentloop.testing import hang
 from tests.support.processes import until
 from tests.writes.bank import Bank, Gate, begin, interrupt, pay, statuses
