@@ -17,8 +17,10 @@ from agentloop import (
     ConversationNotFound,
     Done,
     Failed,
+    HandedOff,
     InvalidInput,
     MessageConflict,
+    Waiting,
 )
 from agentloop.core.model import Model
 
@@ -43,12 +45,16 @@ def create_site(model: str | Model = "anthropic:claude-sonnet-5-6", store: str =
             abort(409)
         except InvalidInput:
             abort(422)
-        # Only the answer goes out: the rest of an outcome is for staff.
+        # Only words for the customer go out: the rest of an outcome is for staff.
         match outcome:
             case Done(output=answer):
                 return {"answer": answer}
             case Failed():
                 return {"answer": "Sorry, that did not work. Please try again."}, 502
+            case Waiting():  # for a tool's `Later`: the answer comes after `complete`, and `on_done` can deliver it
+                return {"answer": "That is under way. We will let you know."}, 202
+            case HandedOff(say=words) if words:
+                return {"answer": words}, 202
         return {"answer": "A colleague will take it from here."}, 202
 
     return site

@@ -6,7 +6,7 @@ What an owner is shown is built up from what a customer may see, never cut down 
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, Literal, NotRequired
+from typing import Any, Literal, NotRequired, TypeAlias
 
 from typing_extensions import TypedDict
 
@@ -30,6 +30,8 @@ from agentloop.core.run import Run
 from agentloop.core.states import Move
 from agentloop.observers.records import as_data
 
+Stage: TypeAlias = Literal["working", "awaiting_approval", "waiting", "handed_off", "done", "failed"]
+
 
 class Message(TypedDict):
     """`text` is null for an answer that is typed, and `output` then holds it. Only staff are told `by`."""
@@ -43,7 +45,7 @@ class Message(TypedDict):
 
 
 class Moment(TypedDict):
-    """Something that happened. `kind` is `requested`, `note`, `event`, `scheduled`, or a journal entry's kind."""
+    """What happened. `kind` is a journal entry's, or `requested`, `completed`, `note`, `event` or `scheduled`."""
 
     at: datetime
     run: str
@@ -85,7 +87,7 @@ class Standing(TypedDict):
 
     conversation: str
     run: str
-    state: Literal["working", "awaiting_approval", "waiting", "handed_off", "done", "failed"]
+    state: Stage
     output: Any
     reason: j.Reason | None
     approvals: list[Question]
@@ -160,6 +162,11 @@ class View:
         shown = (each for each in records if self._for_staff or each.asked.approver == "owner")
         return {each.asked.approval: Approval.of(name, each.tool, each.asked) for each in shown}
 
+    def has_call(self, call: str) -> bool:
+        """Open or not. An owner knows only of the questions that were put to them."""
+        record = self._conversation.calls.get(call)
+        return record is not None and (self._for_staff or record.asks_owner)
+
     def data(self) -> dict[str, Any]:
         """All that this reader may see, as JSON data."""
         conversation, run = self._conversation, self._conversation.run
@@ -222,6 +229,8 @@ def _moments(conversation: Conversation, entry: j.Entry) -> list[Moment]:
     match entry:
         case j.Moved(move=Move.REQUEST_TOOLS):
             return [one(kind="requested", call=call.id) for call in conversation.run.batch]
+        case j.Finished(source="complete"):
+            return [one(entry.status, "completed")]
         case j.ApprovalAsked(summary=detail) | j.Decided(verdict=detail) | j.Finished(status=detail):
             return [one(detail)]
         case j.Transferred(agent=detail) | j.Progressed(text=detail):

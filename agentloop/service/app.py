@@ -19,7 +19,7 @@ from agentloop.service.feeds import Json
 from agentloop.service.guards import Sender, limited, refuse_other_sites
 from agentloop.service.openapi import OPERATIONS
 from agentloop.service.operations import EXCHANGE, Endpoint
-from agentloop.service.principals import Authenticate, Slots, identify
+from agentloop.service.principals import Authenticate, Principal, Slots, identify
 from agentloop.service.problems import problem_of
 from agentloop.service.shifts import Shift
 
@@ -59,7 +59,8 @@ class Service:
         self, agent: Agent[Any, Any], authenticate: Authenticate, origins: frozenset[str], max_body: int, capacity: int
     ) -> None:
         self._agent, self._authenticate, self._origins, self._max_body = agent, authenticate, origins, max_body
-        self._customers, self._operators = Slots(capacity), Slots(capacity)  # so that staff get in during a rush
+        # Apart, so that staff and webhooks get in during a rush.
+        self._customers, self._operators, self._integrations = Slots(capacity), Slots(capacity), Slots(capacity)
         self._shifts: dict[asyncio.AbstractEventLoop, Shift] = {}
         paths = dict.fromkeys(operation.path for operation in OPERATIONS)
         routes = [Route(path, Endpoint([each for each in OPERATIONS if each.path == path])) for path in paths]
@@ -103,7 +104,7 @@ class Service:
             refuse_other_sites(headers, self._origins)
         request = Request(scope, limited(receive, headers, self._max_body))
         principal = await identify(self._authenticate, request)
-        slots = self._operators if principal.is_operator else self._customers
+        slots = self._slots_of(principal)
         exchange = scope[EXCHANGE] = Exchange(self._agent, shift, principal, request, receive)
         slots.take(principal.id)
         try:
@@ -114,6 +115,11 @@ class Service:
                 exchange.task.add_done_callback(lambda _: slots.give_back(principal.id))
             else:
                 slots.give_back(principal.id)
+
+    def _slots_of(self, principal: Principal) -> Slots:
+        if principal.is_operator:
+            return self._operators
+        return self._integrations if principal.is_integration else self._customers
 
     def _shift(self) -> Shift:
         loop = asyncio.get_running_loop()

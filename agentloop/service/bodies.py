@@ -1,10 +1,13 @@
 """What requests may say. A key that is not named here is an error."""
 
-from typing import Annotated, Any, TypeAlias
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated, Any, Self, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
 
-from agentloop.core.inputs import MAX_PAGE
+from agentloop.core.inputs import MAX_ID, MAX_PAGE
 
 VISIBLE = r"[^\s\x00\x1c-\x1f\x85]"  # not what Python strips as blank, nor a NUL
 
@@ -14,6 +17,14 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def _zoned(value: Any) -> datetime:
+    with suppress(TypeError, ValueError):
+        if (at := datetime.fromisoformat(value)).tzinfo:
+            return at
+    raise PydanticCustomError("time", "Send a time with its zone, such as 2030-01-31T09:00:00Z")
+
+
+Time: TypeAlias = Annotated[datetime, BeforeValidator(_zoned)]
 Words: TypeAlias = Annotated[str, Field(min_length=1, pattern=VISIBLE)]
 Count: TypeAlias = Annotated[int, Field(gt=0, le=10**9), BeforeValidator(_whole)]
 Amount: TypeAlias = Annotated[float, Field(gt=0, le=10**9)]
@@ -63,6 +74,30 @@ class Resolve(Nothing):
 class Settle(Nothing):
     happened: bool
     result: Any = Field(None, description="What the tool would have returned.")
+
+
+class Complete(Nothing):
+    """Either `result` or `error`."""
+
+    model_config = ConfigDict(json_schema_extra={"minProperties": 1})
+
+    result: Any = Field(None, description="Of the type that the tool declares in `Later[...]`.")
+    error: Words | None = Field(None, description="Says that nothing took effect. The model is told this.")
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> Self:
+        # An empty body must not pass for a result of null, which could never be taken back.
+        if ("result" not in self.model_fields_set) if self.error is None else (self.result is not None):
+            raise PydanticCustomError("either", "Send either result or error")
+        return self
+
+
+class Event(Nothing):
+    text: Words = Field(description="For the model and staff. The customer does not see it.")
+    event_id: Words = Field(max_length=MAX_ID, description="Each of a sender's ids counts once in a conversation.")
+    roles: list[str] = Field([], description="Of the run that it starts. The sender must have them all.")
+    untrusted: bool = Field(False, description="Outsiders wrote the text, so from now on writes need approval.")
+    at: Time | None = Field(None, description="When to deliver it, with a time zone.")
 
 
 class Claim(Nothing):

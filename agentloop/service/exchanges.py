@@ -116,5 +116,5 @@ def _validated(shape: type[M], data: dict[str, Any]) -> M:
     try:
         return shape.model_validate(data)
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, each['loc']))[:80]}: {each['msg']}." for each in error.errors()[:5])
+        faults = (f"{'.'.join(map(str, each['loc']))[:80] or 'body'}: {each['msg']}." for each in error.errors()[:5])
         raise Problem(422, "invalid", " ".join(faults)) from None

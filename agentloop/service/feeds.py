@@ -33,6 +33,10 @@ class Feed:
         self._ended = False
         self._problem: Problem | None = None
 
+    @property
+    def has_ended(self) -> bool:
+        return self._ended
+
     def put(self, name: str, data: Any, number: int | None = None) -> None:
         if not self._ended:
             self._events.append((name, data, number))

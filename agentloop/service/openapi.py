@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from starlette.types import ASGIApp
 
 from agentloop.core.inputs import MAX_ID
-from agentloop.service import customers, operators, shapes
+from agentloop.service import customers, integrations, operators, shapes
 from agentloop.service.bodies import VISIBLE
 from agentloop.service.exchanges import Exchange
 from agentloop.service.feeds import Json
@@ -41,7 +41,12 @@ async def describe(exchange: Exchange) -> ASGIApp:
     return Json({"openapi": "3.1.0", "info": info, "servers": servers, **_contents()})
 
 
-OPERATIONS = [*customers.OPERATIONS, *operators.OPERATIONS, Operation("GET", "/openapi.json", describe, dict[str, Any])]
+OPERATIONS = [
+    *customers.OPERATIONS,
+    *integrations.OPERATIONS,
+    *operators.OPERATIONS,
+    Operation("GET", "/openapi.json", describe, dict[str, Any]),
+]
 
 
 @cache
@@ -63,18 +68,18 @@ def _contents() -> dict[str, Any]:
 
 def _operation(operation: Operation, contents: dict[Any, Any]) -> dict[str, Any]:
     content = contents.get(operation.returns, {}) | ({"text/event-stream": {}} if operation.events else {})
-    success = {"200": {"description": operation.events or "Success.", "content": content}}
+    success = {str(operation.status): {"description": operation.events or "Success.", "content": content}}
     errors = _ERRORS if operation.method == "GET" else _ERRORS | _ERRORS_OF_CHANGES
     described: dict[str, Any] = {
         "operationId": operation.handler.__name__,
         "summary": operation.handler.__doc__,
-        "tags": ["operators" if operation.for_staff else "customers"],
+        "tags": [f"{operation.role or 'customer'}s"],
         "parameters": _parameters(operation),
         "responses": (success if content else {"204": {"description": "Success."}})
         | {str(status): {"$ref": f"#/components/responses/{status}"} for status in sorted(errors)},
     }
     if body := operation.body:
-        is_required = any(field.is_required() for field in body.model_fields.values())
+        is_required = not body.model_json_schema().keys().isdisjoint(("required", "minProperties"))
         described["requestBody"] = {"required": is_required, "content": contents[body]}
     return described
 

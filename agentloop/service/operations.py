@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -28,12 +28,13 @@ class Operation:
     query: type[BaseModel] | None = None
     events: str = ""  # what its stream holds, if it has one
     headers: Mapping[str, str] = field(default_factory=dict)
-    for_staff: bool = False
+    role: Literal["operator", "integration"] | None = None  # that the caller needs
+    status: int = 200
 
     async def respond(self, exchange: Exchange) -> ASGIApp:
-        if self.for_staff and not exchange.principal.is_operator:
-            raise Problem(403, "forbidden", "This needs the role `operator`.")
-        exchange.as_staff = self.for_staff
+        if self.role and self.role not in exchange.principal.roles:
+            raise Problem(403, "forbidden", f"This needs the role `{self.role}`.")
+        exchange.as_staff = self.role == "operator"
         if self.body:
             return await self.handler(exchange, await exchange.body(self.body))
         return await (self.handler(exchange, exchange.query(self.query)) if self.query else self.handler(exchange))
@@ -59,6 +60,13 @@ def approval_named(exchange: Exchange, seen: View) -> Approval:
         raise Problem(404, "not_found", "This conversation has no such approval.")
     refuse_without_deps(exchange, seen)
     return found
+
+
+def call_named(exchange: Exchange, seen: View) -> str:
+    call: str = exchange.request.path_params["call"]
+    if not seen.has_call(call):
+        raise Problem(404, "not_found", "This conversation has no such call.")
+    return call
 
 
 def refuse_without_deps(exchange: Exchange, seen: View) -> None:

@@ -16,7 +16,7 @@ from agentloop.observers.records import as_data
 from agentloop.service import bodies, shapes
 from agentloop.service.exchanges import Exchange
 from agentloop.service.feeds import Feed, Json
-from agentloop.service.operations import Operation, approval_named, refuse_without_deps
+from agentloop.service.operations import Operation, approval_named, call_named, refuse_without_deps
 from agentloop.service.problems import Problem
 
 
@@ -113,9 +113,7 @@ async def reply(exchange: Exchange, body: bodies.Say) -> ASGIApp:
 
 async def settle(exchange: Exchange, body: bodies.Settle) -> ASGIApp:
     """Record what became of a write whose outcome is unknown. It runs nothing."""
-    call, timeline = exchange.request.path_params["call"], (await _read(exchange)).timeline
-    if all(moment["call"] != call for moment in timeline):
-        raise Problem(404, "not_found", "This conversation has no such call.")
+    call = call_named(exchange, await _read(exchange))
     return await _act(exchange, exchange.agent.settle, call, happened=body.happened, result=body.result)
 
 
@@ -137,7 +135,7 @@ async def delete(exchange: Exchange) -> ASGIApp:
 
 
 _ONE = "/cases/{id:path}"  # code can begin a conversation whose id has a slash, and it too may need a person
-_staff = partial(Operation, for_staff=True)
+_staff = partial(Operation, role="operator")
 
 OPERATIONS = [
     _staff("GET", "/inbox", inbox, shapes.Inbox, query=bodies.Paging),

@@ -16,7 +16,10 @@ from agentloop.service.problems import Problem
 
 @dataclass(frozen=True, slots=True)
 class Principal:
-    """`id` owns the conversations that it begins. `roles` go with its runs, and "operator" makes it staff."""
+    """`id` owns the conversations that it begins. `roles` go with its runs, and "operator" makes it staff.
+
+    With the role "integration", it is a system that may complete calls and send events.
+    """
 
     id: str
     roles: Collection[str] = ()
@@ -30,6 +33,10 @@ class Principal:
     @property
     def is_operator(self) -> bool:
         return "operator" in self.roles
+
+    @property
+    def is_integration(self) -> bool:
+        return "integration" in self.roles
 
 
 Authenticate: TypeAlias = Callable[[Request], Principal | Awaitable[Principal | None] | None]

@@ -1,6 +1,7 @@
 """Errors as HTTP gives them: a status, a code for programs, and words that show nothing of the inside."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from http import HTTPStatus
 
 from starlette.exceptions import HTTPException
@@ -17,7 +18,7 @@ KNOWN: list[tuple[type[Exception], int, str, str]] = [
     (errors.MessageConflict, 409, "key_reused", "This Idempotency-Key was used for other text. Use a new key."),
     (errors.BudgetExhausted, 409, "budget_exhausted", "Send a grant that adds at least that."),
     (errors.ApprovalClosed, 409, "approval_closed", f"The approval is no longer open. {LOOK_AGAIN}"),
-    (errors.UnsettledWrite, 409, "unsettled_write", "Settle that call first."),
+    (errors.UnsettledWrite, 409, "unsettled_write", "Settle that call first or, if it waits, have it completed."),
     (errors.WrongState, 409, "wrong_state", LOOK_AGAIN),
     (errors.ConversationNotFound, 404, "not_found", "There is no such conversation."),
     (errors.ConversationBusy, 503, "busy", f"The conversation is busy. {AGAIN}"),
@@ -36,6 +37,25 @@ class Problem(Exception):
 
 def restarting() -> Problem:
     return Problem(503, "restarting", f"The service is restarting, and will carry on what it had begun. {AGAIN}")
+
+
+def was_stored(error: BaseException) -> bool:
+    """Whether `complete` or `wake` failed only afterwards, in carrying the run on."""
+    return any("has been stored" in note for note in getattr(error, "__notes__", ()))
+
+
+@contextmanager
+def explaining() -> Iterator[None]:
+    """Why a result or an event is refused concerns only what its sender sent, so the sender is told."""
+    try:
+        yield
+    except (errors.InvalidInput, errors.WrongState) as error:
+        if was_stored(error):
+            raise
+        if isinstance(error, errors.MessageConflict):
+            raise Problem(409, "key_reused", "This event_id was used for other text. Use a new one.") from None
+        status, code = (409, "wrong_state") if isinstance(error, errors.WrongState) else (422, "refused")
+        raise Problem(status, code, str(error)) from None
 
 
 def problem_of(error: BaseException, *, for_staff: bool = False) -> Problem:

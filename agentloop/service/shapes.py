@@ -5,7 +5,7 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from agentloop.core.outcomes import Call
-from agentloop.observers.projection import Message, Moment, Standing
+from agentloop.observers.projection import HeldEvent, Message, Moment, Stage, Standing
 from agentloop.observers.records import outcome_shape, shape_of
 
 
@@ -23,6 +23,13 @@ class Me(TypedDict):
 
 class Conversation(Standing):
     messages: list[Message]
+    progress: str | None
+
+
+class Receipt(TypedDict):
+    """The result or event is stored. `state` is that of the run which it concerns."""
+
+    state: Stage
 
 
 class History(TypedDict):
@@ -36,7 +43,9 @@ Case = outcome_shape(
     handoff=str | None,
     unknown=list[Call],
     earlier_calls=list[Call],
+    events=list[HeldEvent],
     messages=list[Message],
+    progress=str | None,
     timeline=list[Moment],
 )
 Inbox = shape_of("Inbox", {"items": list[Outcome], "next": str | None})  # type: ignore[valid-type]

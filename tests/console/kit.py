@@ -4,7 +4,7 @@ import asyncio
 
 from playwright.async_api import expect
 
-from agentloop import Agent, HandOff, tool
+from agentloop import Agent, Context, HandOff, Later, tool
 from agentloop.service import Principal
 from agentloop.testing import ScriptedModel
 
@@ -27,9 +27,9 @@ class Shop:
             return f"{order} was delivered"
 
         @tool(effect="read")
-        async def escalate(why: str) -> str:
+        async def escalate(why: str, say: str = "") -> str:
             """Ask for a person."""
-            raise HandOff(why)
+            raise HandOff(why, say=say)
 
         @tool(effect="write", approval=True, describe=lambda to, cents: f"Pay {cents} to {to}")
         async def pay(to: str, cents: int) -> str:
@@ -55,8 +55,26 @@ class Shop:
             await self.gate.wait()
             return "packed"
 
+        @tool(effect="write")
+        async def wire(ctx: Context, to: str) -> Later[str]:
+            """Start a bank transfer."""
+            ctx.progress(f"Calling the bank of {to}")
+            await self.gate.wait()
+            return Later()
+
+        @tool(effect="read")
+        async def how_many(question: str) -> Later[int]:
+            """Ask the customer for a number."""
+            return Later(ask_owner=True)
+
+        @tool(effect="read")
+        async def which(question: str) -> Later[str]:
+            """Ask the customer for a word."""
+            return Later(ask_owner=True)
+
         self.model = ScriptedModel(script)
-        self.agent = Agent(self.model, tools=[look_up, escalate, pay, book, ship, pack], store="memory://", **settings)
+        tools = [look_up, escalate, pay, book, ship, pack, wire, how_many, which]
+        self.agent = Agent(self.model, tools=tools, store="memory://", **settings)
 
     async def ask(self, text="Help", conversation="c"):
         return await self.agent.run(text, conversation=conversation, owner="ann")

@@ -8,18 +8,19 @@ import socket
 import httpx2
 import uvicorn
 
-from agentloop import Agent, HandOff, tool
+from agentloop import Agent, Context, HandOff, Later, tool
 from agentloop.service import Principal, create_app
 from agentloop.testing import ScriptedModel
 from tests.support.processes import until
 
+SYSTEMS = {"bank": ["integration", "payments"], "carrier": ["integration"]}
 EVENTS = {"accept": "text/event-stream"}
 
 
 async def by_name(request):
     """The caller is whoever the header says, and names that begin with "op" are operators."""
     name = request.headers.get("x-user")
-    return name and Principal(name, ["operator"] if name.startswith("op") else ["customer"])
+    return name and Principal(name, ["operator"] if name.startswith("op") else SYSTEMS.get(name, ["customer"]))
 
 
 class Shop:
@@ -60,7 +61,25 @@ class Shop:
             """Ship the order."""
             raise TimeoutError
 
-        self.tools = [look_up, wait, escalate, refund, book, ship]
+        @tool(effect="write")
+        async def wire(account: str) -> Later[int]:
+            """Start a bank transfer, which ends with its number."""
+            self.effects.append(account)
+            return Later()
+
+        @tool(effect="read")
+        async def ask(question: str) -> Later[str]:
+            """Ask the customer."""
+            return Later(ask_owner=True)
+
+        @tool(effect="read")
+        async def search(ctx: Context) -> str:
+            """Take a while, and say so."""
+            ctx.progress("Searching the archive")
+            await self.gate.wait()
+            raise HandOff("SECRET gap", say="A colleague will write to you.")
+
+        self.tools = [look_up, wait, escalate, refund, book, ship, wire, ask, search]
 
 
 class Caller:
@@ -155,4 +174,5 @@ class Desk(Shop):
         self.app = create_app(self.agent, **{"authenticate": by_name} | (service or {}))
         self.http = await stack.enter_async_context(serving(self.app))
         self.ann, self.bob, self.op, self.op2 = (Caller(self.http, name) for name in ("ann", "bob", "op", "op2"))
+        self.bank, self.carrier = Caller(self.http, "bank"), Caller(self.http, "carrier")
         return self

@@ -18,6 +18,7 @@ from tests.support.temporal import temporal_server
 class Service:
     def __init__(self, process, http):
         self.process, self.ann, self.op = process, Caller(http, "ann"), Caller(http, "op")
+        self.bank = Caller(http, "bank")
 
 
 class Fleet:
@@ -120,6 +121,19 @@ async def test_one_idempotency_key_sent_to_both_at_once_runs_once(fleet, service
         assert len((await services[0].ann.read(f"/conversations/{chat}"))["messages"]) == 2
 
     await asyncio.gather(*(send_twice(token_hex(4)) for _ in range(8)))
+
+
+async def test_one_event_sent_to_both_at_once_is_answered_once(fleet, services, chat):
+    one, other = services
+    await one.ann.say("pay", to=chat)
+
+    async with other.ann.listen(f"/conversations/{chat}/events") as events, asyncio.timeout(60):
+        sent = (each.bank.post(f"/webhooks/{chat}/events", text="Paid", event_id="1") for each in services)
+        assert [response.status_code for response in await asyncio.gather(*sent)] == [202, 202]
+        await next_of(events, "message", number=3, role="assistant")
+
+    kinds = [each["kind"] for each in (await one.op.read(f"/cases/{chat}"))["timeline"]]
+    assert (kinds.count("event"), kinds.count("started")) == (1, 2)
 
 
 async def test_a_run_is_finished_by_another_process_when_its_own_is_killed(fleet, services, chat):

@@ -1,5 +1,6 @@
 import asyncio
 import os
+from datetime import UTC, datetime
 
 import jsonschema
 import schemathesis
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
+from agentloop.core.states import RESTING
 from agentloop.service import exchanges
 from agentloop.testing import call, error
 
@@ -25,6 +27,8 @@ STEPS = {
     "unknown": call("ship"),
     "staffs": call("refund", cents=5),
     "owners": call("book", day="Monday"),
+    "wired": call("wire", account="A1"),
+    "asked": call("ask", question="Which?"),
 }
 
 
@@ -32,6 +36,8 @@ async def desk_in_every_state(open_desk):
     desk = await open_desk(lambda request: STEPS.get(request.texts[-1], "Fine.") if request.last == "text" else "Fine.")
     for name in STEPS:
         await desk.op2.say(name, to=name)
+    await desk.agent.wake("wired", "Held.")
+    await desk.agent.wake("wired", "Later.", at=datetime(2999, 1, 1, tzinfo=UTC))
     return desk, await desk.op.read("/openapi.json"), [await desk.op.read(f"/cases/{name}") for name in STEPS]
 
 
@@ -47,7 +53,8 @@ async def test_the_document_names_every_key_that_is_sent(open_desk):
     for case in cases:
         check("Case", case)
         check("Conversation", await desk.op2.read(f"/conversations/{case['conversation']}"))
-    assert {case["state"] for case in cases} == {"done", "failed", "handed_off", "awaiting_approval"}
+    check("Receipt", (await desk.bank.post("/webhooks/done/events", text="Paid.", event_id="1")).json())
+    assert {case["state"] for case in cases} == set(RESTING)
 
 
 async def test_schemathesis_finds_no_server_error_and_nothing_undocumented(open_desk, monkeypatch):
@@ -71,13 +78,14 @@ async def test_schemathesis_finds_no_server_error_and_nothing_undocumented(open_
         def run(request, case):
             if case:  # ids that are made up would seldom get past a 404
                 approval = case.get("approvals", [{"id": "none"}])[0]["id"]
-                real = case | {"id": case["conversation"], "approval": approval, "call": "call_1"}
+                made = (case["calls"] or [{"id": "none"}])[0]["id"]
+                real = case | {"id": case["conversation"], "approval": approval, "call": made}
                 for values in (request.path_parameters, request.body):
                     if isinstance(values, dict):
                         values |= {
                             key: real[key] for key in values.keys() & {"id", "approval", "call", "handoff", "run"}
                         }
-            caller = desk.op if "operators" in operation.tags else desk.op2
+            caller = {"operators": desk.op, "integrations": desk.bank, "customers": desk.op2}[operation.tags[0]]
             response = request.call_and_validate(str(desk.http.base_url), headers=caller.headers, checks=CHECKS)
             statuses.add(response.status_code)
 
@@ -85,4 +93,4 @@ async def test_schemathesis_finds_no_server_error_and_nothing_undocumented(open_
 
     for operation in schema.get_all_operations():
         await asyncio.to_thread(fuzz, operation.ok())
-    assert {200, 204, 404, 409} <= statuses
+    assert {200, 202, 204, 404, 409} <= statuses

@@ -88,7 +88,11 @@ async def test_an_unknown_write_holds_everything_up_until_it_is_settled(open_des
         await desk.http.delete("/cases/c", headers=desk.op.headers),
     ]
     assert {(*problem(each), each.json()["message"]) for each in refused} == {
-        (409, "unsettled_write", "It is not known whether ship took effect. Settle that call first.")
+        (
+            409,
+            "unsettled_write",
+            "It is not known whether ship took effect. Settle that call first or, if it waits, have it completed.",
+        )
     }
 
     assert problem(await desk.op.post("/cases/c/calls/none/settle", happened=True)) == (404, "not_found")

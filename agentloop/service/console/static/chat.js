@@ -1,18 +1,19 @@
 // The customer's side, for trying an agent out. It uses only the customer's routes.
 
 import { follow, path, stream } from "./api.js";
-import { card } from "./card.js";
-import { fill, h } from "./dom.js";
-import { action, button, submit } from "./forms.js";
+import { confirmCard, questionCard } from "./asking.js";
+import { fill, h, redraw } from "./dom.js";
+import { button } from "./forms.js";
 import { bubble, composer, transcript } from "./messages.js";
 import { steadyList } from "./steady.js";
-import { literal } from "./text.js";
+import { literal, prose } from "./text.js";
 
 const KEY = "agentloop.chat";
 const SPEAKERS = { user: "You", assistant: "Agent", staff: "Staff" };
 const WAITS = {
   working: "Working on it…",
   awaiting_approval: "Waiting for staff to approve.",
+  waiting: "Waiting for a result. You can still write.",
   handed_off: "A member of staff will take it from here.",
   failed: "That ended without an answer.",
 };
@@ -39,12 +40,20 @@ export function chat({ owner, tips }, onChange) {
 function conversation(id, { tips, known, link, signal, onChange, onLost }) {
   const route = path`conversations/${id}`;
   const [sent, draft, questions] = [h("div"), h("div"), h("div.decisions", { tabindex: -1 })];
-  const status = h("p.waiting", { role: "status" });
+  const status = h("div.waiting", { role: "status" });
   const offers = h("div.tips", tips.map((tip) => button(tip, () => suggest(tip))));
   const said = transcript(({ role }) => SPEAKERS[role], sent, draft, offers);
   const writer = composer("Message", send);
-  const ask = steadyList(questions, { build: question });
+  const ask = steadyList(questions, { build: (make) => make() });
   let attempt = {};
+  // The line under the chat: what this page's own request says, or else what the conversation's stream does.
+  const news = { own: null, progress: null, standing: "" };
+
+  function tell(changes) {
+    const { own, progress, standing } = Object.assign(news, changes);
+    const words = own ?? progress ?? standing;
+    redraw(status, words, () => words && prose(words));
+  }
 
   function suggest(tip) {
     writer.box.value = tip;
@@ -68,14 +77,19 @@ function conversation(id, { tips, known, link, signal, onChange, onLost }) {
       said.change(() => fill(draft, text && bubble({ role: "assistant", text }, SPEAKERS.assistant)));
     };
     const handlers = {
-      working: () => (status.textContent = WAITS.working),
-      text_delta: (delta) => show(text + delta.text),
+      working: () => tell({ own: WAITS.working }),
+      progress: (report) => tell({ own: report.text }),
+      text_delta: (delta) => {
+        tell({ own: WAITS.working });
+        show(text + delta.text);
+      },
       discard: () => show(""),
       outcome: listen,
     };
     try {
       await stream(`${route}/${verb}`, handlers, { body, headers });
     } finally {
+      tell({ own: null });
       fill(sent);
       show("");
     }
@@ -87,21 +101,19 @@ function conversation(id, { tips, known, link, signal, onChange, onLost }) {
     [link.hidden, offers.hidden] = [false, true];
     sessionStorage.setItem(KEY, id);
     const message = (each) => said.add(each) && fill(each.role === "user" ? sent : draft);
-    const trouble = (problem) => (problem.status === 404 ? onLost() : (status.textContent = problem.message));
-    follow(`${route}/events`, { message, standing, trouble }, signal);
+    const progress = ({ text }) => tell({ progress: text });
+    const trouble = ({ status, message }) => (status === 404 ? onLost() : tell({ standing: message, progress: null }));
+    follow(`${route}/events`, { message, standing, progress, trouble }, signal);
   }
 
-  function standing({ state, approvals }) {
-    said.change(() => ask(new Map(approvals.map((each) => [each.id, each]))));
-    status.textContent = approvals.length ? "" : (WAITS[state] ?? "");
+  function standing({ state, approvals, waits }) {
+    const cards = new Map([
+      ...approvals.map((each) => [each.id, () => confirmCard(each, carry)]),
+      ...waits.map((each) => [each.call, () => questionCard(each, carry)]),
+    ]);
+    said.change(() => ask(cards));
+    tell({ standing: cards.size ? "" : (WAITS[state] ?? ""), progress: null });
     onChange();
-  }
-
-  function question(approval) {
-    const decide = (_, { value }) => carry(path`approvals/${approval.id}/${value}`, {});
-    const yes = submit("Yes, go ahead", "primary", { value: "approve" });
-    const choices = [yes, submit("No", "plain", { value: "deny" })];
-    return card("Please confirm", "wait", h("p", literal(approval.summary)), action(decide, h("div.buttons", choices)));
   }
 
   if (known) listen();

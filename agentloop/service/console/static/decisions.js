@@ -8,7 +8,9 @@ import { briefingCard, resolveCard, resumeCard } from "./handoff.js";
 import { settleCard } from "./settle.js";
 import { steadyList } from "./steady.js";
 import { prose } from "./text.js";
+import { eventCard, waitCard } from "./waits.js";
 
+const MOST_EVENTS = 10; // the timeline has them all
 const SETTLE_MS = 400; // a click that comes sooner was meant for what was there before
 
 export function decisions(me, below) {
@@ -33,7 +35,8 @@ function* cards(run, me) {
   for (const approval of run.approvals ?? []) yield [approval.id, () => approvalCard(approval)];
   for (const call of run.unknown) yield [`settle ${call.id} ${stop}`, () => settleCard(run, call)];
   if (run.state === "handed_off") {
-    yield [`briefing ${stop} ${run.calls.map((call) => call.status)}`, () => briefingCard(run)];
+    const statuses = [...run.earlier_calls, ...run.calls].map((call) => call.status);
+    yield [`briefing ${stop} ${statuses}`, () => briefingCard(run)];
     if (!run.unknown.length) yield* [resume, [`resolve ${stop}`, () => resolveCard(run, me.output_schema)]];
   } else if (run.state === "failed") {
     const isFinal = ["cancelled", "superseded"].includes(run.reason);
@@ -42,4 +45,8 @@ function* cards(run, me) {
   } else if (run.abandoned) {
     yield* [notice("Nothing is working on this run", "bad", `It stopped while ${run.state}.`), resume];
   }
+  for (const wait of run.waits) yield [`wait ${wait.call}`, () => waitCard(wait)];
+  for (const each of run.events.slice(0, MOST_EVENTS)) yield [`event ${each.id} ${each.due}`, () => eventCard(each)];
+  const more = run.events.length - MOST_EVENTS;
+  if (more > 0) yield notice(`${more} more held`, "plain", "The timeline lists every event.");
 }

@@ -3,7 +3,7 @@
 import { h, redraw, svg } from "./dom.js";
 import { kindOf } from "./words.js";
 
-const [WIDTH, HEIGHT, PITCH, MARGIN, GAP] = [136, 28, 50, 48, 92];
+const [WIDTH, HEIGHT, PITCH, MARGIN, GAP] = [136, 28, 50, 56, 92];
 
 export function diagram(machine) {
   const node = h("div.diagram");

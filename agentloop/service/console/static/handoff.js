@@ -8,16 +8,18 @@ import { action, field, jsonField, readJson, submit } from "./forms.js";
 import { editable, json, literal, prose } from "./text.js";
 import { statusBadge } from "./words.js";
 
-export function briefingCard({ briefing, text, draft }) {
+export function briefingCard({ briefing, text, draft, say }) {
   return card(
     "Briefing",
     "person",
     h("div.lead", prose(briefing.why)),
     facts([
       ["Request", prose(briefing.request)],
+      ["Customer was told", say && prose(say)],
       ["Summary", text && prose(text)],
       ["Writes", tally(briefing.done.filter((call) => call.idempotency_key))],
       ["Other calls", tally(briefing.done.filter((call) => !call.idempotency_key))],
+      ["Still waiting", tally(briefing.waiting)],
       ["Not started", tally(briefing.open)],
       ["Last words", briefing.last_words && briefing.last_words !== text && prose(briefing.last_words)],
       ["Draft", draft !== null && (typeof draft === "string" ? prose(draft) : json(draft))],

@@ -39,8 +39,10 @@ export function heading(conversation, me) {
     mark(controls, "off", isOver);
     take.textContent = taker === me.id ? "Release" : taker ? "Take over" : "Take case";
     redraw(state, kindOf(run), () => badge(kindOf(run)));
-    redraw(about, [run.owner, taker], () => [
+    const agent = run.timeline.some(({ kind }) => kind === "transferred") && run.agent;
+    redraw(about, [run.owner, taker, agent], () => [
       h("span.clip.quiet", run.owner === null ? "No owner" : ["Customer ", literal(run.owner)]),
+      agent && h("span.badge.plain.clip", "With agent ", literal(agent)),
       taker === me.id && h("span.badge.busy", "Yours"),
       taker && taker !== me.id && h("span.badge.wait.clip", "Taken by ", literal(taker)),
     ]);

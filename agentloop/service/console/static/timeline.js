@@ -2,7 +2,7 @@
 
 import { facts } from "./card.js";
 import { h, redraw } from "./dom.js";
-import { argumentList, json, literal } from "./text.js";
+import { argumentList, json, literal, prose } from "./text.js";
 import { clock, sentence, statusBadge } from "./words.js";
 
 const LABELS = {
@@ -11,6 +11,9 @@ const LABELS = {
   intended: "Write started",
   note: "Note to the model",
   interrupted: "The caller left",
+  scheduled: "Event for later",
+  event: "Event",
+  progressed: "Progress",
 };
 
 export function timeline() {
@@ -44,6 +47,10 @@ export function timeline() {
 }
 
 function account({ kind, by, detail, name }) {
+  const from = by && [" from ", literal(by)];
+  if (kind === "transferred") return ["Transferred to ", literal(detail)];
+  if (kind === "completed") return [detail === "ok" ? "Result" : "Error", from, h("span.quiet", " · ", literal(name))];
+  if (kind === "event" || kind === "scheduled") return [LABELS[kind], from, h("div.quiet", prose(detail))];
   const isVerdict = kind === "decided" || (kind === "claimed" && detail);
   const label = isVerdict ? sentence(detail) : kind === "finished" ? "Settled" : (LABELS[kind] ?? sentence(kind));
   const about = isVerdict ? name : detail || name;

@@ -10,7 +10,15 @@ const REASONS = {
   loop: "Stuck in a loop",
   requested: "Asked for a person",
 };
-const TONES = { ok: "good", error: "bad", denied: "bad", unknown: "bad", needs_info: "wait", pending: "wait" };
+const TONES = {
+  ok: "good",
+  error: "bad",
+  denied: "bad",
+  unknown: "bad",
+  needs_info: "wait",
+  pending: "wait",
+  waiting: "wait",
+};
 
 export function sentence(name) {
   return name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
@@ -24,6 +32,8 @@ export function kindOf(run) {
       const isOurs = run.approvals.some((each) => each.approver === "staff");
       return kind("approvals", isOurs ? "Needs approval" : "Customer to approve", isOurs ? "wait" : "plain");
     }
+    case "waiting":
+      return kind(null, run.waits.some((each) => each.ask_owner) ? "Customer to answer" : "Waiting", "wait");
     case "handed_off":
       if (run.briefing.unknown.length) return kind("unknown", "Unknown write", "bad");
       if (run.reason === "unknown_write") return kind("handoffs", "Write settled", "person");
