@@ -3,15 +3,17 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
+from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConversationBusy
 from agentloop.core.inputs import Access
 from agentloop.core.journal import Traced
 from agentloop.core.outcomes import Working
 from agentloop.core.plan import KEY_SECONDS
 from agentloop.engine.config import Config, Workers
-from agentloop.engine.reader import follow
+from agentloop.engine.reader import follow, read_cached
 from agentloop.engine.session import Session
 from agentloop.engine.tasks import serve
 from agentloop.observers.live import Live
@@ -47,6 +49,8 @@ async def dispatch(
         try:
             outcome = await _rest(config, access, run, patience, live, length)
         except TimeoutError:
+            if not waits_its_turn:  # a webhook's sender needs to know only that it has been stored
+                return await read_cached(config, access, partial(_standing, config, run))
             stored = "It is stored, and will be carried on. Call `resume` for the outcome."
             advice = stored if result else "Nothing was recorded: try again."
             raise ConversationBusy(f"No worker has taken up conversation {access.conversation!r}. {advice}") from None
@@ -67,3 +71,8 @@ async def _rest(config: Config, access: Access, run_id: str, patience: float, li
             # While a worker has it, the run's own deadline bounds the wait.
             alarm.reschedule(None if held else finite(asyncio.get_running_loop().time() + patience))
     raise AssertionError("Following ends only with an error.")
+
+
+def _standing(config: Config, run_id: str, conversation: Conversation, held: bool) -> Any:
+    run = next(run for run in reversed(conversation.runs) if run.id == run_id)
+    return config.outcome(conversation, run, config.is_tended(conversation, held=held))

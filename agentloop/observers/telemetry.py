@@ -15,9 +15,10 @@ from pydantic_core import from_json, to_json
 
 from agentloop.core.conversation import Conversation
 from agentloop.core.effects import Signal
-from agentloop.core.journal import Entry, Finished, Reason, Status
+from agentloop.core.journal import Entry, Finished, Reason, Status, Woken
 from agentloop.core.model import Model, ModelFailure, Request
-from agentloop.core.run import CallRecord
+from agentloop.core.outcomes import moment
+from agentloop.core.run import CallRecord, Run
 from agentloop.core.states import State
 from agentloop.core.text import json_or_text
 from agentloop.core.turns import Reply, Stop, Text, Tokens, Turn
@@ -33,6 +34,7 @@ Attributes = dict[str, Any]
 
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 LONGEST_PART = 20_000  # characters of captured content
+MOST_EVENTS = 50  # whose ids are on one span
 
 _DURATIONS = {
     "invoke_agent": ("gen_ai.invoke_agent.duration", [0.1 * 2**power for power in range(13)]),
@@ -145,7 +147,7 @@ class Operation:
         self._span.set_attributes(labels | _known(details))
         if error:
             self._span.set_status(self._api.StatusCode.ERROR)
-        if self.job or self._name != "execute_tool":  # a call that never ran took no time
+        if self.job or self._name in ("invoke_agent", "chat"):  # the rest took no time
             self._trace.instruments.durations[self._name].record(max(self._ended - self._began, 0) / 1e9, labels)
         if self._trace.captures and self._span.is_recording():
             try:
@@ -168,7 +170,7 @@ class Trace:
     @contextmanager
     def invoke(self) -> Iterator[None]:
         run, error, holder = self.conversation.run, None, self.conversation.agent
-        operation = Operation(self, "invoke_agent", self.agent, {}, {"agentloop.run.id": run.id}, run.traceparent)
+        operation = Operation(self, "invoke_agent", self.agent, {}, _origin(run), run.traceparent)
         outer = _outer_redactors.set(self._redactors)
         try:
             with operation.current():
@@ -182,12 +184,14 @@ class Trace:
                 self._end_call(call)
             reason = run.stopped.reason.value if run.stopped and run.state in (State.HANDED_OFF, State.FAILED) else None
             unfinished = "paused" if self._signal() is Signal.PAUSED else "interrupted"
-            ending = run.state.value if not run.is_working else unfinished if run.agent == holder else "transferred"
+            # An agent that stands in for one that a deploy has removed passes the run to itself.
+            heir = None if run.agent in (holder, self.agent) else run.agent
+            ending = run.state.value if not run.is_working else "transferred" if heir else unfinished
             operation.labels |= {"agentloop.run.ending": ending, "agentloop.run.reason": reason}
             has_failed = run.state is State.FAILED and reason != Reason.CANCELLED
             spent = ("steps", "input_tokens", "output_tokens", "cost")
             usage = {f"agentloop.run.{name}": getattr(run.usage, name) for name in spent}
-            operation.end(error or (reason if has_failed else None), usage)
+            operation.end(error or (reason if has_failed else None), usage | {"agentloop.run.transferred_to": heir})
 
     async def chat(self, model: Model, request: Request) -> Reply:
         reply, tokens, error = None, None, None
@@ -233,6 +237,33 @@ class Trace:
                 self._begin_call(call)
             if call in self._running:
                 self._end_call(call)
+
+    def arrived(self, entry: Finished | Woken) -> None:
+        """An instant span for an event, a completion or an expiry, which come while no run is at work."""
+        if isinstance(entry, Woken):
+            due = None if entry.due is None else moment(entry.due).isoformat()
+            details = {"id": entry.id, "source": entry.source, "untrusted": entry.untrusted, "due": due}
+            operation = Operation(self, "wake", "", {}, {f"agentloop.event.{key}": details[key] for key in details})
+            operation.end(None, {}, lambda: {"agentloop.event.text": self._data(entry.text)})
+            return
+        call = self.conversation.calls[entry.call]
+        has_expired = entry.source == "loop" and call.wait is not None and call.wait.expires <= entry.at
+        if entry.source == "complete" or (has_expired and entry.status in (Status.ERROR, Status.UNKNOWN)):
+            self._end_wait(call, entry)
+
+    def _end_wait(self, call: CallRecord, entry: Finished) -> None:
+        labels = {"gen_ai.agent.name": call.agent, "gen_ai.tool.name": call.name}
+        is_owners = entry.by is not None and entry.by == self.conversation.owner  # who is never named
+        details = {
+            "agentloop.run.id": self.conversation.runs[call.run].id,
+            "agentloop.call.id": call.id,
+            "agentloop.call.status": entry.status.value,
+            "agentloop.call.source": "owner" if is_owners else entry.by,
+            "agentloop.call.waited": call.wait and max(entry.at - call.wait.at, 0.0),
+        }
+        error = "expired" if entry.source == "loop" else None if entry.status is Status.OK else "reported"
+        operation = Operation(self, "complete", call.name, labels, details)
+        operation.end(error, {}, lambda: {"gen_ai.tool.call.result": self._data(entry.result)})
 
     def _begin_call(self, call: CallRecord) -> Operation:
         reply = self.conversation.transcript.turns[-1]
@@ -305,6 +336,12 @@ class Trace:
         for redactor in filter(None, self._redactors):
             value = from_json(as_data(value, ANYTHING, redactor, sys.maxsize)[0])
         return from_json(as_data(value, ANYTHING, Redactor((), ()), LONGEST_PART)[0])
+
+
+def _origin(run: Run) -> Attributes:
+    events = [each.id for each in run.said if isinstance(each, Woken)][-MOST_EVENTS:]
+    trigger = "event" if run.started.for_events else "message"
+    return {"agentloop.run.id": run.id, "agentloop.run.trigger": trigger, "agentloop.run.events": events or None}
 
 
 def _whereabouts(model: Model) -> Attributes:

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 from collections import Counter
-from secrets import token_hex
 
 import pytest
 
@@ -21,41 +20,15 @@ from agentloop import (
     StoreError,
     tool,
 )
-from agentloop.temporal import Temporal, work
+from agentloop.temporal import Temporal
 from agentloop.testing import ScriptedModel, call, hang, reply
 from tests.loop.kit import ledger, look
 from tests.support.postgres import free_port
 from tests.support.processes import until
 from tests.temporal import fleet
+from tests.temporal.kit import workflows, working
 
 FULL_SIZE = bool(os.environ.get("CI"))
-
-
-@pytest.fixture
-def agents(temporal, tmp_path):
-    """A front end, whose own model and tools must never be used, and the same agent as a worker has it."""
-
-    def make(*steps, tools=(look,), **options):
-        shared = {"name": token_hex(4), "store": f"sqlite:///{tmp_path}/db", "workers": Temporal(temporal), **options}
-        return Agent(ScriptedModel(), tools=tools, **shared), Agent(ScriptedModel(list(steps)), tools=tools, **shared)
-
-    return make
-
-
-@contextlib.asynccontextmanager
-async def working(agent):
-    stop = asyncio.Event()
-    task = asyncio.create_task(work(agent, stop))
-    try:
-        yield
-    finally:
-        stop.set()
-        await task
-
-
-async def workflows(agent):
-    client = await agent.setup.workers.client()
-    return client.get_workflow_handle(f"{len(agent.name)}:{agent.name}:c")
 
 
 async def test_the_verbs_stay_the_same_and_only_ids_travel(agents):
