@@ -18,6 +18,7 @@ from agentloop.evals.reports import Comparison, Mark, Report, Result, Share, Sum
 MISSES_SHOWN, MARKS_SHOWN, LONGEST = 20, 8, 300
 GROUPS: dict[reports.Group, str] = {
     "outcome": "outcome",
+    "agent": "agent",
     "tools": "tool choice",
     "arguments": "arguments",
     "output": "output fields",
@@ -42,13 +43,13 @@ def progress(total: int) -> Iterator[Callable[[Result], None]]:
 
 def report_page(report: Report, earlier: Report | None, threshold: float) -> Group:
     summary, writes = report.summary, "writes were run" if report.ran_writes else "no write was run"
-    about = f" · {', then '.join(report.models)} · {writes}"
+    about = f" · {_models(report)} · {writes}"
     parts: list[RenderableType] = [Text.assemble(line(report.agent, "bold"), line(about, "dim"))]
     if misses := [result for result in report.results if not result.passed]:
         parts.append(section("Misses", *map(_miss, misses[:MISSES_SHOWN]), *_more(len(misses) - MISSES_SHOWN)))
     parts += [section("Accuracy", _accuracy(summary)), section("Runs", rows(_runs(summary).items(), gap=2))]
     if earlier:
-        title = line(f"Since {earlier.began.astimezone():%Y-%m-%d %H:%M} ({', '.join(earlier.models)})")
+        title = line(f"Since {earlier.began.astimezone():%Y-%m-%d %H:%M} ({_models(earlier)})")
         parts.append(section(title, *_changes(Comparison.of(earlier, report), len(report.results))))
     passed = summary.passed
     mark, colour, side = ("✗", "red", "below") if passed.rate < threshold else ("✓", "green", "which meets")
@@ -56,6 +57,11 @@ def report_page(report: Report, earlier: Report | None, threshold: float) -> Gro
         f"{passed.count} of {passed.of} passed ({_percent(passed)}), {side} the threshold of {threshold * 100:g}%."
     )
     return Group(*parts, "", marked(mark, colour, Text(verdict, f"bold {colour}")))
+
+
+def _models(report: Report) -> str:
+    others = (f"{agent}: {', then '.join(models)}" for agent, models in report.transfers.items())
+    return " · ".join([", then ".join(report.models), *others])
 
 
 def _miss(result: Result) -> Table:

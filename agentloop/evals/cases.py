@@ -14,7 +14,9 @@ from agentloop.core.inputs import earlier_turns, identifier, words
 from agentloop.core.journal import Reason
 from agentloop.core.text import digest
 from agentloop.evals.wants import Want, wants
+from agentloop.toolkit.completions import WRONG, read_completion
 from agentloop.toolkit.files import File
+from agentloop.toolkit.tools import Tool
 
 _KEYS: dict[str, Any] = {
     "id": str | int,
@@ -28,17 +30,20 @@ _KEYS: dict[str, Any] = {
     "calls": list,
     "outcome": str,
     "reason": str,
+    "agent": str,
 }
 _CALL_KEYS = {"name": str, "arguments": dict, "result": object}
 _TURN_KEYS = {"role": str, "content": str}
-_OUTCOMES = ("done", "needs_approval", "handed_off", "failed")
+_OUTCOMES = ("done", "needs_approval", "waiting", "handed_off", "failed")
 _KINDS: dict[Any, str] = {list: "a list", dict: "an object"}
 
 
 class WantedCall(NamedTuple):
     name: str
     arguments: list[Want]
-    result: Any  # what the stand-in for a write returns
+    result: Any  # what the stand-in for a write returns, or what completes a call that waits
+    can_wait: bool = False
+    has_result: bool = False  # which may be null
 
 
 @dataclass(frozen=True)
@@ -49,13 +54,23 @@ class Case:
     outcomes: tuple[str, ...]  # each as `ending` spells it
     output: list[Want]
     calls: list[WantedCall] | None  # None where they are not scored
+    agent: str | None = None  # who is to have the conversation at the end
 
     @property
     def digest(self) -> str:
         """Of what it asks and expects, however that was spelt."""
         request = self.request | {"files": [file.attachment.id for file in self.request["files"]]}
-        calls = self.calls and [call._replace(arguments=_in_order(call.arguments)) for call in self.calls]
-        return digest(json.dumps([request, self.outcomes, _in_order(self.output), calls], sort_keys=True))
+        # What a case does not use adds nothing, so that saved reports can still be compared.
+        calls = (
+            None
+            if self.calls is None
+            else [
+                [call.name, _in_order(call.arguments), call.result, *([call.has_result] if call.can_wait else [])]
+                for call in self.calls
+            ]
+        )
+        parts = [request, self.outcomes, _in_order(self.output), calls, *([self.agent] if self.agent else [])]
+        return digest(json.dumps(parts, sort_keys=True))
 
 
 def _in_order(listed: list[Want]) -> list[Want]:
@@ -131,15 +146,19 @@ def _checked(what: str, data: Any, keys: dict[str, Any], required: str) -> dict[
 
 def _case(written: Any, config: Config, folder: Path, line: int, default_id: str) -> Case:
     data = _checked("A case", written, _KEYS, "prompt")
-    if data.keys().isdisjoint(("output", "calls", "outcome")):
-        raise InvalidInput("This case expects nothing. Give it 'output', 'calls' or 'outcome'.")
+    if data.keys().isdisjoint(("output", "calls", "outcome", "agent")):
+        raise InvalidInput("This case expects nothing. Give it 'output', 'calls', 'outcome' or 'agent'.")
+    if "agent" in data:
+        _one_of("agent", data["agent"], [config.agent, *config.team])
+    calls = [_call(call, config) for call in data["calls"]] if "calls" in data else None
     return Case(
         str(data.get("id", default_id)),
         line,
         _request(data, config, folder),
-        _outcomes(data),
+        _outcomes(data, calls),
         _output(data["output"], config) if "output" in data else [],
-        [_call(call, config) for call in data["calls"]] if "calls" in data else None,
+        calls,
+        data.get("agent"),
     )
 
 
@@ -157,7 +176,7 @@ def _request(data: dict[str, Any], config: Config, folder: Path) -> dict[str, An
     }
 
 
-def _outcomes(data: dict[str, Any]) -> tuple[str, ...]:
+def _outcomes(data: dict[str, Any], calls: list[WantedCall] | None) -> tuple[str, ...]:
     outcome = data.get("outcome")
     reason = data.get("reason", "requested" if outcome == "handed_off" else None)
     if outcome is not None:
@@ -166,11 +185,14 @@ def _outcomes(data: dict[str, Any]) -> tuple[str, ...]:
         raise InvalidInput("The outcome 'failed' needs a 'reason', 'handed_off' may have one, and others have none.")
     if reason is not None:
         _one_of("reason", reason, [each.value for each in Reason])
-    if "output" in data and outcome in ("needs_approval", "failed"):
+    if "output" in data and outcome in ("needs_approval", "waiting", "failed"):
         raise InvalidInput(f"A run that ends as {outcome} has no output. Leave 'output' out.")
     if outcome:
         return (ending(outcome, reason),)
-    return ("done",) if "output" in data else ("done", "needs_approval")
+    if "output" in data:
+        return ("done",)
+    may_wait = calls is None or any(call.can_wait and not call.has_result for call in calls)
+    return ("done", "needs_approval", "waiting") if may_wait else ("done", "needs_approval")
 
 
 def _output(expected: Any, config: Config) -> list[Want]:
@@ -180,14 +202,32 @@ def _output(expected: Any, config: Config) -> list[Want]:
 
 def _call(written: Any, config: Config) -> WantedCall:
     data = _checked("A call", written, _CALL_KEYS, "name")
-    search = {spec.name for spec in config.prefix.search}
-    _one_of("tool", data["name"], [name for name in config.tools if name not in search])
-    tool = config.tools[data["name"]]
-    if "result" in data and tool.effect == "read":
-        raise InvalidInput(f"{tool.name} is a read, and really runs. Only a write takes a 'result'.")
+    members, faults = (config, *config.team.values()), []
+    tools = [each.tools[spec.name] for each in members for spec in (*each.prefix.tools, *each.prefix.deferred)]
+    _one_of("tool", data["name"], list(dict.fromkeys(tool.name for tool in tools)))
+    for tool in (each for each in tools if each.name == data["name"]):  # agents may have different reads of one name
+        try:
+            return _call_of(tool, data)
+        except InvalidInput as fault:
+            faults.append(fault)
+    raise faults[0]
+
+
+def _call_of(tool: Tool[..., Any], data: dict[str, Any]) -> WantedCall:
+    promised = tool.signature.promises
+    if "result" in data and promised:
+        try:
+            read_completion(data["result"], promised)
+        except InvalidInput as fault:
+            why = str(fault).removeprefix(WRONG).strip()
+            raise InvalidInput(f"The 'result' of {tool.name} is not of the type in its Later[...]. {why}") from None
+    elif "result" in data and tool.effect == "read":
+        raise InvalidInput(
+            f"{tool.name} is a read, and really runs. Only a write, or a tool that declares Later, takes a 'result'."
+        )
     schema = {"properties": {}, **tool.spec.schema}
     arguments = wants(tool.name, data["arguments"], schema, schema) if data.get("arguments") else []
-    return WantedCall(tool.name, arguments, data.get("result"))
+    return WantedCall(tool.name, arguments, data.get("result"), promised is not None, "result" in data)
 
 
 def _one_of(what: str, word: str, known: Sequence[str]) -> None:

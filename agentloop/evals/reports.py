@@ -4,7 +4,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, NamedTuple, Self, TypeAlias
@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, computed_field
 from agentloop.core.budget import Usage
 from agentloop.core.errors import InvalidInput
 
-Group: TypeAlias = Literal["outcome", "output", "tools", "arguments"]
+Group: TypeAlias = Literal["outcome", "agent", "output", "tools", "arguments"]
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,7 @@ class Report:
     ran_writes: bool
     results: list[Result]
     format: Literal[1] = 1
+    transfers: dict[str, list[str]] = field(default_factory=dict)  # the models of each other agent
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -10,13 +10,14 @@ from typing import Any
 
 from agentloop.agent import Agent
 from agentloop.core.budget import Usage
-from agentloop.core.errors import InvalidInput
-from agentloop.core.journal import Finished, Said
+from agentloop.core.errors import ConversationBusy, InvalidInput
+from agentloop.core.journal import Said
+from agentloop.core.outcomes import Outcome, Waiting, Working
 from agentloop.core.text import clean
-from agentloop.evals.cases import Case
+from agentloop.evals.cases import Case, WantedCall
 from agentloop.evals.reports import Report, Result
 from agentloop.evals.sandbox import sandboxed
-from agentloop.evals.scoring import Seen, marks, observe
+from agentloop.evals.scoring import Seen, faulty_calls, marks, nearest, observe
 
 
 async def evaluate(
@@ -27,7 +28,7 @@ async def evaluate(
     run_writes: bool = False,
     on_result: Callable[[Result], object] = lambda result: None,
 ) -> Report:
-    """Read tools really run. Writes only seem to, unless `run_writes`."""
+    """Read tools really run. Writes only seem to, unless `run_writes`, and one that declares `Later` always."""
     if not cases or concurrency < 1:
         raise InvalidInput("An eval needs at least one case, and a concurrency of at least 1.")
     slots = asyncio.Semaphore(concurrency)
@@ -40,18 +41,19 @@ async def evaluate(
 
     began = datetime.now(UTC)
     results = await asyncio.gather(*map(in_turn, cases))
-    return Report(agent.name, [route.model.name for route in agent.setup.routes], began, run_writes, results)
+    config = agent.setup
+    models = {each.agent: [route.model.name for route in each.routes] for each in (config, *config.team.values())}
+    return Report(agent.name, models.pop(config.agent), began, run_writes, results, transfers=models)
 
 
 async def _run(agent: Agent[Any, Any], case: Case) -> Result:
     began, usage, repairs = time.monotonic(), Usage(), 0
     try:
-        outcome = await agent.run(**case.request)
+        outcome = await _see_through(agent, case)
         usage = replace(outcome.usage, seconds=time.monotonic() - began)
         entries = await agent.history(outcome.conversation, owner=outcome.owner)
-        faulty = {entry.call for entry in entries if isinstance(entry, Finished) and entry.source == "arguments"}
-        repairs = len(faulty) + sum(isinstance(entry, Said) and entry.role == "repair" for entry in entries)
-        seen = observe(outcome, agent.setup, faulty)
+        repairs = len(faulty_calls(entries)) + sum(isinstance(each, Said) and each.role == "repair" for each in entries)
+        seen = observe(outcome, agent.setup, entries)
         given = marks(case, seen)
     except (Exception, SystemExit) as error:
         logging.getLogger("agentloop").info("The case on line %d crashed", case.line, exc_info=error)
@@ -60,3 +62,28 @@ async def _run(agent: Agent[Any, Any], case: Case) -> Result:
     finally:
         await agent.drain()
     return Result(case.id, case.line, case.digest, seen.ending, clean(seen.detail), given, repairs, usage)
+
+
+async def _see_through(agent: Agent[Any, Any], case: Case) -> Outcome[Any]:
+    """Each call that waits gets the case's result for it, until one has none. No result serves twice."""
+    outcome = await agent.run(**case.request)
+    unused = [call for call in case.calls or () if call.can_wait]
+    while isinstance(outcome, Waiting) and (found := await _next_result(agent, outcome, unused)):
+        call, wanted = found
+        unused = [each for each in unused if each is not wanted]
+        after = await agent.complete(outcome.conversation, call, result=wanted.result, source="eval")
+        if isinstance(after, Working):
+            raise ConversationBusy("The run was stopped before it came to rest.")
+        outcome = after
+    return outcome
+
+
+async def _next_result(
+    agent: Agent[Any, Any], outcome: Waiting, unused: Sequence[WantedCall]
+) -> tuple[str, WantedCall] | None:
+    entries = await agent.history(outcome.conversation, owner=outcome.owner)
+    waiting = {wait.call for wait in outcome.waits}
+    for made in observe(outcome, agent.setup, entries).calls:
+        if made.id in waiting and (wanted := nearest(unused, made)) and wanted.has_result:
+            return made.id, wanted
+    return None

@@ -86,3 +86,22 @@ def test_texts_that_only_look_alike_are_shown_apart(run):
     page = run([{"prompt": "caf\u00e9", "output": "cafe\u0301"}], status=3).stdout
 
     assert 'expected "cafe\\u0301", got "caf\\xe9"' in page
+
+
+FRONT = """
+from agentloop import Agent
+from agentloop.testing import ScriptedModel, call
+
+billing = Agent(ScriptedModel(lambda request: "Paid.", name="large"), name="billing")
+agent = Agent(ScriptedModel(lambda request: call("transfer_to_billing"), name="small"), transfers=[billing])
+"""
+
+
+def test_the_page_has_each_agents_model_and_who_had_the_conversation(shell, tmp_path):
+    Path("front.py").write_text(FRONT)
+    cases = case_file(tmp_path, {"agent": "billing"}, {"agent": "agent"})
+
+    page = " ".join(shell.run("eval", "front.py", cases.name, status=3).stdout.split())
+
+    assert "small · billing: large" in page
+    assert "agent expected agent, got billing" in page

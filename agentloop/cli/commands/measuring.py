@@ -50,7 +50,7 @@ def parse_share(text: str) -> float:
 @click.option("--concurrency", type=click.IntRange(1), default=4, show_default=True, metavar="N", help="Cases at once.")
 @click.option("--save", type=FILE, help="Write the report to this file, as JSON.")
 @click.option("--compare", type=FILE, help="Show what has changed since this saved report.")
-@click.option("--run-writes", is_flag=True, help="Really run the write tools.")
+@click.option("--run-writes", is_flag=True, help="Really run the write tools, except those that return Later.")
 @options.as_json
 def eval_(
     target: str,
