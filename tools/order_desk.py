@@ -4,27 +4,34 @@
 
 The loop decides whether a refund starts, and starts it once. Only the database sees every conversation, so the cap
 on an order's refunds is kept there.
+
+A large refund is a row of `bank_transfers`, for your bank to pay. Its webhook gives back that row's two ids:
+
+    await agent.complete(conversation, call, result=Receipt("T-1"), source="bank")  # or error="..."
 """
 
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
-from agentloop import Agent, ConfigError, Context, HandOff, Happened, Model, Policy, ToolError, tool
+from agentloop import Agent, Call, ConfigError, Context, HandOff, Happened, Hook, Later, Model, Policy, ToolError, tool
 from agentloop.stores import Store
 
 POLICY = Path(__file__).parent.parent / "policies" / "order_desk.toml"
 INSTRUCTIONS = """You work at a shop's order desk. Look an order up before you speak about it. Refund only what the
-customer asks for, and say that it is done only once refund_order has succeeded. Amounts are in US dollars. Answer
-briefly, in plain text."""
+customer asks for. If it is not clear which item they mean, use ask_which_item. Say that a refund is done only once
+refund_order has succeeded: a large one waits for the bank. Amounts are in US dollars. Answer briefly, in plain text."""
 
 UNAPPROVED_TOTAL = Decimal(100)  # of one order's refunds, so that many small ones can't avoid an approval
+CARD_LIMIT = Decimal(100)  # a larger refund goes by bank transfer
+BANK_TIME = timedelta(days=3)  # after which a person must find out what became of one
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS shoppers (id TEXT PRIMARY KEY, name TEXT NOT NULL);
@@ -32,6 +39,7 @@ CREATE TABLE IF NOT EXISTS stock (item TEXT PRIMARY KEY, units INTEGER);
 CREATE TABLE IF NOT EXISTS refunds (
     number INTEGER PRIMARY KEY, key TEXT UNIQUE, order_id TEXT, cents INTEGER, reason TEXT
 );
+CREATE TABLE IF NOT EXISTS bank_transfers (key TEXT PRIMARY KEY, conversation TEXT, call TEXT);
 CREATE TABLE IF NOT EXISTS orders (
     id TEXT PRIMARY KEY, shopper TEXT, item TEXT, status TEXT, note TEXT,
     paid_cents INTEGER NOT NULL, refunded_cents INTEGER NOT NULL CHECK (refunded_cents BETWEEN 0 AND paid_cents)
@@ -71,7 +79,12 @@ class Refund:
     amount: Decimal
 
 
-class OrderDesk:
+@dataclass(frozen=True)
+class Receipt:
+    reference: str
+
+
+class OrderDesk(Hook):
     def __init__(self, database: Path) -> None:
         self.database = database
 
@@ -97,6 +110,16 @@ class OrderDesk:
         """Count the units in stock of each item whose name contains `item`."""
         with self._transaction() as db:
             return dict(db.execute("SELECT item, units FROM stock WHERE instr(item, ?)", [item.strip().lower()]))
+
+    @tool(effect="read")
+    def ask_which_item(self, question: str, choices: list[str]) -> Later[str]:
+        """Ask the customer which of their items they mean, and get their answer.
+
+        Args:
+            question: One sentence, for the customer to read.
+            choices: The names of the items that they might mean.
+        """
+        return Later(ask_owner=True)
 
     def can_refund(self, ctx: Context[Shopper], order_id: str, amount: Decimal) -> Order:
         with self._transaction() as db:
@@ -128,14 +151,15 @@ class OrderDesk:
     )
     def refund_order(
         self, ctx: Context[Shopper], order_id: str, amount: Dollars, reason: Annotated[str, Field(max_length=500)]
-    ) -> Refund:
-        """Pay back some or all of an order.
+    ) -> Refund | Later[Receipt]:
+        """Pay back some or all of an order. A large amount goes by bank transfer, whose result comes later.
 
         Args:
             order_id: The order's number.
             amount: In US dollars.
             reason: Why, in the customer's words.
         """
+        ctx.progress("Asking the bank to pay." if amount > CARD_LIMIT else "Paying it back to your card.")
         with self._transaction() as db:
             if refund := _refund(db, ctx.idempotency_key):
                 return refund
@@ -144,7 +168,20 @@ class OrderDesk:
             db.execute("UPDATE orders SET refunded_cents = refunded_cents + ? WHERE id = ?", [cents, order.id])
             pay = "INSERT INTO refunds VALUES (NULL, ?, ?, ?, ?) RETURNING number"
             [number] = db.execute(pay, [ctx.idempotency_key, order.id, cents, reason]).fetchone()
-            return Refund(number, order.id, _dollars(cents))
+            if amount <= CARD_LIMIT:
+                return Refund(number, order.id, _dollars(cents))
+            db.execute("INSERT INTO bank_transfers VALUES (?, ?, ?)", [ctx.idempotency_key, ctx.conversation, ctx.call])
+            return Later(expires=BANK_TIME)
+
+    def on_result(self, ctx: Context[Shopper], call: Call) -> None:
+        """What the bank has turned down can be refunded again."""
+        if call.status != "error" or not call.idempotency_key:
+            return
+        with self._transaction() as db:
+            if db.execute("DELETE FROM bank_transfers WHERE key = ?", [call.idempotency_key]).rowcount:
+                undo = "DELETE FROM refunds WHERE key = ? RETURNING cents, order_id"
+                undone = db.execute(undo, [call.idempotency_key]).fetchone()
+                db.execute("UPDATE orders SET refunded_cents = refunded_cents - ? WHERE id = ?", undone)
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -170,13 +207,16 @@ def _orders(db: sqlite3.Connection, shopper: Shopper, order_id: str | None) -> l
 def _refundable(db: sqlite3.Connection, shopper: Shopper, order_id: str, amount: Decimal) -> Order:
     [order] = _orders(db, shopper, order_id)
     if order.status == "disputed":
-        raise HandOff(f"The payment for {order.id} is disputed at the bank, so a refund could pay it back twice.")
+        why = f"The payment for {order.id} is disputed at the bank, so a refund could pay it back twice."
+        raise HandOff(why, say="A colleague needs to look at this order, and will write to you today.")
     if amount > (left := order.paid - order.refunded):
         raise ToolError(f"At most ${left} of {order.id} can still be refunded.", hint="Tell the customer.")
     return order
 
 
-def _refund(db: sqlite3.Connection, key: str) -> Refund | None:
+def _refund(db: sqlite3.Connection, key: str) -> Refund | Later[Receipt] | None:
+    if db.execute("SELECT 1 FROM bank_transfers WHERE key = ?", [key]).fetchone():
+        return Later(expires=BANK_TIME)
     row = db.execute("SELECT number, order_id, cents FROM refunds WHERE key = ?", [key]).fetchone()
     return Refund(row[0], row[1], _dollars(row[2])) if row else None
 
@@ -192,8 +232,10 @@ def build(
     return Agent(
         model,
         name="order_desk",
+        description="The order desk: where an order is, what is in stock, and refunds.",
         instructions=INSTRUCTIONS,
-        tools=[desk.order_status, desk.check_stock, desk.refund_order],
+        tools=[desk.order_status, desk.check_stock, desk.ask_which_item, desk.refund_order],
+        hooks=[desk],
         policy=Policy.load(POLICY),
         store=store,
         load_deps=desk.find_shopper,

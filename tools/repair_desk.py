@@ -191,6 +191,7 @@ def build(
     return Agent(
         model,
         name="repair_desk",
+        description="The repair desk: warranties, and a technician's visit to a faulty appliance.",
         instructions=INSTRUCTIONS,
         tools=[desk.lookup_warranty, desk.find_slots, desk.create_repair_ticket],
         policy=Policy.load(POLICY),

@@ -22,7 +22,8 @@ def explain(error: BaseException) -> str:
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = "" if isinstance(error, SyntaxError) else f" ({place.filename}, line {place.lineno})"
         words = f"{type(error).__name__}: {error}{where}. For the traceback, run `agentloop --debug ...`."
-    return safe_line(" ".join(words.split()))
+    notes = getattr(error, "__notes__", ())  # such as that a result was stored all the same
+    return safe_line(" ".join(" ".join([words, *notes]).split()))
 
 
 class _Root(click.Group):

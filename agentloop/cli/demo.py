@@ -18,6 +18,7 @@ from agentloop.cli.loader import load_file
 from agentloop.cli.models import demo_model
 from agentloop.cli.reading import echo, reader
 from agentloop.cli.repl import Repl, converse
+from agentloop.cli.stand_in_bank import paying
 
 # A wheel carries the desks inside the package. A checkout has them at its root.
 _BUNDLED = Path(__file__).parent / "bundled"
@@ -30,6 +31,7 @@ class Scene(NamedTuple):
     title: str
     messages: Sequence[str]
     budget: Budget | None = None
+    event: str = ""  # which comes after them
 
 
 class Desk(NamedTuple):
@@ -41,27 +43,36 @@ class Desk(NamedTuple):
         return [scene.messages[0] for scene in self.tour]
 
 
+BOOKING = ["My washer leaks. Can someone come tomorrow?", "The first one, please."]
+DEAD_MACHINE = "The espresso machine is dead. Please refund it."
 DESKS = {
     "repair": Desk(
         "repair_desk.py",
         [
-            Scene("A booking", ["My washer leaks. Can someone come tomorrow?", "The first one, please."]),
+            Scene("A booking", BOOKING),
             Scene("A spent budget", ["Find me an evening visit, whichever day has one."], Budget(steps=3)),
         ],
     ),
     "orders": Desk(
         "order_desk.py",
         [
-            Scene("A small refund", ["The kettle came dented. Please refund $10."]),
-            Scene("A refund that needs approval", ["The espresso machine is dead. Please refund it."]),
+            Scene("A question, and a small refund", ["Something came dented. Please refund $10.", "The kettle."]),
+            Scene("An approval, and a wait for the bank", [DEAD_MACHINE, "Is there any news?"]),
             Scene("A request for a person", ["Refund the toaster too: it never came."]),
+        ],
+    ),
+    "front": Desk(
+        "front_desk.py",
+        [
+            Scene("A transfer, and an event", BOOKING, event="The technician will be 20 minutes late."),
+            Scene("A transfer to another desk, and a wait for the bank", [DEAD_MACHINE]),
         ],
     ),
 }
 
 
 def repair() -> Agent[Any, Any]:
-    """This and `orders` can be any command's AGENT: a desk on the demo's model, which keeps its data."""
+    """This, `orders` and `front` can be any command's AGENT: a desk on the demo's model, which keeps its data."""
     return _build("repair")
 
 
@@ -69,9 +80,13 @@ def orders() -> Agent[Any, Any]:
     return _build("orders")
 
 
+def front() -> Agent[Any, Any]:
+    return _build("front")
+
+
 def run_demo(name: str, model: str | None, owner: str, *, tour: bool) -> None:
     desk = DESKS[name]
-    with _throwaway(name, model) as agent:
+    with _throwaway(name, model) as (agent, _):
         repl = Repl(agent, owner, STAFF)
         if sys.stdin.isatty() and not tour:
             converse(repl, reader(repl), *desk.tips)
@@ -84,18 +99,19 @@ def run_demo(name: str, model: str | None, owner: str, *, tour: bool) -> None:
 def serve_demo(name: str, model: str | None, owner: str, port: int) -> None:
     from agentloop.cli import web
 
-    with _throwaway(name, model) as agent:
+    with _throwaway(name, model) as (agent, database), paying(agent, database):
         web.serve(agent, web.Parts(STAFF, owner), port, tips=DESKS[name].tips)
 
 
 @contextmanager
-def _throwaway(name: str, model: str | None) -> Iterator[Agent[Any, Any]]:
+def _throwaway(name: str, model: str | None) -> Iterator[tuple[Agent[Any, Any], Path]]:
     with TemporaryDirectory(prefix="agentloop-demo-") as folder:
-        yield _build(name, model, store="memory://", database=Path(folder, "desk.db"))
+        database = Path(folder, "desk.db")
+        yield _build(name, model, store="memory://", database=database), database
 
 
 def _build(name: str, model: str | None = None, **parts: Any) -> Agent[Any, Any]:
-    agent: Agent[Any, Any] = load_file(TOOLS / DESKS[name].file).build(demo_model(name, model), **parts)
+    agent: Agent[Any, Any] = load_file(TOOLS / DESKS[name].file).build(demo_model(model), **parts)
     return agent
 
 
@@ -113,9 +129,18 @@ def _play(repl: Repl, scenes: Sequence[Scene]) -> None:
             repl.console.print("", Rule(Text(scene.title, "bold"), style="dim", align="left"))
             for message in scene.messages:
                 echo(repl, message)
-                repl.say(message, scene.budget)
+                if repl.question:
+                    repl.answer(message)
+                else:
+                    repl.say(message, scene.budget)
                 _play_staff(repl)
-        repl.console.print("\nThat was the tour. In a terminal, `agentloop demo` lets you play both parts.")
+            for wait in repl.waits:
+                _enter(repl, f'/complete {wait.call} {{"reference": "T-1"}}')
+                _play_staff(repl)
+            if scene.event:
+                _enter(repl, f"/wake {scene.event}")
+                _play_staff(repl)
+        repl.console.print("\nThat was the tour. In a terminal, `agentloop demo` lets you play every part.")
 
 
 def _play_staff(repl: Repl) -> None:

@@ -14,17 +14,17 @@ from agentloop.core.budget import LIMIT_NAMES
 from agentloop.core.conversation import Conversation
 from agentloop.core.text import json_or_text
 
-Waiting = HandedOff | NeedsApproval | Working
+Item = HandedOff | NeedsApproval | Working
 
 
-def inbox_list(items: Sequence[Waiting], *, is_full: bool) -> RenderableType:
+def inbox_list(items: Sequence[Item], *, is_full: bool, has_team: bool) -> RenderableType:
     if not items:
         return "Nothing waits for a person."
     more = [line(f"There may be more: --after {shlex.quote(items[-1].cursor)}", "dim")] if is_full else []
-    return Group(*map(_item, items), *more)
+    return Group(*(_item(item, has_team) for item in items), *more)
 
 
-def _item(item: Waiting) -> RenderableType:
+def _item(item: Item, has_team: bool) -> RenderableType:
     match item:
         case NeedsApproval():
             kind, colour = "needs approval", "yellow"
@@ -35,6 +35,8 @@ def _item(item: Waiting) -> RenderableType:
         case Working():
             kind, colour, details = "abandoned", "red", [Text(f"Its worker stopped while {item.state}.")]
     about = f"{item.since.astimezone():%Y-%m-%d %H:%M}" + (f" · {item.owner}" if item.owner else "")
+    about += f" · with {item.agent}" if has_team else ""
+    details += [line(f"{wait.call} {wait.name} waits for its result", "dim") for wait in item.waits]
     heading = Text("  ").join([line(item.conversation, "bold"), Text(kind, colour), line(about, "dim")])
     return marked("●", colour, Group(heading, *details))
 
@@ -44,7 +46,9 @@ def timeline(entries: Sequence[j.Entry]) -> RenderableType:
     for entry in entries:
         folded.apply(entry)  # only the fold knows the calls' ids
         clock = Text(f"{datetime.fromtimestamp(entry.at):%H:%M:%S} ", "dim")
-        lines += [(clock + line(label, style), body) for label, style, body in _lines(entry, folded)]
+        for label, style, body in _lines(entry, folded):
+            short = f"call_{folded.calls[label].number}" if label in folded.calls else label
+            lines.append((clock + line(short, style), body))
     return rows(lines, gap=2)
 
 
@@ -57,6 +61,12 @@ def _lines(entry: j.Entry, folded: Conversation) -> Iterator[tuple[str, str, Ren
         case j.Said():
             style = {"user": "bold", "staff": "magenta"}.get(entry.role, "dim")
             yield entry.role, style, prose(f"{entry.by}: {entry.text}" if entry.by else entry.text)
+        case j.Woken() | j.Rung():
+            yield "event", "blue", _event(folded.events[entry.id].woken, is_due=entry.id not in folded.timers)
+        case j.Transferred():
+            yield "transfer", "cyan", line(f"{entry.agent} has the conversation")
+        case j.Progressed():
+            yield entry.call, "blue", line(entry.text, "dim")
         case j.Replied():
             if entry.reply.text.strip():
                 yield "model", "cyan", prose(entry.reply.text)
@@ -74,12 +84,19 @@ def _lines(entry: j.Entry, folded: Conversation) -> Iterator[tuple[str, str, Ren
             yield call_id, "yellow", line(f"{entry.approval} {entry.verdict}{by}{edit}. {entry.reason}")
         case j.Intended():
             yield entry.call, "blue", line(f"started, with idempotency key {entry.key}", "dim")
+        case j.Finished(status=j.Status.WAITING):
+            whom = "the owner's answer" if entry.ask_owner else "its result"
+            words = f"{entry.call} waits for {whom} until {datetime.fromtimestamp(entry.expires):%Y-%m-%d %H:%M}"
+            yield entry.call, "blue", marked(*MARKS[entry.status], line(words, "dim"))
         case j.Finished():
-            source = [line(f"from {entry.source}{by}")] if entry.source in ("late", "reconcile", "settle") else []
+            is_outside = entry.source in ("late", "reconcile", "settle", "complete")
+            source = [line(f"from {entry.source}{by}")] if is_outside else []
             result = Group(gist(entry.status, json_or_text(entry.result)), *source)
             yield entry.call, "blue", marked(*MARKS[entry.status], result)
         case j.Stopped():
             yield "stopped", "magenta", line(f"{entry.reason}{by}: {entry.message}")
+            if entry.say:
+                yield "told", "cyan", prose(entry.say)
         case j.Resumed():
             limits = ((name, getattr(entry.limits, name)) for name in LIMIT_NAMES)
             ceilings = ", ".join(f"{name} {limit:,.10g}" for name, limit in limits if limit != UNLIMITED)
@@ -92,3 +109,10 @@ def _lines(entry: j.Entry, folded: Conversation) -> Iterator[tuple[str, str, Ren
             yield "history", "dim", line(f"Older turns were {entry.kind} for the model.", "dim")
         case j.Interrupted():
             yield "stopped", "yellow", "The caller left."
+
+
+def _event(woken: j.Woken, *, is_due: bool) -> RenderableType:
+    facts = [f"from {woken.source}", woken.id, *["untrusted"] * woken.untrusted]
+    facts += [f"roles: {', '.join(woken.roles)}"] if woken.roles else []
+    facts += [] if is_due or not woken.due else [f"stored for {datetime.fromtimestamp(woken.due):%Y-%m-%d %H:%M}"]
+    return Group(line(" · ".join(facts), "dim"), prose(woken.text))

@@ -6,12 +6,13 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from agentloop import providers
+from agentloop.cli.options import has_unseen_events
 from agentloop.core.errors import ConfigError, suggest
 
 if TYPE_CHECKING:
@@ -42,6 +43,21 @@ def opened(target: str, *, needs_key: bool = True) -> Iterator["Agent[Any, Any]"
             yield agent
         finally:
             agent.aclose_sync()
+
+
+@contextmanager
+def opened_to_end(target: str, conversation: str) -> Iterator["Agent[Any, Any]"]:
+    """For a command that ends a run. It needs a key only if an event would then begin the next one, in this process."""
+    with ExitStack() as stack:
+        try:
+            agent = stack.enter_context(opened(target))
+        except ConfigError as error:
+            if "API key" not in str(error):
+                raise
+            agent = stack.enter_context(opened(target, needs_key=False))
+            if not agent.setup.workers and has_unseen_events(agent, conversation):
+                raise ConfigError(f"Nothing was changed, as an event would go to the model next. {error}") from None
+        yield agent
 
 
 @contextmanager

@@ -14,8 +14,8 @@ BY_KEY = {
 BY_KEY_WITH_EXTRA = dict.fromkeys(("GOOGLE_API_KEY", "GEMINI_API_KEY"), "gemini:gemini-4-hydrogen")
 
 
-def demo_model(desk: str, choice: str | None = None) -> str | Model:
-    """`choice`, else AGENTLOOP_DEMO_MODEL, else a vendor whose key is set, else the desk's stand-in."""
+def demo_model(choice: str | None = None) -> str | Model:
+    """`choice`, else AGENTLOOP_DEMO_MODEL, else a vendor whose key is set, else the stand-in."""
     usable = BY_KEY | BY_KEY_WITH_EXTRA if find_spec("google") and find_spec("google.genai") else BY_KEY
     keyed = (model for variable, model in usable.items() if os.environ.get(variable, "").strip())
     choice = choice or os.environ.get("AGENTLOOP_DEMO_MODEL") or next(keyed, STAND_IN)
@@ -23,4 +23,4 @@ def demo_model(desk: str, choice: str | None = None) -> str | Model:
         return choice
     from agentloop.cli.stand_ins import stand_in
 
-    return stand_in(desk)
+    return stand_in()

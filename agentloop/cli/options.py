@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import os
 from typing import Any
 
 import click
@@ -28,6 +29,14 @@ def parse_output(agent: "agentloop.Agent[Any, Any]", text: str | None) -> Any:
     return text if text is None or agent.setup.output.schema is None else parse_json(text)
 
 
+def your_name() -> str:
+    return os.environ.get("AGENTLOOP_BY") or getpass.getuser()
+
+
+def has_unseen_events(agent: "agentloop.Agent[Any, Any]", conversation: str) -> bool:
+    return any(event["due"] is None for event in agent.read_sync(conversation, by="agentloop").data()["events"])
+
+
 agent = click.argument("target", metavar="AGENT")
 conversation = click.argument("conversation")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -35,8 +44,7 @@ roles = click.option("--role", "roles", multiple=True, help="A role of that user
 port = click.option("--port", type=click.IntRange(0, 65535), default=0, help="The console's.  [default: a free one]")
 by = click.option(
     "--by",
-    envvar="AGENTLOOP_BY",
-    default=getpass.getuser,
+    default=your_name,
     metavar="NAME",
     help="Who you are, for the record.  [default: AGENTLOOP_BY, else your login]",
 )
@@ -48,10 +56,10 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(as_data(value), indent=2))  # in ASCII, so that it can't drive a terminal either
 
 
-def print_outcome(outcome: Any, as_json: bool) -> None:
+def print_outcome(agent: "agentloop.Agent[Any, Any]", outcome: Any, as_json: bool) -> None:
     if as_json:
         print_json(outcome)
     else:
         from agentloop.cli.views import console, standing
 
-        console().print(standing(outcome))
+        console().print(standing(outcome, has_team=bool(agent.transfers)))

@@ -1,5 +1,6 @@
 """A conversation at the terminal, in which you are the user and, when the run asks for one, the member of staff."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
@@ -8,12 +9,26 @@ from typing import Any
 
 from rich.text import Text
 
-from agentloop import Agent, Approval, Budget, Call, ConversationNotFound, Done, HandedOff, InvalidInput, NeedsApproval
+from agentloop import (
+    Agent,
+    Approval,
+    Budget,
+    Call,
+    ConversationNotFound,
+    Done,
+    HandedOff,
+    InvalidInput,
+    NeedsApproval,
+    Wait,
+    Waiting,
+    Working,
+)
 from agentloop.agent import SyncStream
 from agentloop.cli import views
 from agentloop.cli.app import explain
 from agentloop.cli.lists import timeline
-from agentloop.cli.options import parse_arguments, parse_json, parse_output
+from agentloop.cli.options import has_unseen_events, parse_arguments, parse_json, parse_output
+from agentloop.cli.results import form_of, promised, read_result
 from agentloop.cli.turn import Turn
 from agentloop.core.budget import LIMIT_NAMES
 from agentloop.core.errors import suggest
@@ -29,7 +44,11 @@ COMMANDS = {
     "resume": ("[NOTE]", "carry on"),
     "resolve": ("[ANSWER]", "end the handoff without the model"),
     "settle": ("yes|no [JSON]", "say whether the unknown write took effect"),
-    "say": ("TEXT", "speak as the user, whatever the prompt"),
+    "answer": ("TEXT", "answer the question that is shown"),
+    "complete": ("[CALL] RESULT", "give a waiting call its result"),
+    "fail": ("[CALL] WHY", "say that it failed, and that nothing took effect"),
+    "wake": ("TEXT", "tell the model of an event"),
+    "say": ("TEXT", "send a message as the user, whatever the prompt"),
     "cancel": ("", "end the open run"),
     "show": ("", "show the timeline"),
     "new": ("", "begin another conversation"),
@@ -53,11 +72,21 @@ class Repl:
         self.console = views.console()
         self.standing: Standing | None = None
         self.is_over = False
-        self._shown: Approval | None = None
+        self._shown: object = None  # the `_mark` of the standing that is on the screen
 
     @property
     def approval(self) -> Approval | None:
         return next(iter(self.standing.approvals), None) if isinstance(self.standing, NeedsApproval) else None
+
+    @property
+    def question(self) -> Wait | None:
+        waits = self.standing.waits if isinstance(self.standing, Waiting) else ()
+        return next((wait for wait in waits if wait.ask_owner), None)
+
+    @property
+    def waits(self) -> list[Wait]:
+        """Those that are not questions."""
+        return [wait for wait in self.standing.waits if not wait.ask_owner] if self.standing else []
 
     @property
     def _unknown(self) -> Call | None:
@@ -68,14 +97,19 @@ class Repl:
         """Who is asked to speak, and in which colour."""
         if self.approval:
             return "approve? [y/n]", "yellow"
+        if self.question:
+            return "answer", "blue"
         return ("staff", "magenta") if isinstance(self.standing, HandedOff) else ("you", "green")
 
     def greet(self, *tips: str) -> None:
         config = self.agent.setup
         facts = [
             ("model", ", then ".join(route.model.name for route in config.routes)),
-            ("tools", ", ".join(config.tools) or "none"),
+            ("tools", ", ".join(name for name, tool in config.tools.items() if not tool.transfer) or "none"),
         ]
+        for index, (name, member) in enumerate(config.team.items()):
+            models = ", then ".join(route.model.name for route in member.routes)
+            facts.append(("" if index else "transfers", name if models == facts[0][1] else f"{name} ({models})"))
         facts += [("id", self.conversation), *(("" if index else "try", tip) for index, tip in enumerate(tips))]
         table = views.rows(((Text(label, "dim"), views.line(fact)) for label, fact in facts), gap=2)
         self.console.print(views.box(f"agentloop · {self.agent.name}", "cyan", table))
@@ -84,9 +118,23 @@ class Repl:
             self.console.print(timeline(self.agent.history_sync(self.conversation, owner=self.owner)))
             self._announce()
 
+    def has_news(self) -> bool:
+        """Whether the conversation has come to rest somewhere new, as after an event from another process."""
+        with suppress(Exception):  # the next command tells of a store that is down
+            latest = self.agent.status_sync(self.conversation, owner=self.owner)
+            return not isinstance(latest, Working) and _mark(latest) != self._shown
+        return False
+
     def catch_up(self) -> None:
-        """Another process may have changed which approval is next. Nobody is asked about one that they haven't seen."""
-        if self.approval and self.approval != self._shown:
+        """Nobody is asked about an approval or a question that they haven't seen."""
+        has_news = self.has_news()
+        if has_news:
+            self._look_again()
+            if isinstance(self.standing, Done):
+                self.console.print(views.verdict(self.standing))
+            elif isinstance(self.standing, HandedOff) and self.standing.say:
+                self.console.print(views.answer(self.standing.say))
+        if has_news or ((self.approval or self.question) and _mark(self.standing) != self._shown):
             self._announce()
 
     def handle(self, entered: str) -> None:
@@ -102,12 +150,39 @@ class Repl:
         elif self.approval or isinstance(self.standing, HandedOff):
             self.console.print(views.marked("!", "yellow", "The run waits for you. Choose one of these:"))
             self.help(*self._choices(), "say")
+        elif self.question:
+            self.answer(entered)
         else:
             self.say(entered)
 
     def say(self, text: str = "", budget: Budget | None = None) -> None:
+        self.catch_up()  # an event's answer would be lost behind this one
         where: dict[str, Any] = {"conversation": self.conversation, "owner": self.owner, "roles": self.roles}
         self._play(self.agent.stream_sync(text, budget=budget, **where), is_new=True)
+
+    def answer(self, text: str = "") -> None:
+        if not (question := self.question):
+            raise InvalidInput("No question waits for an answer.")
+        if not text:
+            raise InvalidInput("The answer is blank. Type it after /answer.")
+        result = read_result(text, self._promised(question.name), prefers_text=True)
+        self._play(self.agent.stream_complete_sync(self.conversation, question.call, result=result, owner=self.owner))
+
+    def complete(self, entered: str = "") -> None:
+        call, name, typed = self._waiting_call(entered)
+        result = read_result(typed, self._promised(name), prefers_text=False)
+        self._arrive(self.agent.stream_complete_sync(self.conversation, call, result=result, source=self.by))
+
+    def fail(self, entered: str = "") -> None:
+        call, _, why = self._waiting_call(entered)
+        self._arrive(self.agent.stream_complete_sync(self.conversation, call, error=why, source=self.by))
+
+    def wake(self, text: str = "") -> None:
+        if not self.standing:
+            raise InvalidInput("An event needs a conversation. First send a message.")
+        self._arrive(self.agent.stream_wake_sync(self.conversation, text, source=self.by))
+        if has_unseen_events(self.agent, self.conversation):
+            self._confirm("The event is stored. The model sees it when the run goes on.")
 
     def approve(self, arguments: dict[str, Any] | None = None) -> None:
         approval, who = self._decision()
@@ -137,6 +212,7 @@ class Repl:
         if self._unknown:
             raise InvalidInput(f"First /settle whether {self._unknown.name} took effect.")
         self.standing = self.agent.resolve_sync(self.conversation, output=parse_output(self.agent, output), by=self.by)
+        self._shown = _mark(self.standing)
         self._confirm("Resolved. The next message goes to the model again.")
 
     def settle(self, finding: str = "") -> None:
@@ -154,6 +230,7 @@ class Repl:
 
     def cancel(self) -> None:
         self.standing = self.agent.cancel_sync(self.conversation, by=self.by)
+        self._shown = _mark(self.standing)
         self.console.print(views.verdict(self.standing))
 
     def show(self) -> None:
@@ -178,15 +255,20 @@ class Repl:
     def close(self) -> None:
         self.agent.aclose_sync()
 
+    def _arrive(self, stream: SyncStream[Any]) -> None:
+        self._play(stream, is_new=self.standing is not None and self.standing.state in ("done", "failed"))
+
     def _play(self, stream: SyncStream[Any], *, is_new: bool = False) -> None:
+        path = () if is_new or not self.standing else self.standing.path
+        transfers = {tool.name for tool in self.agent.setup.all_tools if tool.transfer}
         try:
-            self.standing = Turn(self.console, () if is_new or not self.standing else self.standing.path).play(stream)
+            self.standing = Turn(self.console, path, transfers).play(stream)
         except KeyboardInterrupt:
             self.console.print(views.marked("■", "yellow", "Stopped. The conversation is kept: go on, or /resume."))
             self._look_again()
             if self.standing and self.standing.state == "executing":
                 self.console.print(views.marked(" ", "", "A write that has started is left to finish. See /show."))
-            if not isinstance(self.standing, HandedOff | NeedsApproval):
+            if not isinstance(self.standing, HandedOff | NeedsApproval | Waiting):
                 return
         except Exception:
             with suppress(Exception):  # the first error is the one to tell
@@ -199,19 +281,29 @@ class Repl:
             self.standing = self.agent.status_sync(self.conversation, owner=self.owner)
 
     def _announce(self) -> None:
-        """Of several approvals, only the one that the next answer decides is shown."""
+        """Of several approvals or questions, only the one that the next answer decides is shown."""
         if not (standing := self.standing):
             return
-        self._shown = self.approval
-        self.console.print(views.footer(standing.path, standing.usage, standing.limits))
-        if not isinstance(standing, Done):
+        self._shown = _mark(standing)
+        self.console.print(views.footer_of(standing, has_team=bool(self.agent.transfers)))
+        if waits := self.waits:
+            self.console.print(
+                views.waits_box(waits, {each.name: form_of(self._promised(each.name)) for each in waits})
+            )
+        if question := self.question:
+            self.console.print(views.question_box(question, form_of(self._promised(question.name))))
+        elif not isinstance(standing, Done | Waiting):
             self.console.print(views.approval_box(self.approval) if self.approval else views.verdict(standing))
         if choices := self._choices():
             self.help(*choices)
 
     def _choices(self) -> tuple[str, ...]:
+        if self.approval:
+            return "approve", "edit", "deny"
+        if self.question:
+            return ("say",)
         if not isinstance(self.standing, HandedOff):
-            return ("approve", "edit", "deny") if self.approval else ()
+            return ("complete", "fail", "wake") if self.waits else ()
         if self._unknown:
             return "settle", "reply"
         return "reply", "grant" if self.standing.reason in ("time", *LIMIT_NAMES) else "resume", "resolve"
@@ -220,6 +312,24 @@ class Repl:
         if not (approval := self.approval):
             raise InvalidInput("Nothing waits for approval.")
         return approval, {"owner": self.owner} if approval.approver == "owner" else {"by": self.by}
+
+    def _waiting_call(self, entered: str) -> tuple[str, str, str]:
+        """The call's id and tool, and the rest of the line. The id may be short, or left out if only one call waits."""
+        first, _, rest = entered.partition(" ")
+        if re.fullmatch(r"call_\d+(_\w+)?", first):
+            known = {call.id: call.name for call in self.standing.calls} if self.standing else {}
+            known |= {wait.call: wait.name for wait in self.waits}
+            call = next((each for each in known if each.startswith(f"{first}_")), first)
+            return call, known.get(call, ""), rest.strip()
+        if len(waits := self.waits) != 1:
+            ids = ", ".join(wait.call for wait in waits)
+            raise InvalidInput(
+                f"Several calls wait. First name one: {ids}." if waits else "No call waits for a result."
+            )
+        return waits[0].call, waits[0].name, entered
+
+    def _promised(self, tool: str) -> Any:
+        return promised(self.agent.setup.of(self.standing.agent if self.standing else ""), tool)
 
     def _confirm(self, words: str) -> None:
         self.console.print(views.marked("✓", "green", views.line(words)))
@@ -239,6 +349,12 @@ def converse(repl: Repl, read: Callable[[], str | None], *tips: str) -> None:
                     raise
                 repl.console.print(views.marked("✗", "red", views.line(explain(error), "red")))
             repl.catch_up()
+
+
+def _mark(standing: Standing | None) -> object:
+    """It changes whenever there is something else to show, or to ask."""
+    approvals = standing.approvals if isinstance(standing, NeedsApproval) else ()
+    return standing and (standing.run, standing.path, approvals[:1], [wait.call for wait in standing.waits])
 
 
 def _new_id() -> str:

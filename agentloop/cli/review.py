@@ -36,16 +36,20 @@ class Review:
     vendors: dict[str, Vendor]
     deferred: dict[str, int]  # the tokens of each, once it is found
     advice: list[Advice]
+    transfers: list["Review"]  # of the first agent: each other one that a transfer can reach
 
 
 def review(config: Config, vendors: Iterable[str]) -> Review:
-    prefix = config.prefix
+    prefix, vendors = config.prefix, list(vendors)
+    vague = "It has no description=, so no model is told when to transfer to it. Say what it deals with."
+    is_target = bool(config.first or config.transfers)  # the first agent is offered for a transfer back
     return Review(
-        config.name,
+        config.agent,
         {route.model.name: getattr(route.model, "quirks", {}).get("schemas") for route in config.routes},
         {vendor: _vendor(config, vendor) for vendor in vendors},
         {spec.name: _tokens(spec.schema, spec) for spec in prefix.deferred},
-        advise(prefix, OUTPUT),
+        advise(prefix, OUTPUT) + [Advice("(agent)", "description", vague)] * (is_target and not config.description),
+        [] if config.first else [review(member, vendors) for member in config.team.values()],
     )
 
 

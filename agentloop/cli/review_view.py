@@ -13,6 +13,10 @@ from agentloop.cli.views import line, rows
 
 
 def review_page(review: Review) -> Group:
+    return Group(_page(review), *(Group("", "", _page(each)) for each in review.transfers))
+
+
+def _page(review: Review) -> Group:
     models = ", then ".join(f"{name} ({rules} rules)" if rules else name for name, rules in review.models.items())
     parts: list[RenderableType] = [Text.assemble(line(review.agent, "bold"), line(f" · {models}", "dim"))]
     if review.deferred or any(vendor.definitions for vendor in review.vendors.values()):

@@ -15,6 +15,9 @@ ORDER = r"\b[a-z]-\d{4}\b"
 ITEM = r"\b(kettle|espresso|toaster|blender)"
 EVENING = r"evening|after work|night"
 ORDINALS = ("first|yes|ok", "second", "third|last")
+EVENT = r"(?s)<runtime_note>An event from .*?\n(.*)</runtime_note>"
+LATE_RESULT = r"(?s)A late result for the earlier call .*\): (\{.*\})"
+TOPICS = {"order_desk": rf"{ORDER}|{ITEM}|order|refund|stock", "repair_desk": rf"{SERIAL}|{APPLIANCE}|repair|visit"}
 DAYS_SEARCHED = 8  # more than the repair desk's budget pays for
 
 
@@ -29,6 +32,12 @@ class Chat:
         self.result: dict[str, Any]
         last, self.result = self.calls[-1] if self.calls and not has_news else (None, {})
         self.tool = last.name if last else None  # whose result is to be answered
+        if self.tool and self.tool.startswith("transfer_to_") and not self.trouble:
+            self.tool = None  # a new desk starts from the message
+        events = [re.fullmatch(EVENT, text) for text in request.texts]
+        self.event = events[-1][1] if events[-1] and request.last == "text" else None
+        self.late_results = sum(bool(event and re.fullmatch(LATE_RESULT, event[1])) for event in events)
+        self.said = request.said
         self.arguments = json.loads(last.arguments) if last else {}
 
     def find(self, pattern: str) -> str | None:
@@ -115,6 +124,9 @@ def _spoken(starts: str) -> str:
 def orders(chat: Chat) -> Step:
     item = (chat.find(ITEM) or "").lower()
     if chat.tool is None:
+        is_open = sum(result["status"] == "waiting" for _, result in chat.calls) > chat.late_results
+        if is_open and chat.find(r"\b(news|yet|when|money)\b"):
+            return "The bank has not confirmed your refund yet. I will tell you when it does."
         if chat.find("stock"):
             return call("check_stock", item=item)
         if number := chat.find(ORDER):
@@ -128,14 +140,58 @@ def orders(chat: Chat) -> Step:
     if chat.tool == "check_stock":
         return "\n".join(f"{name}: {units} in stock" for name, units in data.items())
     if chat.tool == "refund_order":
-        return f"I have refunded ${data['amount']} for {data['order_id']}." if data else "The refund went through."
-    found = [order for order in data if item in order["item"]] or data
-    if not chat.find("refund") or len(found) != 1:
-        return "\n".join(f"{each['id']}, {each['item']}: {each['status']}, ${each['paid']} paid" for each in found)
+        return _refunded(chat.result)
+    question = "Which item do you mean?"
+    if chat.tool == "ask_which_item":
+        named = re.search(f"{ITEM}|{ORDER}", data, re.IGNORECASE)
+        item, question = named[0].lower() if named else "", f'I can\'t find "{data[:100]}". {question}'
+        data = chat.latest("order_status")
+    found = [order for order in data if item in f"{order['id']} {order['item']}".lower()]
+    if not chat.find("refund"):
+        lines = (f"{each['id']}, {each['item']}: {each['status']}, ${each['paid']} paid" for each in found or data)
+        return "\n".join(lines)
+    if len(found) != 1:
+        return call("ask_which_item", question=question, choices=[order["item"] for order in data])
     amount = chat.find(r"(?<=\$)\d{1,9}(\.\d\d)?") or found[0]["paid"]
     return call("refund_order", order_id=found[0]["id"], amount=amount, reason=chat.messages[-1][:500])
 
 
-def stand_in(desk: str) -> ScriptedModel:
-    rules = {"repair": repair, "orders": orders}[desk]
-    return ScriptedModel(lambda request: rules(Chat(request)), name=NAME)
+def _refunded(result: dict[str, Any]) -> str:
+    data = result.get("data", {})
+    if "error" in result:
+        return f"Sorry, the refund did not go through. {result['error']}"
+    if "reference" in data:
+        return f"The bank has paid your refund. Its reference is {data['reference']}."
+    return f"I have refunded ${data['amount']} for {data['order_id']}." if data else "The refund went through."
+
+
+def _on_event(chat: Chat, event: str) -> Step | None:
+    """An event that had to wait comes behind a result, which has not been answered either."""
+    if late := re.fullmatch(LATE_RESULT, event):
+        return _refunded(json.loads(late[1]))
+    if chat.tool == "ask_which_item" and not chat.trouble:
+        return None
+    words = f"There is news: {event}"
+    if chat.tool == "refund_order" and chat.result["status"] == "ok":
+        told = _refunded(chat.result)
+        return words if any(told in each for each in chat.said) else f"{told} {words}"
+    return words
+
+
+def respond(request: SeenRequest) -> Step:
+    """One model plays every desk, and knows which it is by its tools."""
+    chat = Chat(request)
+    if chat.event and (step := _on_event(chat, chat.event)):
+        return step
+    desk = "order_desk" if "order_status" in request.tools else "repair_desk" if "find_slots" in request.tools else None
+    wanted = next((name for name, words in TOPICS.items() if chat.find(words)), desk)
+    transfer = f"transfer_to_{'front_desk' if desk else wanted}"
+    if chat.tool is None and wanted != desk and transfer in request.tools:
+        return call(transfer)
+    if desk:
+        return orders(chat) if desk == "order_desk" else repair(chat)
+    return f'{PLAINLY} Try "My washer leaks" or "Refund the espresso machine".'
+
+
+def stand_in() -> ScriptedModel:
+    return ScriptedModel(respond, name=NAME)

@@ -1,6 +1,7 @@
 """One streamed verb on the screen. What is final scrolls up; what is still moving is redrawn below it."""
 
 import time
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
@@ -9,16 +10,17 @@ from rich.live import Live
 from rich.segment import SegmentLines
 from rich.spinner import Spinner
 
-from agentloop import Call, Done, Event, Outcome, State, StateEvent
+from agentloop import Call, Done, Event, HandedOff, Outcome, State, StateEvent, Status
 from agentloop.agent import SyncStream
 from agentloop.cli import views
 
 
 class Turn:
-    def __init__(self, console: Console, path: tuple[State, ...] = ()) -> None:
-        """`path` is that of the run so far, if it is being carried on."""
-        self.console, self.path = console, path
+    def __init__(self, console: Console, path: tuple[State, ...] = (), transfers: Container[str] = ()) -> None:
+        """`path` is that of the run so far, if it is being carried on. `transfers` names the tools that make one."""
+        self.console, self.path, self.transfers = console, path, transfers
         self.text = self.thinking = self.partial = self.shown = ""
+        self.progress: dict[str, str] = {}  # the latest of each open call
         self.open: tuple[Call, ...] = ()
         self.latest: tuple[StateEvent, float] | None = None
         self.spinner = Spinner("dots", style="cyan")
@@ -35,6 +37,8 @@ class Turn:
         outcome = event.outcome
         if isinstance(outcome, Done) and outcome.output != self.shown:
             self.console.print(views.verdict(outcome))
+        elif isinstance(outcome, HandedOff) and outcome.say and self.latest:  # else it was handed off before
+            self.console.print(views.answer(outcome.say))
         return outcome
 
     def _take(self, event: Event[Any]) -> None:
@@ -56,7 +60,14 @@ class Turn:
                 self.open += (event.call,)
             case "result":
                 self.open = tuple(call for call in self.open if call.id != event.call.id)
-                self.console.print(views.called(event.call))
+                if latest := self.progress.pop(event.call.id, ""):
+                    self.console.print(views.progress(latest))
+                if not (event.call.name in self.transfers and event.call.status is Status.OK):
+                    self.console.print(views.called(event.call))
+            case "progress":
+                self.progress[event.call] = event.text
+            case "transfer":
+                self.console.print(views.transferred(event.agent))
 
     def _keep_text(self) -> None:
         text, self.text, self.thinking, self.partial = self.text, "", "", ""
@@ -69,6 +80,7 @@ class Turn:
         spin, screenful = self.spinner.render(console.get_time()), options.max_width * options.size.height
         aside = self.partial or self.thinking
         moving = [(spin, views.signature(call.name, call.arguments)) for call in self.open]
+        moving += [(spin, views.line(text, "dim")) for text in list(self.progress.values())]
         if self.text or not moving:
             moving.append(
                 (spin, views.prose(self.text[-screenful:]) if self.text else views.prose(aside[-200:], "dim"))

@@ -1,7 +1,7 @@
 """How calls, budgets and outcomes look. Outside text enters only through `prose` and `line`."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -23,6 +23,8 @@ from agentloop import (
     State,
     Status,
     Usage,
+    Wait,
+    Waiting,
     Working,
 )
 from agentloop.cli.safe import safe_line, safe_text
@@ -40,12 +42,14 @@ MARKS = {
     Status.REPEATED: ("=", "dim"),
     Status.SKIPPED: ("·", "dim"),
     Status.PENDING: ("·", "dim"),
+    Status.WAITING: ("…", "blue"),
 }
 STATE_STYLES = {
     State.DONE: "green",
     State.FAILED: "red",
     State.HANDED_OFF: "magenta",
     State.AWAITING_APPROVAL: "yellow",
+    State.WAITING: "blue",
 }
 
 
@@ -102,6 +106,8 @@ def gist(status: Status, result: Any) -> Text:
         shown = line(compact(result.get("data", "ok")), "dim", longest=400)
         shown.no_wrap, shown.overflow = True, "ellipsis"
         return shown
+    if status is Status.WAITING:  # its hint is for the model
+        return Text("waiting for its result", "dim")
     why = " ".join(filter(None, (result.get("error"), result.get("hint"))))
     return line(why if why.lower().startswith(status) else f"{status}: {why}", MARKS[status][1], longest=400)
 
@@ -109,6 +115,14 @@ def gist(status: Status, result: Any) -> Text:
 def called(call: Call) -> Table:
     result = [] if call.result is None else [gist(call.status, call.result)]
     return marked(*MARKS[call.status], Group(signature(call.name, call.arguments), *result))
+
+
+def progress(text: str) -> Table:
+    return marked("·", "dim", line(text, "dim"))
+
+
+def transferred(agent: str) -> Table:
+    return marked("→", "cyan", Text.assemble(line(agent, "bold cyan"), (" has the conversation", "cyan")))
 
 
 def path(states: Sequence[State]) -> Text:
@@ -146,8 +160,35 @@ def _meter(name: str, spent: float, limit: float, form: str) -> Text:
     return Text.assemble((f"{name} ", "dim"), ("━" * full, colour), ("─" * (BAR - full) + figures, "dim"))
 
 
-def footer(states: Sequence[State], usage: Usage, limits: Limits) -> Table:
-    return marked(" ", "", Group(path(states), meters(usage, limits)))
+def footer(states: Sequence[State], usage: Usage, limits: Limits, agent: str = "") -> Table:
+    who = line(f"with {agent} · " if agent else "", "dim")
+    return marked(" ", "", Group(who + path(states), meters(usage, limits)))
+
+
+def footer_of(outcome: Standing, *, has_team: bool) -> Table:
+    return footer(outcome.path, outcome.usage, outcome.limits, outcome.agent if has_team else "")
+
+
+def question_box(wait: Wait, form: str = "") -> Panel:
+    """Every argument, whole: they are the question."""
+    arguments = [(line(name, "dim"), _spelt(value)) for name, value in wait.arguments.items()]
+    parts = line(wait.name, "bold"), marked(" ", "", rows(arguments, gap=2)), "", _terms(wait, form)
+    return box("A question for the owner", "blue", *parts)
+
+
+def waits_box(waits: Sequence[Wait], forms: Mapping[str, str]) -> Panel:
+    """`forms` says what to type for a tool's result, by the tool's name."""
+    listed = (Group(signature(each.name, each.arguments), _terms(each, forms.get(each.name, ""))) for each in waits)
+    return box("Waiting for a result", "blue", *(marked(*MARKS[Status.WAITING], each) for each in listed))
+
+
+def _spelt(value: Any) -> Text:
+    return prose(value) if isinstance(value, str) else line(compact(value))
+
+
+def _terms(wait: Wait, form: str) -> Text:
+    takes = f" · takes {form}" if form else ""
+    return line(f"{wait.call} · expires {wait.expires.astimezone():%Y-%m-%d %H:%M}{takes}", "dim")
 
 
 def approval_box(approval: Approval) -> Panel:
@@ -174,9 +215,11 @@ def handoff_box(outcome: HandedOff) -> Panel:
         "Request": [line(briefing.request, longest=2000)],
         "Why": [line(briefing.why, "bold")],
         "Unknown": [_unknown(call) for call in briefing.unknown],
+        "Waiting": [called(call) for call in briefing.waiting],
         "Calls": [*[Text(f"… {earlier} more, in the timeline", "dim")] * bool(earlier), *map(called, done)],
         "Not run": [called(call) for call in briefing.open],
         "Said": [line(briefing.last_words, longest=2000)] if briefing.last_words else [],
+        "Told": [line(outcome.say, longest=2000)] if outcome.say else [],
         "Draft": [] if outcome.draft is None else [line(compact(outcome.draft))],
         "Since": [line(f"{who}: {text}", longest=500) for who, text in briefing.meanwhile],
     }
@@ -197,11 +240,20 @@ def verdict(outcome: Standing) -> RenderableType:
             return Group(*map(approval_box, outcome.approvals))
         case HandedOff():
             return handoff_box(outcome)
+        case Waiting():
+            return marked(*MARKS[Status.WAITING], "The run waits.")
         case Failed():
             return box(f"Failed: {outcome.reason}", "red", line(outcome.message))
     is_left = isinstance(outcome, Working) and outcome.abandoned
     return marked("■", "yellow", f"Stopped while {outcome.state}." if is_left else f"Still {outcome.state}.")
 
 
-def standing(outcome: Standing) -> Group:
-    return Group(verdict(outcome), footer(outcome.path, outcome.usage, outcome.limits))
+def standing(outcome: Standing, *, has_team: bool) -> Group:
+    """A run that is over can have left a call open, too."""
+    parts = [] if isinstance(outcome, Waiting) and outcome.waits else [verdict(outcome)]
+    parts += [question_box(wait) for wait in outcome.waits if wait.ask_owner]
+    if others := [wait for wait in outcome.waits if not wait.ask_owner]:
+        parts.append(waits_box(others, {}))
+    if outcome.waits:
+        parts.append(marked(" ", "", Text("`agentloop complete` gives a call its result.", "dim")))
+    return Group(*parts, footer_of(outcome, has_team=has_team))

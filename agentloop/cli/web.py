@@ -33,7 +33,7 @@ LOOPBACK = "127.0.0.1"
 
 @dataclass(frozen=True)
 class Parts:
-    """Who the token's holder is: `owner` on the customer's routes, and `by` on the rest."""
+    """Who the token's holder is: `owner` on the customer's routes, and `by` on the rest, webhooks included."""
 
     by: str
     owner: str
@@ -44,13 +44,14 @@ class Parts:
 def local_app(agent: Agent[Any, Any], parts: Parts, *, tips: Sequence[str] | None = None) -> "ASGIApp":
     """With `tips`, even none, the console has a customer's chat that offers them."""
     staff, customer = Principal(parts.by, ["operator"]), Principal(parts.owner, parts.roles)
+    system = Principal(parts.by, ["integration"])
 
     async def authenticate(request: "Request") -> Principal | None:
         section = request.scope["path"].removeprefix("/").partition("/")[0]
         if section in ("", "console"):  # the page must load before it can send the token, and it holds no data
             return Principal("visitor")
         if secrets.compare_digest(request.headers.get("authorization", "").encode(), f"Bearer {parts.token}".encode()):
-            return customer if section == "conversations" else staff
+            return {"conversations": customer, "webhooks": system}.get(section, staff)
         return None
 
     agent.store_was_chosen = True  # the default one is right here: the other commands share it

@@ -35,6 +35,8 @@ def count(number: int) -> int:
 
 def obey(request):
     """`pay` takes pairs of payee and amount, and `echo` a text, as JSON."""
+    if "An event from" in request.texts[-1]:
+        return "There is news."
     order, _, rest = next(text for text in reversed(request.texts) if "runtime_note" not in text).partition(" ")
     if order == "count":
         done = len(request.results)

@@ -31,10 +31,10 @@ class Shell:
         return result
 
     def chat(self, *typed, conversation="c", **more):
-        return self.run("chat", BANK, "--conversation", conversation, typed=typed, **more).output
+        return self.run("chat", self.bank, "--conversation", conversation, typed=typed, **more).output
 
     def json(self, command, *args):
-        return json.loads(self.run(command, BANK, *args, "--json").stdout)
+        return json.loads(self.run(command, self.bank, *args, "--json").stdout)
 
     def transfers(self):
         return Path("transfers").read_text().split() if Path("transfers").exists() else []

@@ -34,6 +34,9 @@ models = ["anthropic:claude-sonnet-5-6", "openai:gpt-5.4-mini"]
 agent = Agent(models, tools=[sound, poor], deferred_tools=[rare], output=Tree)
 many = Agent("openai:x", tools=[tool(sound.function, effect="read", name=f"t{n}") for n in range(21)])
 on_chat = Agent("openai-chat:gpt-5.4-mini", deferred_tools=[rare])
+far = Agent("openai:far", name="far", tools=[poor])
+near = Agent("openai:near", name="near", description="Deals with whatever is close by.", transfers=[far])
+team = Agent("openai:x", name="team", description="Finds the right agent for anything.", transfers=[near])
 bare = Agent("openai:\\x1b[2J")
 '''
 
@@ -106,6 +109,15 @@ def test_the_page_shows_the_same_findings_as_plain_text(check, shell):
     bare = shell.run("check", "desk.py:bare").output
     assert "sends no schema" in bare
     assert "\\x1b[2J" in bare
+
+
+def test_every_agent_that_a_transfer_can_reach_is_reviewed(check, shell):
+    near, far = check("team", "--vendor", "openai")["transfers"]
+
+    assert list(near["vendors"]["openai"]["definitions"]) == ["transfer_to_far", "transfer_to_team"]
+    assert (near["agent"], near["advice"], list(far["models"])) == ("near", [], ["far"])
+    assert {each["subject"] for each in far["advice"]} == {"poor", "(agent)"}
+    assert "'mW' and 'MW'" in shell.run("check", "desk.py:team").output.partition("far · far")[2]
 
 
 def test_an_example_that_does_not_fit_fails_the_check(check, shell):

@@ -72,7 +72,8 @@ def test_upkeep_does_the_rest_and_fails_if_a_conversation_did(shell, command):
     for conversation in ("damaged", "sound"):
         shell.chat("Hi", conversation=conversation)
     with closing(sqlite3.connect(".agentloop/runs.db")) as db, db:
-        db.execute("UPDATE agentloop_conversations SET due = 0")
+        if command == ["sweep"]:
+            db.execute("UPDATE agentloop_conversations SET due = 0")
         db.execute(
             "CREATE TRIGGER fault BEFORE UPDATE ON agentloop_conversations WHEN old.id = 'damaged' "
             "BEGIN SELECT RAISE(ABORT, 'bad sector'); END"
@@ -129,6 +130,13 @@ def test_an_agent_may_be_named_by_module_and_import_its_neighbours(shell):
         ("approve BANK c a --arguments {", 2, "not JSON"),
         ("approve BANK c a --arguments null", 2, "JSON object"),
         ("settle BANK c call_1", 2, "--happened"),
+        ("complete BANK c call_1", 2, "one of --result, --text and --error"),
+        ("complete BANK c call_1 --text a --error b", 2, "one of --result, --text and --error"),
+        ("complete BANK c call_1 --result yes", 2, "not JSON"),
+        ("complete BANK c call_1 --text a --source bank --owner demo", 2, "not both"),
+        ("wake BANK c Hello --at 2030-01-31T09:00", 2, "has no zone"),
+        ("wake BANK c Hello --at soon", 2, "such as 2030-01-31T09:00+01:00"),
+        ("wake BANK nobody Hello", 1, "No conversation 'nobody'"),
         ("prune BANK --older-than soon", 2, "such as 30d"),
         ("inbx", 2, "No such command"),
     ],

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -55,6 +56,7 @@ def terminal(shell):
     terminal.tmux("kill-server")
 
 
+@pytest.mark.slow
 def test_a_session_in_a_real_terminal(terminal, shell):
     terminal.asks("agentloop · bank")
 
@@ -82,6 +84,10 @@ def test_a_session_in_a_real_terminal(terminal, shell):
     terminal.enter("y")
     terminal.asks("The result was ok.")
     assert shell.transfers() == ["500"]
+
+    conversation = re.search(r"chat-\w+", terminal.shows("chat-"))[0]
+    shell.run("wake", shell.bank, conversation, "It has cleared.")  # another process's answer comes unasked
+    terminal.asks("There is news.")
 
     terminal.tmux("send-keys", "C-d")
     assert "Traceback" not in terminal.shows("exit 0")

@@ -31,6 +31,18 @@ class Stage:
         [approval] = waiting.approvals
         return await self._verb("deny", "stream_deny", waiting.conversation, approval.id, by="sam", reason=reason)
 
+    async def completes(self, waiting, **more):
+        [wait] = waiting.waits
+        return await self._verb("complete", "stream_complete", waiting.conversation, wait.call, **more)
+
+    async def hears(self, text, conversation="demo"):
+        return await self._verb("wake", "stream_wake", conversation, text, source="dispatch")
+
+    def last_pairs(self):
+        """Each call in the latest request, with the status of its result. The vendor refuses any that has none."""
+        request = self.vendor.requests[-1]
+        return [(made.name, result["status"]) for made, result in zip(request.calls, request.results, strict=True)]
+
     def rows(self, query):
         with closing(sqlite3.connect(self.database)) as db:
             return db.execute(query).fetchall()

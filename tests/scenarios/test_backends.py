@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from agentloop import Agent, Context, Happened, ToolError
+from agentloop import Agent, Context, Happened, Later, ToolError
 from agentloop.testing import ScriptedModel, call
 from tools.order_desk import OrderDesk, Shopper
 from tools.repair_desk import Customer, RepairDesk
@@ -38,6 +38,15 @@ def test_a_booking_that_is_repeated_with_its_key_gives_the_first_ticket(tmp_path
 
     assert desk.create_repair_ticket(ctx, slot.hold_id, "WM-4821", "It leaks.") == ticket
     assert desk.find_booking(ctx) == Happened(ticket)
+
+
+def test_a_bank_transfer_that_is_repeated_with_its_key_is_still_the_first(tmp_path):
+    desk, ctx = OrderDesk(tmp_path / "desk.db"), Context(ADA, idempotency_key="k")
+
+    first, again = (desk.refund_order(ctx, "A-1002", Decimal(120), "Dead.") for _ in range(2))
+
+    assert isinstance(first, Later) and desk.find_refund(ctx) == Happened(again) == Happened(first)
+    assert desk.order_status(ctx, "A-1002")[0].refunded == 120
 
 
 @pytest.mark.parametrize("commits", [True, False], ids=["after the commit", "before it"])

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from agentloop import Done, NeedsApproval
+from agentloop import Done, NeedsApproval, Waiting
 from agentloop.testing import call
 from tools import order_desk
 
@@ -36,18 +36,55 @@ async def test_a_small_refund_is_paid_at_once_and_only_once(desk):
     assert refunds(desk) == [(KETTLE, 1995)]
 
 
-async def test_a_large_refund_waits_for_sam_who_lowers_it(desk):
+async def test_a_large_refund_waits_for_sam_who_lowers_it_and_then_for_the_bank(desk):
     desk.model_will(refund(ESPRESSO, 249))
     waiting = await desk.says("The espresso machine is dead.")
 
     assert waiting.approvals[0].summary.startswith("Refund $249.00 to Ada for A-1002")
     assert refunds(desk) == []
 
+    waiting = await desk.approves(waiting, arguments=waiting.approvals[0].arguments | {"amount": 200})
+
+    assert isinstance(waiting, Waiting)
+    assert desk.rows("SELECT conversation, call FROM bank_transfers") == [("demo", waiting.waits[0].call)]
+
     desk.model_will("Refunded in part.")
-    outcome = await desk.approves(waiting, arguments=waiting.approvals[0].arguments | {"amount": 200})
+    outcome = await desk.completes(waiting, result=order_desk.Receipt("T-1"), source="bank")
 
     assert outcome.output == "Refunded in part."
+    assert desk.vendor.requests[-1].results[-1]["data"] == {"reference": "T-1"}
     assert refunds(desk) == [(ESPRESSO, 20000)]
+
+
+async def test_a_message_is_answered_while_the_bank_works_and_what_it_turns_down_can_be_refunded_again(desk):
+    desk.model_will([refund(ESPRESSO, 120), refund(KETTLE, 5)])
+    waiting = await desk.approves(await desk.says("Refund both."))
+
+    desk.model_will(refund(ESPRESSO, 120), "It is with the bank.")
+    meanwhile = await desk.says("Any news?")
+
+    assert [each.status for each in meanwhile.calls] == ["repeated"] and meanwhile.waits == waiting.waits
+    assert [status for _, status in desk.last_pairs()] == ["waiting", "error", "error"]
+    assert refunds(desk) == [(ESPRESSO, 12000)]
+
+    desk.model_will("The bank turned it down.")
+    outcome = await desk.completes(waiting, error="The account is closed.", source="bank")
+
+    assert outcome.output == "The bank turned it down." and outcome.waits == ()
+    assert "The account is closed." in desk.vendor.requests[-1].texts[-1]
+    assert refunds(desk) == desk.rows("SELECT id FROM orders WHERE refunded_cents") == []
+
+
+async def test_the_customer_is_asked_which_item_and_a_message_withdraws_the_question(desk):
+    ask = call("ask_which_item", question="Which one?", choices=["kettle", "toaster"])
+    desk.model_will(ask, ask, refund(KETTLE, 5), "Refunded.")
+    await desk.says("Refund $5.")
+    asked = await desk.says("What are my choices?")
+
+    outcome = await desk.completes(asked, result="The kettle", owner="demo")
+
+    assert outcome.output == "Refunded."
+    assert desk.last_pairs() == [("ask_which_item", "error"), ("ask_which_item", "ok"), ("refund_order", "ok")]
 
 
 async def test_sam_denies_a_refund_and_the_model_learns_why(desk):
@@ -79,13 +116,13 @@ async def test_nothing_is_paid_beyond_the_price_below_a_cent_or_on_bos_order(des
     assert refunds(desk) == []
 
 
-async def test_two_full_refunds_of_one_order_are_approved_at_once_and_one_is_paid(desk):
-    desk.model_will(refund(ESPRESSO, 249), refund(ESPRESSO, 249), "Dealt with.", "Dealt with.")
+async def test_two_full_refunds_of_one_order_are_approved_at_once_and_one_goes_to_the_bank(desk):
+    desk.model_will(refund(ESPRESSO, 249), refund(ESPRESSO, 249), "Dealt with.")
     waiting = [await desk.says("Refund it.", conversation=device) for device in ("phone", "laptop")]
 
     outcomes = await asyncio.gather(*map(desk.approves, waiting))
 
-    assert sorted(outcome.calls[0].status for outcome in outcomes) == ["error", "ok"]
+    assert sorted(outcome.calls[0].status for outcome in outcomes) == ["error", "waiting"]
     assert refunds(desk) == [(ESPRESSO, 24900)]
 
 
@@ -95,4 +132,5 @@ async def test_a_disputed_payment_goes_to_a_person(desk):
     outcome = await desk.says("The toaster never came.")
 
     assert outcome.reason == "requested" and "disputed" in outcome.briefing.why
+    assert "colleague" in outcome.say and "disputed" not in outcome.say
     assert refunds(desk) == []

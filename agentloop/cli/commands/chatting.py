@@ -6,8 +6,10 @@ from agentloop.cli import options
 
 
 @click.command()
-@click.argument("desk", type=click.Choice(["repair", "orders"]), default="repair")
-@click.option("--model", metavar="PROVIDER:NAME", help="[default: a vendor whose key is set, else a stand-in]")
+@click.argument("desk", type=click.Choice(["repair", "orders", "front"]), default="repair")
+@click.option(
+    "--model", metavar="PROVIDER:NAME", help="For every desk.  [default: a vendor whose key is set, else a stand-in]"
+)
 @click.option("--tour", is_flag=True, help="Play the tour, even in a terminal.")
 @click.option("--web", is_flag=True, help="Open the console, with a customer's chat beside it, instead of the REPL.")
 @options.port

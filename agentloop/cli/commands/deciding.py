@@ -6,7 +6,7 @@ import click
 
 import agentloop
 from agentloop.cli import options
-from agentloop.cli.loader import opened
+from agentloop.cli.loader import opened, opened_to_end
 
 staff_note = click.option("--note", default="", help="Words for staff alone, kept in the history.")
 as_owner = click.option("--owner", help="Decide as this user, for an approval that is the owner's.")
@@ -25,7 +25,7 @@ def approve(target: str, conversation: str, approval: str, as_json: bool, **give
     """Allow a write, and carry the run on."""
     with opened(target) as agent:
         outcome = agent.approve_sync(conversation, approval, **given)
-    options.print_outcome(outcome, as_json)
+    options.print_outcome(agent, outcome, as_json)
 
 
 @click.command()
@@ -41,7 +41,7 @@ def deny(target: str, conversation: str, approval: str, as_json: bool, **given: 
     """Refuse a write, and carry the run on."""
     with opened(target) as agent:
         outcome = agent.deny_sync(conversation, approval, **given)
-    options.print_outcome(outcome, as_json)
+    options.print_outcome(agent, outcome, as_json)
 
 
 @click.command()
@@ -58,7 +58,7 @@ def resume(target: str, conversation: str, note: str | None, by: str, as_json: b
     """Carry on after a handoff, failure, interruption or crash."""
     with opened(target) as agent:
         outcome = agent.resume_sync(conversation, grant=agentloop.Budget(**grant), note=note, by=by)
-    options.print_outcome(outcome, as_json)
+    options.print_outcome(agent, outcome, as_json)
 
 
 @click.command()
@@ -75,7 +75,7 @@ def settle(target: str, conversation: str, call: str, as_json: bool, **given: An
         raise click.UsageError("Say whether the write took effect, with --happened or --absent.")
     with opened(target, needs_key=False) as agent:
         outcome = agent.settle_sync(conversation, call, **given)
-    options.print_outcome(outcome, as_json)
+    options.print_outcome(agent, outcome, as_json)
 
 
 @click.command()
@@ -88,7 +88,7 @@ def reply(target: str, conversation: str, text: str, by: str, as_json: bool) -> 
     """Record your answer to the user."""
     with opened(target, needs_key=False) as agent:
         outcome = agent.reply_sync(conversation, text, by=by)
-    options.print_outcome(outcome, as_json)
+    options.print_outcome(agent, outcome, as_json)
 
 
 @click.command()
@@ -99,9 +99,9 @@ def reply(target: str, conversation: str, text: str, by: str, as_json: bool) -> 
 @options.as_json
 def resolve(target: str, conversation: str, output: str | None, by: str, as_json: bool) -> None:
     """End a handoff without the model."""
-    with opened(target, needs_key=False) as agent:
+    with opened_to_end(target, conversation) as agent:
         outcome = agent.resolve_sync(conversation, output=options.parse_output(agent, output), by=by)
-    options.print_outcome(outcome, as_json)
+    options.print_outcome(agent, outcome, as_json)
 
 
 @click.command()
@@ -111,9 +111,9 @@ def resolve(target: str, conversation: str, output: str | None, by: str, as_json
 @options.as_json
 def cancel(target: str, conversation: str, by: str, as_json: bool) -> None:
     """End the open run, in whatever process it is working."""
-    with opened(target, needs_key=False) as agent:
+    with opened_to_end(target, conversation) as agent:
         outcome = agent.cancel_sync(conversation, by=by)
-    options.print_outcome(outcome, as_json)
+    options.print_outcome(agent, outcome, as_json)
 
 
 COMMANDS = [approve, deny, resume, settle, reply, resolve, cancel]

@@ -21,7 +21,7 @@ def inbox(target: str, limit: int, after: str | None, as_json: bool) -> None:
         from agentloop.cli.lists import inbox_list
         from agentloop.cli.views import console
 
-        console().print(inbox_list(items, is_full=len(items) == limit))
+        console().print(inbox_list(items, is_full=len(items) == limit, has_team=bool(agent.transfers)))
 
 
 @click.command()
@@ -39,7 +39,7 @@ def show(target: str, conversation: str, by: str, as_json: bool) -> None:
         from agentloop.cli.lists import timeline
         from agentloop.cli.views import console, standing
 
-        console().print(timeline(history), "", standing(status))
+        console().print(timeline(history), "", standing(status, has_team=bool(agent.transfers)))
 
 
 COMMANDS = [inbox, show]

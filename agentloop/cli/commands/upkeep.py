@@ -23,14 +23,15 @@ def parse_age(text: str) -> timedelta:
 @options.agent
 @options.as_json
 def sweep(target: str, as_json: bool) -> None:
-    """Recover crashed runs, expire approvals, renotify."""
+    """Recover runs, expire waits, deliver events, renotify."""
     failures: dict[str, Exception] = {}
     with opened(target) as agent:
         outcomes = agent.sweep_sync(on_error=failures.__setitem__)
     if as_json:
         options.print_json(outcomes)
     else:
-        _print_list("Swept", [f"{outcome.conversation}: {outcome.state}" for outcome in outcomes])
+        who = (f", with {each.agent}" if agent.transfers else "" for each in outcomes)
+        _print_list("Swept", [f"{each.conversation}: {each.state}{at}" for each, at in zip(outcomes, who, strict=True)])
     _exit_on(failures)
 
 
@@ -39,7 +40,7 @@ def sweep(target: str, as_json: bool) -> None:
 @click.option("--older-than", type=parse_age, required=True, metavar="AGE", help="How long idle: 30d, 12h, 15m or 0s.")
 @options.as_json
 def prune(target: str, older_than: timedelta, as_json: bool) -> None:
-    """Erase idle conversations, except those in the inbox."""
+    """Erase idle conversations, except those that wait."""
     failures: dict[str, Exception] = {}
     with opened(target, needs_key=False) as agent:
         erased = agent.prune_sync(older_than, on_error=failures.__setitem__)
