@@ -48,6 +48,12 @@ def ask_again(call: CallRecord, rules: Rules, facts: Facts) -> list[Entry]:
     return [Decided(given.approval, "withdrawn", reason="The process that came to run it lacks the tool."), again]
 
 
+def withdraw_void(call: CallRecord) -> list[Entry]:
+    """After an edit, nobody may still be shown the old arguments. They are asked again in the call's turn."""
+    void = (each.asked.approval for each in call.approvals if each.is_void and each.decided is None)
+    return [Decided(approval, "withdrawn", reason="Its arguments were edited.") for approval in void]
+
+
 def expire_one(run: Run, rules: Rules, facts: Facts) -> list[Entry]:
     for call in run.batch:
         for approval in call.approvals:

@@ -115,6 +115,7 @@ def decide(
         yield from [edit] if edit else []
         yield decided
         yield from [] if is_as_given or not edit else [replace(edit)]  # a new pin voids it, so it is asked for again
+        yield from approvals.withdraw_void(conversation.calls[approval.asked.call])
     yield from carry_on(conversation, rules, facts, decided.by)
 
 

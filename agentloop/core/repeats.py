@@ -11,6 +11,7 @@ from agentloop.core.states import State
 from agentloop.core.text import digest, json_or_text
 
 LOOP_WARNING, LOOP_LIMIT = 3, 4
+SPELLING = "spelling"  # in a call's first form: a digest of what may yet tell it from a call with equal values
 
 
 class Repeat(NamedTuple):
@@ -55,8 +56,8 @@ def repeat_of(conversation: Conversation, call: CallRecord) -> Repeat | None:
     # The model saw what was said while the first call waited only after its result, so that counts too.
     since += [f"{speaker} has spoken" for speaker in conversation.speakers[first.heard :]]
     # To a tool that changes only the fields that it is given, spelling out a default makes another write.
-    if {path for path in first.identity[1].sent.keys() ^ call.identity[1].sent.keys() if path.count("/") > 1}:
-        since.append("you have spelt out other fields")
+    if first.identity[0].unsent.get(SPELLING) != call.identity[0].unsent.get(SPELLING):
+        since.append("you have spelt out other fields or values")
     is_edited_alike = call.was_edited or (first.was_edited and not first.returned)  # the model meant two writes
     return Repeat(first, list(dict.fromkeys(since)), first.is_overtaken or is_edited_alike)
 
@@ -77,8 +78,17 @@ def idempotency_key(conversation: Conversation, call: CallRecord) -> str:
         if earlier.status is Status.OK:
             break
         if earlier.source in ("reconcile", "settle"):
-            return earlier.intents[0].key
+            # Sameness is not transitive, so the call that has spent the key may be no try of this write.
+            key = earlier.intents[0].key
+            if any(each.intents[0].key == key and _has_spent_its_key(each) for each in conversation.writes):
+                break
+            return key
     return digest(conversation.id, conversation.run.id, call.id)
+
+
+def _has_spent_its_key(call: CallRecord) -> bool:
+    """The backend has accepted it, even if the work that it began has failed since."""
+    return call.status in TOOK_EFFECT or call.source == "complete"
 
 
 def same_steps(run: Run, is_poll: Callable[[CallRecord], bool]) -> int:

@@ -31,7 +31,19 @@ def refuse(
     call: CallRecord, rules: Rules, source: Source, error: str, hint: str = "", status: Status = Status.ERROR
 ) -> list[Entry]:
     result = envelope(status, error=rules.words(call.name, error), hint=rules.words(call.name, hint))
-    return finish(call, Finished(call.id, status, result, source))
+    return finish(call, Finished(call.id, status, with_edit(result, call, rules), source))
+
+
+def edit_notice(call: CallRecord) -> str:
+    return f" The approver changed the arguments to {call.arguments}." if call.was_edited else ""
+
+
+def with_edit(result: str, call: CallRecord, rules: Rules) -> str:
+    """A result that has no data. Whatever became of a call, the model must know that it was no longer its own."""
+    if not call.was_edited:
+        return result
+    told = json_or_text(result)
+    return to_json(told | {"hint": rules.words(call.name, told.get("hint", "") + edit_notice(call)).strip()}).decode()
 
 
 def skip(calls: Iterable[CallRecord], rules: Rules, why: str) -> list[Entry]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from agentloop.core.errors import InvalidInput
 from agentloop.core.journal import Finished, Source, Status
-from agentloop.core.results import STILL_OPEN
+from agentloop.core.results import STILL_OPEN, edit_notice, with_edit
 from agentloop.core.rules import LAST_MOMENT
 from agentloop.core.run import CallRecord
 from agentloop.core.text import digest, envelope
@@ -14,7 +14,7 @@ from agentloop.engine.session import Session
 from agentloop.toolkit.completions import read_completion
 from agentloop.toolkit.context import HandOff, Later, NeedsInfo, ToolError
 from agentloop.toolkit.deps import ExitFailed
-from agentloop.toolkit.dumps import dump
+from agentloop.toolkit.dumps import Uncommitted, dump
 from agentloop.toolkit.jobs import CutShort, Ended, NotStarted
 from agentloop.toolkit.results import Unshowable, as_data
 from agentloop.toolkit.signatures import ANYTHING
@@ -26,14 +26,15 @@ def success(config: Config, call: CallRecord, value: Any, source: Source, hint: 
     if isinstance(value, Later):
         expires = min(config.clock.time() + value.expires.total_seconds(), LAST_MOMENT)
         ask_owner = bool(value.ask_owner) and not call.intents  # no customer may say what became of a write
-        return Finished(call.id, Status.WAITING, STILL_OPEN, source, expires=expires, ask_owner=ask_owner)
+        words = with_edit(STILL_OPEN, call, config.rules)
+        return Finished(call.id, Status.WAITING, words, source, expires=expires, ask_owner=ask_owner)
     declared = tool.signature.returns if tool else ANYTHING
     data, files = as_data(value, declared, policy.redactor, policy.result_limit(call.name))
     try:
         attached = tuple(replace(file, name=policy.redactor(file.name)) for file in config.attach(files))
     except InvalidInput as fault:
         attached, hint = (), f"{hint} Its files could not be attached. {fault}"
-    result = envelope(Status.OK, data=data, hint=config.policy.words(call.name, hint + _edit_notice(call)))
+    result = envelope(Status.OK, data=data, hint=config.policy.words(call.name, hint + edit_notice(call)))
     return Finished(call.id, Status.OK, result, source, files=attached, transfer=tool.transfer if tool else "")
 
 
@@ -62,7 +63,7 @@ def clean_failure(session: Session, call: CallRecord, error: BaseException, sour
             message := config.tools[call.name].clean_words(error) or ""
         ):
             return None
-    hint = config.policy.words(call.name, f"{hint}{_edit_notice(call)}")
+    hint = config.policy.words(call.name, f"{hint}{edit_notice(call)}")
     result = envelope(status, data=data, error=config.policy.words(call.name, message), hint=hint)
     say = config.policy.words(call.name, error.say) if isinstance(error, HandOff) else ""
     return Finished(call.id, status, result, source, handoff=handoff, say=say)
@@ -76,7 +77,7 @@ def completed(config: Config, call: CallRecord, result: Any, error: str | None) 
     if not (call.wait or promised or (is_untyped and call.intents and call.source != "tool")):
         raise InvalidInput(f"{call.name} ({call.id}) does not return Later, so it can't be completed.")
     if error is not None:
-        words = envelope(Status.ERROR, error=config.policy.words(call.name, error))
+        words = with_edit(envelope(Status.ERROR, error=config.policy.words(call.name, error)), call, config.rules)
         return Finished(call.id, Status.ERROR, words, "complete", completion=(digest("error", error),))
     dumped, digests = read_completion(result, promised or ANYTHING)
     try:
@@ -94,16 +95,14 @@ def settled(config: Config, call: CallRecord, result: Any) -> Finished:
 
 
 def result_of_write(session: Session, call: CallRecord, ended: Ended, source: Source) -> Finished | None:
-    """None if the write gave no clean answer. If it returned, it took effect, whatever is wrong with the value."""
+    """None if the write gave no clean answer. If it returned and its deps let it stand, it took effect."""
     if ended.error:
         return clean_failure(session, call, ended.error, source)
     try:
         return success(session.config, call, ended.value, source)
     except Exception as error:
         session.log_error("result_unreadable", error, call=call.id, tool=call.name)
+        if isinstance(error, Uncommitted):
+            return None
         why = error if isinstance(error, Unshowable) else ""
         return success(session.config, call, None, source, f"It took effect, but its result could not be read. {why}")
-
-
-def _edit_notice(call: CallRecord) -> str:
-    return f" The approver changed the arguments to {call.arguments}." if call.was_edited else ""

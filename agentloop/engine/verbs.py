@@ -13,7 +13,7 @@ from agentloop.core.decisions import Entries
 from agentloop.core.errors import ApprovalClosed, InvalidInput, MessageConflict, UnsettledWrite, WrongState, suggest
 from agentloop.core.inputs import Access, Message
 from agentloop.core.outcomes import Call
-from agentloop.core.results import ABSENT
+from agentloop.core.results import ABSENT, with_edit
 from agentloop.core.run import ApprovalRecord, CallRecord, Run
 from agentloop.core.states import State
 from agentloop.core.text import clean
@@ -156,7 +156,7 @@ async def settle(session: Session, call_id: str, happened: bool, result: Any, by
     if not happened and result is not None:
         raise InvalidInput("A write that did not happen has no result. Leave result= out.")
     try:
-        absent = j.Finished(call.id, j.Status.ERROR, ABSENT, "settle")
+        absent = j.Finished(call.id, j.Status.ERROR, with_edit(ABSENT, call, session.config.rules), "settle")
         finished = settled(session.config.of(call.agent), call, result) if happened else absent
     except Exception as error:
         raise InvalidInput(f"This result can't be stored, so nothing was settled. {error}") from error

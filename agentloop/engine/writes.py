@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from agentloop.core.effects import Reconciled, Signal, Tried, ValidatedCall
 from agentloop.core.journal import Finished, Status
-from agentloop.core.results import ABSENT
+from agentloop.core.results import ABSENT, with_edit
 from agentloop.core.run import CallRecord
 from agentloop.engine.deadline import Deadline, Halted
 from agentloop.engine.results import result_of_write
@@ -57,7 +57,8 @@ async def reconcile(session: Session, call: CallRecord) -> Reconciled:
         elif isinstance(finding, Absent):
             # Asked about other values than those that ran, it would find nothing either way.
             is_sure = is_exact or tool.callbacks["reconcile"].names == ()
-            answer = Finished(call.id, Status.ERROR, ABSENT, "reconcile") if is_sure else None
+            absent = with_edit(ABSENT, call, session.config.rules)
+            answer = Finished(call.id, Status.ERROR, absent, "reconcile") if is_sure else None
         elif error or finding is not None:
             error = error or TypeError("reconcile must return Happened(result), Absent() or None.")
             session.log_error("reconcile_failed", error, call=call.id, tool=call.name)

@@ -9,7 +9,7 @@ from agentloop.core.effects import ValidatedCall
 from agentloop.core.journal import Pinned
 from agentloop.core.run import CallRecord
 from agentloop.core.text import json_or_text
-from agentloop.toolkit.identity import identify
+from agentloop.toolkit.identity import identify, is_equal
 from agentloop.toolkit.shown import shown
 from agentloop.toolkit.snapshots import restored, snapshot
 from agentloop.toolkit.tools import Tool
@@ -21,15 +21,36 @@ def read_write(tool: Tool[..., Any], call: CallRecord, written: Any) -> tuple[Va
     if not call.identity:  # in format 1, what had been approved or started was stored in full
         is_shown = call.intents or (call.approvals and tool.fingerprint in call.approvals[-1].versions)
         return _pin(tool, call, written, shape.parse(call.in_full) if is_shown else shape.convert(written))
-    if call.approvals and not call.intents and tool.fingerprint not in call.approvals[-1].versions:
+    written, asked = as_meant(call, written), call.approvals[-1] if call.approvals and not call.intents else None
+    if asked and tool.fingerprint not in asked.versions:
         return pin_anew(tool, call, written)  # a deploy has changed the tool, and its approvers are asked again
     values = restored(shape.convert(written), _stored(call, written))
-    return ValidatedCall(call, values, _in_full(tool, written, values)), None
+    in_full = _in_full(tool, written, values)
+    is_other = asked and asked.asked.fingerprint == tool.fingerprint and in_full != call.in_full
+    if is_other and not is_equal(from_json(in_full), from_json(call.in_full)):
+        return pin_anew(tool, call, written)  # something that was shown could not be set back, so they are asked again
+    return ValidatedCall(call, values, in_full), None
+
+
+def as_meant(call: CallRecord, written: Any) -> Any:
+    """A model's null may be forced on it, and stands for "left out". An approver's stands for itself."""
+    return with_nulls(written, json_or_text(call.arguments)) if call.was_edited else written
+
+
+def with_nulls(data: Any, passed: Any) -> Any:
+    if isinstance(data, dict) and isinstance(passed, dict):
+        nulls = {key: None for key, member in passed.items() if member is None and key not in data}
+        return {key: with_nulls(member, passed.get(key)) for key, member in data.items()} | nulls
+    if isinstance(data, list) and isinstance(passed, list) and len(data) == len(passed):
+        return list(map(with_nulls, data, passed))
+    return data
 
 
 def is_as_it_ran(tool: Tool[..., Any], write: ValidatedCall, written: Any) -> bool:
     """Secrets and private attributes are in no snapshot, so they may have come out otherwise."""
-    return identify(tool.name, tool.signature, written, write.values)[2:] == write.call.identity[2:]
+    return (
+        identify(tool.name, tool.signature, as_meant(write.call, written), write.values)[2:] == write.call.identity[2:]
+    )
 
 
 def pin_stored(tool: Tool[..., Any], call: CallRecord) -> Pinned:

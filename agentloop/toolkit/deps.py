@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agentloop.toolkit.context import Context
+from agentloop.toolkit.dumps import Dump, Uncommitted
 from agentloop.toolkit.jobs import Ended, Job, NotStarted, within
 from agentloop.toolkit.results import listed
 
@@ -84,8 +85,13 @@ def start(function: Callable[..., Any], ctx: Context[Any], keywords: Callable[[C
     return Job(on_the_loop if scope.is_async else in_a_thread)
 
 
+def _error_of(ended: Ended) -> BaseException | None:
+    """Reading a result can flush a session and spoil it, which its exit may then roll back in silence."""
+    return ended.value.raised if isinstance(ended.value, Dump) else ended.error
+
+
 def _raised(ended: Ended) -> tuple[Any, Any, Any]:
-    error = ended.error
+    error = _error_of(ended)
     return (None, None, None) if error is None else (type(error), error, error.__traceback__)
 
 
@@ -103,5 +109,8 @@ def _leaving(ended: Ended) -> Any:
     try:
         yield
     except Exception as error:
-        if error is not ended.error:
+        if error is not _error_of(ended):
             raise ExitFailed("load_deps failed after it had yielded.") from error
+    if isinstance(dumped := ended.value, Dump) and dumped.raised:
+        dumped.fault = Uncommitted(str(dumped.fault or "The result can't be shown: it could not be read."))
+        dumped.fault.__cause__ = dumped.raised

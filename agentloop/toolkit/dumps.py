@@ -9,6 +9,7 @@ from datetime import datetime
 from enum import Enum
 from functools import lru_cache
 from itertools import islice
+from traceback import walk_tb
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -19,10 +20,16 @@ from agentloop.toolkit.files import File
 from agentloop.toolkit.foreign import MOST_ITEMS, NO_FORM, plain
 
 _GAP = secrets.token_hex(8)  # stands where an object had no form, so that its place can be found
+# The faults of validation that stand for an exception, which pydantic has caught.
+_CAUGHT = frozenset(("get_attribute_error", "iteration_error", "value_error", "assertion_error"))
 
 
 class Unshowable(ValueError):
     """A result can't be shown. The message is for the model: it names a type and a place, and never the content."""
+
+
+class Uncommitted(Unshowable):
+    """Reading it raised an error, which was thrown into the deps. So the call may have been rolled back."""
 
 
 @dataclass(slots=True)
@@ -30,6 +37,7 @@ class Dump:
     text: str = ""
     files: list[File] = field(default_factory=list)
     fault: Unshowable | None = None  # kept for later, since the call itself has worked
+    raised: BaseException | None = None  # by the user's code, as it was read
 
 
 def dump(value: Any, declared: TypeAdapter[Any]) -> Dump:
@@ -48,7 +56,7 @@ def dump(value: Any, declared: TypeAdapter[Any]) -> Dump:
             try:
                 form = _cleaned(plain(member))
             except Exception as error:
-                cause = error
+                cause, done.raised = error, done.raised or error
             if form is NO_FORM:
                 form = f"{_GAP}{len(gaps)}"
                 gaps.append((type(member).__name__, cause))
@@ -67,14 +75,28 @@ def dump(value: Any, declared: TypeAdapter[Any]) -> Dump:
             "The tool must return plain data, or declare a model as its return type."
         )
     except Unshowable as fault:
-        done.fault, cause = fault, fault.__cause__
+        done.fault, cause, before = fault, fault.__cause__, fault.__context__
+        # Of what an iterator raised pydantic keeps only the words, so any error that has used one up counts.
+        done.raised = done.raised or (_raised(before) if isinstance(before, ValidationError) else before)
     except Exception as error:
         done.fault, cause = (
             Unshowable(f"The result can't be shown: this {type(value).__name__} has no JSON form."),
             error,
         )
+        done.raised = done.raised or _raised(error)
     done.fault.__cause__ = cause
     return done
+
+
+def _raised(error: BaseException | None) -> BaseException | None:
+    """What the user's code raised on the way to this error. None if the value only has no form, or the wrong one."""
+    if isinstance(error, ValidationError):
+        return error if any(each["type"] in _CAUGHT for each in error.errors()) else None
+    if isinstance(error, ValueError | TypeError):
+        modules = [frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__)]
+        if modules and modules[-1] in (__name__, TypeAdapter.__module__):  # pydantic's own complaint
+            return _raised(error.__cause__)
+    return None if isinstance(error, RecursionError) else error
 
 
 def listed(value: Any) -> Any:

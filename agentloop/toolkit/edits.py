@@ -13,7 +13,7 @@ from agentloop.core.journal import Pinned
 from agentloop.core.repeats import is_same_write
 from agentloop.core.run import CallRecord
 from agentloop.core.text import json_or_text
-from agentloop.toolkit.arguments import pin_anew
+from agentloop.toolkit.arguments import as_meant, pin_anew, with_nulls
 from agentloop.toolkit.conform import conform
 from agentloop.toolkit.identity import identify, is_equal
 from agentloop.toolkit.shapes import Invalid, filled
@@ -59,16 +59,22 @@ def read_edit(tool: Tool[..., Any], call: CallRecord, given: Any) -> Edit | None
     shape, before, generated = tool.signature.shape, json_or_text(call.in_full), None
     if is_equal(given, before):
         return None
+    written, fresh = as_meant(call, conform(json_or_text(call.arguments), shape.schema, decode=False)[0]), None
+    whole = given
     with suppress(Exception):
-        generated = snapshot(shape.convert(shape.conform(given, decode=False)))
+        whole = shape.conform(given, decode=False)
+        generated = snapshot(shape.convert(whole))
+    with suppress(Exception):
+        fresh = shown(tool, shape.convert(written), written)
+    as_sent = _as_sent(given, before, written, fresh, is_top=True)
     edits: list[Edit] = []
     faults: list[Exception] = []
-    for arguments in (_as_sent(given, before, json_or_text(call.arguments)), given):
+    for arguments in (as_sent, with_nulls(whole, as_sent)):
         if MASK.encode() in to_json(arguments):
             faults.append(Invalid(f"Pass the value itself in place of {MASK!r}."))
             continue
         try:
-            write, pin = pin_anew(tool, call, shape.conform(arguments, decode=False), generated)
+            write, pin = pin_anew(tool, call, with_nulls(shape.conform(arguments, decode=False), arguments), generated)
         except Exception as fault:
             faults.append(fault)
             continue
@@ -80,7 +86,7 @@ def read_edit(tool: Tool[..., Any], call: CallRecord, given: Any) -> Edit | None
         )
         edits.append(Edit(write, pin, to_json(arguments).decode(), is_same_write(*forms)))
         if edits[-1].is_as_given:
-            is_unchanged = is_current(call, arguments) and is_equal(_completed(given, values, before), before)
+            is_unchanged = is_equal(arguments, written) and is_equal(_completed(given, values, before), before)
             return None if is_unchanged else edits[-1]
     if edits:
         return edits[0]
@@ -98,19 +104,29 @@ def _completed(given: Any, values: Any, rest: Any) -> Any:
     return given
 
 
-def _as_sent(edited: Any, before: Any, written: Any) -> Any:
-    """`edited`, with what is as it was shown `before` taken back to how it was `written`, or left out."""
-    if is_equal(edited, before) and written is not None:
-        return written
-    if isinstance(edited, dict) and isinstance(before, dict) and isinstance(written, dict):
+def _as_sent(edited: Any, before: Any, written: Any, fresh: Any = None, *, is_top: bool = False) -> Any:
+    """`edited`, with what is as it was shown `before` taken back to how it was `written`, or left out.
+
+    An object that lacks a field which was shown is no copy, so its defaults are spelt out on purpose. They are what
+    comes out the same in a `fresh` showing, as a generated value does not.
+    """
+    if is_equal(edited, before):
+        return edited if written is None else written
+    if isinstance(edited, dict) and isinstance(before, dict) and isinstance(written, dict | None):
+        written, fresh = written or {}, fresh if isinstance(fresh, dict) else {}
+        defaults = fresh if before.keys() - edited.keys() and not is_top else {}
         return {
-            key: _as_sent(member, before.get(key), written.get(key))
+            key: _as_sent(member, before.get(key), written.get(key), fresh.get(key))
             for key, member in edited.items()
-            if key in written or key not in before or not is_equal(before[key], member)
+            if key in written
+            or key not in before
+            or not is_equal(before[key], member)
+            or (key in defaults and is_equal(defaults[key], member))
         }
     if all(isinstance(each, list) for each in (edited, before, written)) and len(before) == len(written) > 0:
         places = (_origin(item, at, before) for at, item in enumerate(edited))
-        return [_as_sent(item, before[at], written[at]) for item, at in zip(edited, places, strict=True)]
+        fresh = dict(enumerate(fresh if isinstance(fresh, list) else ()))
+        return [_as_sent(item, before[at], written[at], fresh.get(at)) for item, at in zip(edited, places, strict=True)]
     return edited
 
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import decimal
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from enum import Enum
@@ -14,8 +15,10 @@ from pydantic_core import to_json, to_jsonable_python
 
 from agentloop.core.journal import Form
 from agentloop.core.model import Schema
+from agentloop.core.repeats import SPELLING
 from agentloop.core.schemas import resolve
 from agentloop.core.text import digest
+from agentloop.toolkit.objects import stand_in
 from agentloop.toolkit.signatures import Signature
 from agentloop.toolkit.snapshots import key_of
 
@@ -32,17 +35,18 @@ _MISSING: Any = dataclasses.MISSING
 
 def identify(name: str, signature: Signature, sent: Any, values: dict[str, Any] | None = None) -> tuple[Form, ...]:
     """The arguments as sent, as the schema reads them, and as validated. The first two run none of the user's code."""
-    each, validated = _ValueReader(), []
+    as_sent = digest(name, "sent", _sorted(sent))
+    each, validated = _ValueReader(as_sent), []
     if values is not None:
-        with suppress(ValueError, TypeError, RecursionError):  # an object of a kind that can't be compared
+        with suppress(ValueError, TypeError, RecursionError):  # as when they hold themselves
             read = each.record(values, signature.fields, sent, "")
             validated = [Form(digest(name, "values", read), each.sent, each.unsent)]
     reader = _SchemaReader(signature.shape.schema, has_sets=each.has_sets)
-    return (
-        Form(digest(name, "sent", _sorted(sent)), {}, {}),
-        Form(digest(name, "schema", reader.read(sent, signature.shape.schema, "")), reader.sent, reader.unsent),
-        *validated,
-    )
+    by_schema = Form(digest(name, "schema", reader.read(sent, signature.shape.schema, "")), reader.sent, reader.unsent)
+    # Equal values leave a doubt if other fields were given, or if some are known only by what stands in for them.
+    fields = sorted(path for key, member in _members(sent) for path in _paths(member, f"/{key}"))
+    doubts = [*fields, by_schema.digest] if each.has_objects else fields
+    return Form(as_sent, {}, {SPELLING: digest(doubts)[:16]} if doubts else {}), by_schema, *validated
 
 
 class _Reader:
@@ -130,6 +134,10 @@ def _may_hold(schema: Schema, value: Any) -> bool:
 class _ValueReader(_Reader):
     """Unlike a dump this sees secrets and excluded fields, so what it gives is only ever hashed."""
 
+    def __init__(self, whole: str = "") -> None:
+        super().__init__()
+        self._whole, self.has_objects = whole, False  # a digest of the arguments, for an object whose place is lost
+
     def read(self, value: Any, sent: Any, path: str | None) -> Any:
         if type(value) in _EXACT_TYPES:
             return value
@@ -152,8 +160,9 @@ class _ValueReader(_Reader):
                 return {"": sorted(pairs, key=to_json)}
             case set() | frozenset():
                 self.has_sets = True
-                return sorted((self.read(each, None, None) for each in value), key=to_json)
-            case list() | tuple():
+                places = sent if isinstance(sent, list) and len(sent) == len(value) else None
+                return sorted((self.read(each, _part(places, at), None) for at, each in enumerate(value)), key=to_json)
+            case list() | tuple() | deque():
                 return [self.read(each, _part(sent, index), _below(path, index)) for index, each in enumerate(value)]
         if dataclasses.is_dataclass(value):
             fields = {field.name: field for field in dataclasses.fields(value)}
@@ -161,7 +170,10 @@ class _ValueReader(_Reader):
             return [type(value).__name__, self.record(members, fields, sent, path)]
         if hasattr(value, "get_secret_value"):
             return self.read(value.get_secret_value(), None, None)
-        return _scalar(value)
+        with suppress(ValueError, TypeError):
+            return _scalar(value)
+        self.has_objects = True
+        return type(value).__name__, self._whole if sent is None else _sorted(sent)  # no list, as it is one value
 
     def record(
         self,
@@ -179,7 +191,7 @@ class _ValueReader(_Reader):
         for name, member in sorted(members.items()):
             below, field, key = _below(path, name), fields.get(name), keys.get(name, name)
             was_sent = name in given if given is not None else (not is_certain or key in sent or name in sent)
-            one = self.read(member, _part(sent, key) if was_sent else {}, below)
+            one = self.read(member, stand_in(member, field, _part(sent, key) if was_sent else {}), below)
             is_made = _factory(field) and not isinstance(one, list | dict)
             if below and is_made and not getattr(field, "default_factory_takes_validated_data", False):
                 self.set_aside(below, one, was_sent=was_sent)
@@ -192,6 +204,19 @@ def _sorted(data: Any) -> Any:
     if isinstance(data, dict):
         return {key: _sorted(data[key]) for key in sorted(data)}
     return [_sorted(each) for each in data] if isinstance(data, list) else data
+
+
+def _members(data: Any) -> Iterable[tuple[Any, Any]]:
+    return data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()
+
+
+def _paths(data: Any, path: str) -> Iterator[str]:
+    """Of each key in it."""
+    for key, member in _members(data):
+        if isinstance(data, dict):
+            yield f"{path}/{key}"
+        if isinstance(member, dict | list):
+            yield from _paths(member, f"{path}/{key}")
 
 
 def _factory(field: Any) -> Any:
@@ -227,7 +252,7 @@ def _part(sent: Any, key: Any) -> Any:
 
 
 def is_equal(first: Any, second: Any) -> bool:
-    """Of two validated values, in every part."""
+    """Of two pieces of JSON data, in every part."""
     with suppress(ValueError, TypeError, RecursionError):
         return to_json(_ValueReader().read(first, None, None)) == to_json(_ValueReader().read(second, None, None))
     return bool(first == second)

@@ -42,9 +42,12 @@ class Callback:
         is_async_object = inspect.iscoroutinefunction(type(function).__call__)
         return cls(function.__call__ if is_async_object else function, context, names, _bound(function))  # type: ignore[operator]
 
-    def keywords(self, ctx: Context[Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    def takes(self, arguments: dict[str, Any]) -> dict[str, Any]:
         names = arguments if self.names is None else self.names
-        given = {name: arguments[name] for name in names if name in arguments and name not in self.bound}
+        return {name: arguments[name] for name in names if name in arguments and name not in self.bound}
+
+    def keywords(self, ctx: Context[Any], arguments: dict[str, Any]) -> dict[str, Any]:
+        given = self.takes(arguments)
         return given | {self.context: ctx} if self.context else given
 
 

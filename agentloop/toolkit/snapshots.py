@@ -2,6 +2,7 @@
 values each time. Setting those back to a snapshot makes sure that what was approved, or has started, is what runs."""
 
 import dataclasses
+from collections import deque
 from collections.abc import Container, Iterator
 from copy import copy
 from functools import cache
@@ -13,22 +14,25 @@ from pydantic_core import to_json, to_jsonable_python
 
 from agentloop.toolkit.shapes import Invalid
 
-_PLAIN = (str, int, float, bool, type(None))
+PLAIN = frozenset((str, int, float, bool, type(None)))
 HIDDEN: Any = object()  # a secret, or an object with no form as data
 _CLASS = "(class)"
+_EXTRAS = "__pydantic_extra__"
 _CHANGED = "These arguments no longer give the values that they first gave. Make the call again if it is still needed."
 
 
 def snapshot(value: Any) -> Any:
-    if type(value) in _PLAIN:
+    if type(value) in PLAIN:
         return value
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, list | tuple | set | frozenset | deque):
         items = [None if (item := snapshot(each)) is HIDDEN else item for each in value]
-        return items if isinstance(value, list | tuple) else sorted(items, key=to_json)
+        return sorted(items, key=to_json) if isinstance(value, set | frozenset) else items
     if isinstance(value, dict):
         members = {text_of(key): member for key, member in value.items()}
     elif is_record(value):
         members = {name: getattr(value, name, None) for name, _ in fields_of(value)} | {_CLASS: type(value).__name__}
+        if (extras := getattr(value, _EXTRAS, None)) is not None:
+            members[_EXTRAS] = extras
     elif isinstance(value, Iterator):  # reading it would use it up
         return HIDDEN
     else:
@@ -73,7 +77,9 @@ def _restored(value: Any, stored: Any, path: str, only: Container[str] | None) -
         return value
     try:
         if not isinstance(now, list | dict):
-            return None if stored is None else _adapter(value.__class__).validate_json(to_json(stored))
+            value = None if stored is None else _adapter(value.__class__).validate_json(to_json(stored))
+            if snapshot(value) == stored:  # its class may have changed it once more
+                return value
     except Exception:  # it was of another type
         pass
     raise Invalid(_CHANGED)

@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import sqlite3
 import threading
+from collections.abc import Iterable
 
 import pytest
+from pydantic import BaseModel, computed_field, field_serializer
 
 from agentloop import Agent, Context, Hook, ToolError, tool
 from agentloop.testing import ScriptedModel, call
@@ -120,3 +122,79 @@ async def test_a_cancelled_verb_raises_only_once_its_write_has_ended():
     gate.open()
     await asyncio.wait([running])
     assert running.cancelled() and statuses(await bank.agent().status("c")) == ["ok"]
+
+
+def flush(*_):
+    raise OSError("The flush has failed.")
+
+
+class Row:
+    total = property(flush)
+    __str__ = flush
+
+
+class Receipt(BaseModel):
+    total: int
+
+
+class Computed(BaseModel):
+    @computed_field
+    def total(self) -> int:
+        flush()
+
+
+class Serialized(Receipt):
+    @field_serializer("total")
+    def read(self, _):
+        flush()
+
+
+class Streamed(BaseModel):
+    rows: Iterable[int]
+
+
+def circle():
+    rows = []
+    rows.append(rows)
+    return rows
+
+
+@pytest.mark.parametrize("style", ["sync", "async"])
+@pytest.mark.parametrize(
+    ("declared", "make", "status"),
+    [
+        (Receipt, Row, "unknown"),
+        (list, lambda: [object(), Row()], "unknown"),
+        (dict, lambda: {"rows": map(flush, [1])}, "unknown"),
+        (list, lambda: [map(flush, [1])], "unknown"),
+        (Computed, Computed, "unknown"),
+        (Serialized, lambda: Serialized(total=1), "unknown"),
+        (Streamed, lambda: Streamed(rows=map(flush, [1])), "unknown"),
+        (list, lambda: [object()], "ok"),
+        (list, circle, "ok"),
+        (dict, lambda: {frozenset(): 1}, "ok"),
+        (Receipt, dict, "ok"),
+    ],
+)
+async def test_an_error_in_reading_a_result_is_thrown_in_and_makes_the_write_unknown(style, declared, make, status):
+    log = []
+
+    @tool(effect="write", clean_errors=[OSError, ValueError])
+    def pay() -> declared:
+        return make()
+
+    agent = Agent(ScriptedModel([call("pay"), "Paid."]), tools=[pay], load_deps=sessions(log, style), store="memory://")
+    assert statuses(await agent.run("Pay")) == [status]
+    assert log[1].startswith("commit" if status == "ok" else "rollback")
+
+
+async def test_a_read_whose_result_raises_is_rolled_back_and_says_why():
+    log = []
+
+    @tool(effect="read")
+    def find() -> list:
+        return [Row()]
+
+    model = ScriptedModel([call("find"), "No."])
+    outcome = await Agent(model, tools=[find], load_deps=sessions(log, "sync"), store="memory://").run("Find")
+    assert log == ["open", "rollback OSError"] and "could not be read" in outcome.calls[0].result["error"]

@@ -8,9 +8,9 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
-from agentloop import InvalidInput, tool
+from agentloop import Absent, InvalidInput, Policy, ToolRules, tool
 from agentloop.testing import call
-from tests.writes.bank import desk, payer
+from tests.writes.bank import Bank, desk, payer
 
 
 async def test_an_edit_back_to_the_models_figure_is_not_ignored():
@@ -281,3 +281,61 @@ async def test_a_secret_in_a_mapping_is_shown_as_it_was_written():
 
     (asked,) = (await desk([call("store", ibans={"ann": "DE11"})], store).run("Go")).approvals
     assert asked.arguments == {"ibans": {"ann": "DE11"}}
+
+
+class Card(BaseModel):
+    limit: int | None = None
+    frozen: bool = False
+    name: str | None = None
+    reference: str = Field(default_factory=lambda: uuid.uuid4().hex)
+
+
+@pytest.mark.parametrize(
+    ("sent", "edit", "runs"),
+    [
+        ({"limit": 5, "name": "a"}, lambda shown: shown | {"limit": None}, {"limit": None, "name": "a"}),
+        ({"limit": 5, "name": None}, lambda shown: shown | {"limit": 6}, {"limit": 6}),
+        ({"limit": 5}, lambda shown: {"limit": 5, "frozen": False}, {"limit": 5, "frozen": False}),
+        ({"limit": 5}, lambda shown: {"name": None, "reference": shown["reference"]}, {"name": None}),
+    ],
+)
+async def test_an_edit_sets_the_defaults_that_it_spells_out_on_every_try(sent, edit, runs):
+    tries = []
+
+    @tool(effect="write", approval=True, idempotent=True)
+    def update(card: Card) -> None:
+        tries.append(card.model_dump(exclude_unset=True))
+        if len(tries) == 1:
+            raise ConnectionError
+
+    agent = desk([call("update", card=sent), "Done."], update)
+    (asked,) = (await agent.run("Go", conversation="c")).approvals
+    for _ in range(2):  # a double click
+        await agent.approve("c", asked.id, by="ops", arguments={"card": edit(asked.arguments["card"])})
+    assert tries == [runs, runs]
+
+
+@pytest.mark.parametrize("judge", ["reconcile", "settle"])
+async def test_the_model_is_told_of_an_edit_to_a_write_that_was_absent(judge):
+    bank = Bank(call("pay", amount=9), "Sorry.", troubles=[ConnectionError()])
+    agent = bank.agent(approval=True, reconcile=lambda: Absent() if judge == "reconcile" else None)
+    (asked,) = (await agent.run("Pay", conversation="c")).approvals
+    await agent.approve("c", asked.id, by="ops", arguments={"amount": 4})
+    if judge == "settle":
+        await agent.settle("c", asked.call_id, happened=False, by="ops")
+        await agent.resume("c", by="ops")
+    assert 'changed the arguments to {"amount":4}' in bank.heard
+
+
+async def test_an_edit_of_a_later_call_leaves_nobody_asked_about_its_old_arguments():
+    paid, policy = [], Policy(tools={"pay": ToolRules(approval="staff")})
+    script = [[call("pay", amount=1), call("pay", amount=2)], "Done."]
+    agent = desk(script, payer(paid, approval="owner"), policy=policy)
+    *_, staff = (await agent.run("Pay", conversation="c", owner="ann")).approvals
+    first = (await agent.approve("c", staff.id, by="ops", arguments={"amount": 7})).approvals
+    assert [each.arguments for each in first] == [{"amount": 1}] * 2
+    await agent.approve("c", first[0].id, owner="ann")
+    (again,) = (await agent.approve("c", first[1].id, by="ops")).approvals
+    assert (again.approver, again.arguments, paid) == ("owner", {"amount": 7}, [1])
+    outcome = await agent.deny("c", again.id, owner="ann")
+    assert 'changed the arguments to {"amount":7}' in outcome.calls[1].result["hint"]

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 import pytest
+from pydantic import Field
 
-from agentloop import Absent, Agent, Budget, HandOff, ToolError, tool
+from agentloop import Absent, Agent, Budget, Context, HandOff, Later, ToolError, tool
 from agentloop.testing import ScriptedModel, call, error, hang, reply
 from tests.loop.kit import ledger, look, scripted
 from tests.support.processes import until
-from tests.writes.bank import Bank, begin, interrupt, pay, statuses
+from tests.writes.bank import Bank, begin, desk, interrupt, pay, statuses
 
 ANN = {"conversation": "c", "owner": "ann"}
 
@@ -56,7 +57,8 @@ async def test_a_write_that_another_has_overtaken_runs_again_with_approval_and_a
     assert statuses(outcome) == ["ok", "ok", "repeated", "skipped", "pending"]
     assert "pay has run" in outcome.calls[2].result["hint"]
     (approval,) = outcome.approvals
-    assert (approval.approver, approval.repeats) == (approver, "call_1") and approval.summary.startswith("Repeat")
+    assert (approval.approver, approval.repeats) == (approver, outcome.calls[0].id)
+    assert approval.summary.startswith("Repeat")
 
     outcome = await agent.approve("c", approval.id, **({"by": "ops"} if approver == "staff" else {"owner": "ann"}))
     assert statuses(outcome)[-2:] == ["ok", "repeated"]
@@ -139,3 +141,22 @@ async def test_a_run_that_fails_after_a_write_goes_to_a_person(steps, reason, st
     outcome = await agent.run("Pay")
     assert (outcome.state, outcome.reason) == ("handed_off" if staffed else "failed", reason)
     assert len(await agent.inbox()) == staffed
+
+
+@pytest.mark.parametrize("result", ["paid", Later()])
+async def test_a_key_that_has_been_spent_is_not_given_to_another_write(result):
+    month, keys = [1], []
+
+    @tool(effect="write", reconcile=lambda: Absent())
+    def rent(ctx: Context, due: int = Field(default_factory=lambda: month[0])):
+        keys.append(ctx.idempotency_key)
+        if len(keys) == 1:
+            raise ConnectionError
+        return result
+
+    script = [call("rent"), call("rent", due=1), *(["Paid."] if result == "paid" else []), call("rent"), "Paid."]
+    agent = desk(script, rent)
+    await agent.run("Pay", **ANN)
+    month[0] = 2
+    await agent.run("Pay the next", **ANN)
+    assert keys[0] == keys[1] != keys[2]

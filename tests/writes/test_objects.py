@@ -1,0 +1,185 @@
+"""Arguments with objects of the user's own classes, extra fields, and callbacks that change what they are given."""
+
+import itertools
+import threading
+from collections import deque
+from decimal import Decimal
+from typing import Annotated
+
+import pytest
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PrivateAttr, SecretStr
+from pydantic.dataclasses import dataclass
+from pydantic_core import core_schema
+
+from agentloop import tool
+from agentloop.testing import call
+from tests.writes.bank import desk, statuses
+from tests.writes.test_shown import Case
+
+serials = itertools.count()
+
+
+class Sum:
+    def __init__(self, text):
+        self.value = Decimal(text)
+
+
+class Euros(Sum):
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_):
+        in_cents = core_schema.plain_serializer_function_ser_schema(lambda it: f"{it.value:.2f}")
+        return core_schema.no_info_after_validator_function(cls, core_schema.str_schema(), serialization=in_cents)
+
+
+Bare = Annotated[str, AfterValidator(Sum)]
+Declared = Annotated[Bare, PlainSerializer(lambda it: f"{it.value:.2f}")]
+Masked = Annotated[Bare, PlainSerializer(lambda it: "0")]
+Upper = Annotated[str, AfterValidator(str.upper)]
+
+
+class Share(BaseModel):
+    to: Upper
+    amount: Bare
+    serial: Euros = Field(default_factory=lambda: Euros(next(serials)))
+
+
+ByName = Annotated[list[Share], AfterValidator(lambda shares: sorted(shares, key=lambda share: share.to))]
+
+
+async def twice(kind, first, second):
+    """The model insists on the second call."""
+
+    def pay(it: kind) -> None: ...
+
+    script = [call("pay", it=first), call("pay", it=second), call("pay", it=second), "Done."]
+    return statuses(await desk(script, tool(pay, effect="write")).run("Pay"))[1:]
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second"),
+    [
+        (tuple[Bare, set[str]], ["5", ["a", "b"]], ["5", ["b", "a"]]),
+        (tuple[Bare, Upper], ["5", "de1"], ["5", "DE1"]),
+        (Share, {"to": "ann", "amount": "5"}, {"to": "ANN", "amount": "5"}),
+        (Euros, "5", "5.00"),
+        (list[Declared], ["5"], ["5.0"]),
+    ],
+)
+async def test_an_object_hides_no_repeat(kind, first, second):
+    assert (await twice(kind, first, second))[0] == "repeated"
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second"),
+    [
+        (Masked, "5", "6"),
+        (Euros, "5.001", "5.002"),
+        (set[Bare], ["5"], ["6"]),
+        (dict[Bare, int], {"5": 1}, {"6": 1}),
+        (deque[SecretStr], ["a"], ["b"]),
+    ],
+)
+async def test_values_that_are_dumped_alike_are_two_writes(kind, first, second):
+    assert await twice(kind, first, second) == ["ok", "repeated"]
+
+
+class Lists(BaseModel):
+    cards: list[str] = Field(default_factory=list)
+    limits: dict[str, int] = Field(default_factory=dict)
+    frozen: bool = Field(default_factory=bool)
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second"),
+    [
+        (Lists, {"cards": []}, {"limits": {}}),
+        (list[Lists], [{"cards": []}], [{"frozen": False}]),
+        (
+            ByName,
+            [{"to": "bob", "amount": "1"}, {"to": "ann", "amount": "2"}],
+            [{"to": "ann", "amount": "1"}, {"to": "bob", "amount": "2"}],
+        ),
+    ],
+)
+async def test_a_write_that_may_be_another_can_be_asked_for_again(kind, first, second):
+    assert await twice(kind, first, second) == ["repeated", "pending"]
+
+
+def converted(rate):
+    return Annotated[int, AfterValidator(lambda cents: cents * rate[0])]
+
+
+async def test_extra_fields_run_as_they_were_shown():
+    rate = [2]
+
+    class Payees(BaseModel):
+        model_config = ConfigDict(extra="allow")
+        __pydantic_extra__: dict[str, converted(rate)]
+
+    case = Case(Payees, {"ann": 5})
+    assert await case.ask() == {"ann": 10}
+    rate[0] = 3
+    await case.agent.approve("c", case.asked.id, by="ops")
+    assert case.ran[0].model_extra == {"ann": 10}
+
+
+async def test_the_extra_fields_of_a_dataclass_are_shown_as_they_will_run():
+    @dataclass(config=ConfigDict(extra="allow"))
+    class Payees:
+        def __post_init__(self):
+            self.ann, self.token = 2 * self.ann, "of the backend"
+
+    assert await Case(Payees, {"ann": 5}).ask() == {"ann": 10}
+
+
+async def test_what_was_shown_and_cannot_be_set_back_is_asked_about_again():
+    fee = [1]
+    case = Case(Annotated[Euros, AfterValidator(lambda it: Euros(it.value + fee[0]))], "5")
+    assert await case.ask() == "6.00"
+    fee[0] = 2
+    (again,) = (await case.agent.approve("c", case.asked.id, by="ops")).approvals
+    assert (again.arguments, case.ran) == ({"it": "7.00"}, [])
+    await case.agent.approve("c", again.id, by="ops")
+    assert case.ran[0].value == 7
+
+
+async def test_an_object_that_a_factory_makes_is_approved_once():
+    case = Case(Share, {"to": "ann", "amount": "5"})
+    assert await case.ask() == {"to": "ANN", "amount": "5"}
+    assert statuses(await case.agent.approve("c", case.asked.id, by="ops")) == ["ok"]
+
+
+class Batch(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    amounts: list[Euros]
+    _lock = PrivateAttr(default_factory=threading.Lock)
+
+
+@pytest.mark.parametrize("role", ["check", "approval", "describe"])
+async def test_a_callback_cannot_change_what_runs(role):
+    ran = []
+
+    def meddle(batch, tags):
+        batch.amounts[0].value = 0
+        batch.amounts.append(Euros(1))
+        batch.notes.clear()
+        tags.clear()
+        return True
+
+    def pay(batch: Batch, tags: set[str]) -> None:
+        ran.append(([each.value for each in batch.amounts], batch.notes, tags))
+
+    script = [call("pay", batch={"amounts": ["5"], "notes": ["rent"]}, tags=["a"]), "Done."]
+    agent = desk(script, tool(pay, effect="write", **{"approval": True, role: meddle}))
+    (asked,) = (await agent.run("Pay", conversation="c")).approvals
+    await agent.approve("c", asked.id, by="ops")
+    assert ran == [([5], ["rent"], {"a"})]
+
+
+async def test_a_check_knows_an_object_that_a_validator_has_looked_up():
+    frozen = Sum(5)
+
+    def pay(account: Annotated[str, AfterValidator(lambda _: frozen)]) -> None: ...
+
+    write = tool(pay, effect="write", check=lambda account: account not in [frozen])
+    assert statuses(await desk([call("pay", account="a"), "No."], write).run("Pay")) == ["error"]
