@@ -1,4 +1,4 @@
-"""With `workers=`, a verb records what was asked, then follows the journal while another process does the work."""
+"""Where a run goes on. With `workers=`, a verb records what was asked, then follows another process's work."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from agentloop.core.conversation import Conversation
-from agentloop.core.errors import ConversationBusy
+from agentloop.core.errors import ApprovalClosed, ConversationBusy
 from agentloop.core.inputs import Access
 from agentloop.core.journal import Traced
 from agentloop.core.outcomes import Working
@@ -21,7 +21,31 @@ from agentloop.observers.telemetry import traceparent
 from agentloop.toolkit.jobs import finite
 
 
-async def dispatch(
+async def carry(
+    config: Config, access: Access, verb: Callable[[Session], Awaitable[Any]], patience: float | None
+) -> Any:
+    """For the verbs that may advance a run."""
+    patience = config.limits(None).seconds if patience is None else patience
+    outcome = await (
+        _dispatch(config, config.workers, access, verb, patience, waits_its_turn=True)
+        if config.workers
+        else serve(config, access, verb, patience)
+    )
+    if isinstance(outcome, Working):
+        raise ConversationBusy("This process is shutting down. The run is stored: `sweep` or `resume` carries it on.")
+    if isinstance(outcome, ApprovalClosed):
+        raise outcome
+    return outcome
+
+
+async def arrive(config: Config, access: Access, verb: Callable[[Session], Awaitable[Any]]) -> Any:
+    """For what comes from outside. It is stored as soon as the lease is free, even if a run is queued for a worker."""
+    if config.workers:
+        return await _dispatch(config, config.workers, access, verb, config.limits(None).seconds, waits_its_turn=False)
+    return await serve(config, access, verb, KEY_SECONDS)
+
+
+async def _dispatch(
     config: Config,
     workers: Workers,
     access: Access,
@@ -39,7 +63,8 @@ async def dispatch(
         result = await verb(session)
         if not (isinstance(result, Working) and session.is_queued):
             return result, None, None, 0
-        session.record(*([Traced(parent)] if (parent := traceparent()) else []))
+        if not session.run.traceparent and (parent := traceparent()):  # whoever queued the run keeps it in their trace
+            session.record(Traced(parent))
         return result, session.run.id, session.live, session.lease.length + bool(session.uncommitted)
 
     while True:

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 
+from agentloop import ConversationNotFound
 from agentloop.temporal import work
 
 
@@ -18,3 +19,8 @@ async def working(agent):
 async def workflows(agent):
     client = await agent.setup.workers.client()
     return client.get_workflow_handle(f"{len(agent.name)}:{agent.name}:c")
+
+
+async def exists(agent):
+    with contextlib.suppress(ConversationNotFound):
+        return await agent.status("c")

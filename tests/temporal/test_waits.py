@@ -12,7 +12,7 @@ from agentloop.testing import ScriptedModel, call
 from tests.loop.kit import look
 from tests.support.processes import PATIENCE, until
 from tests.support.tracing import installed, span
-from tests.temporal.kit import workflows, working
+from tests.temporal.kit import exists, workflows, working
 
 pytestmark = pytest.mark.slow
 
@@ -223,3 +223,19 @@ async def test_a_workers_spans_are_in_the_trace_of_whoever_gave_it_the_work(agen
         "invoke_agent billing",  # a timer has no caller
     }
     assert len({each.context.trace_id for each in sdk.spans()}) == 4
+
+
+async def test_an_event_that_joins_a_queued_run_leaves_it_in_its_own_trace(agents, monkeypatch):
+    sdk = installed(monkeypatch)
+    front, back = agents("It has come.")
+    with span("web"):
+        asking = asyncio.create_task(front.run("Where is it?", conversation="c"))
+    await until(lambda: exists(front))
+    with span("carrier"):
+        await front.derive(budget=Budget(seconds=0.2)).wake("c", "Delivered.", event_id="evt_9")
+    async with working(back):
+        await asking
+        await idle(front)
+
+    assert {"carrier > wake", f"web > invoke_agent {front.name}"} < sdk.paths()
+    assert sdk.values("invoke_agent", "agentloop.run.events") == [(("evt_9",),)]

@@ -26,7 +26,7 @@ from tests.loop.kit import ledger, look
 from tests.support.postgres import free_port
 from tests.support.processes import until
 from tests.temporal import fleet
-from tests.temporal.kit import workflows, working
+from tests.temporal.kit import exists, workflows, working
 
 FULL_SIZE = bool(os.environ.get("CI"))
 
@@ -58,11 +58,6 @@ async def test_messages_wait_their_turn_while_a_run_is_queued(agents):
     assert await front.inbox() == [] and not (await front.status("c")).abandoned
     async with working(back):
         assert [(await each).output for each in (first, second)] == ["One.", "Two."]
-
-
-async def exists(agent):
-    with contextlib.suppress(ConversationNotFound):
-        return await agent.status("c")
 
 
 async def test_a_timer_expires_an_approval_with_no_sweep(agents):
@@ -124,6 +119,7 @@ async def test_mistakes_and_a_server_that_is_down_record_nothing(agents):
         assert not await exists(front)
 
 
+@pytest.mark.slow
 async def test_three_workers_finish_everything_while_one_is_killed_and_one_frozen(temporal, postgres):
     url, count = postgres.fresh_url(), 300 if FULL_SIZE else 30
     postgres.execute("CREATE TABLE effects (conversation TEXT, amount INTEGER, worker INTEGER)", url)
