@@ -40,6 +40,16 @@ def test_the_wide_cases_run_and_become_tables():
     assert "| 20 runs waiting at once, on SQLite |" in tables
 
 
+@pytest.mark.slow
+def test_the_waiting_cases_run_and_no_query_reads_a_whole_table(tmp_path):
+    stores = ["sqlite", "postgres"] if CI else ["sqlite"]
+
+    tables = command("waiting", "--tiny", "--stores", *stores)
+
+    assert tables.count("| `complete` |") == len(stores)
+    assert "USING INDEX agentloop_due" in tables and "USING INDEX agentloop_inbox" in tables
+
+
 @pytest.mark.parametrize(
     "lost", [RECORD[-20:], "call_a-0", INSTRUCTIONS, "lookup_ticket", WORKLOADS["short"].prompt("a")]
 )
