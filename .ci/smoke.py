@@ -92,7 +92,7 @@ async def web():
 async def core():
     assert files("agentloop").joinpath("py.typed").is_file()
     await over("anthropic", "openai", "openai-chat")
-    for desk, words in {"repair": "Booked: ticket 1", "orders": "I have refunded"}.items():
+    for desk, words in {"repair": "Booked: ticket 1", "orders": "I have refunded", "front": "has paid"}.items():
         command = [Path(sys.executable).with_name("agentloop"), "demo", desk, "--tour", "--model", "stand-in"]
         assert words in subprocess.check_output(command, text=True)
 

@@ -13,18 +13,16 @@ from typing_extensions import TypeForm, TypeVar
 from agentloop.background import blocking
 from agentloop.core.budget import Budget
 from agentloop.core.conversation import Conversation
-from agentloop.core.errors import ApprovalClosed, ConfigError, ConversationBusy, InvalidInput, WrongState
+from agentloop.core.errors import ConfigError, InvalidInput, WrongState
 from agentloop.core.inputs import Access, Message, earlier_turns, identifier, role_names, timestamp, words
 from agentloop.core.journal import Decided, Entry, Woken
 from agentloop.core.model import Model
 from agentloop.core.outcomes import Approval, Done, HandedOff, NeedsApproval, Outcome, Working
-from agentloop.core.plan import KEY_SECONDS
 from agentloop.core.text import digest
-from agentloop.engine import maintenance, reader, tasks, verbs
+from agentloop.engine import maintenance, reader, remote, tasks, verbs
 from agentloop.engine.config import Clock, ToolChoice, Workers
 from agentloop.engine.config import Config as Config
 from agentloop.engine.leases import signalling
-from agentloop.engine.remote import dispatch
 from agentloop.engine.session import Session
 from agentloop.engine.streams import Stream as Stream
 from agentloop.engine.streams import SyncStream as SyncStream
@@ -94,10 +92,8 @@ class Agent(Generic[DepsT, OutputT]):
         self.transfers = tuple(transfers) if isinstance(transfers, Iterable) else (None,)
         if not all(isinstance(each, Agent) for each in self.transfers):
             raise ConfigError("transfers= takes a list of agents.")
-        functions = {"load_deps": load_deps, "context": context, "check_output": check_output, "on_done": on_done}
-        for setting, function in (functions | {"on_handoff": on_handoff, "on_approval": on_approval}).items():
-            if function is not None and not callable(function):
-                raise ConfigError(f"{setting}= takes a function, not a {type(function).__name__}.")
+        if check_output is not None and not callable(check_output):
+            raise ConfigError(f"check_output= takes a function, not a {type(check_output).__name__}.")
         models: Sequence[Any] = model if isinstance(model, list | tuple) else [model]
         hooks = hooks if isinstance(hooks, Hook) else tuple(hooks)
         methods, kind, policy = index_hooks(hooks), output_of(output), policy or Policy()
@@ -395,30 +391,11 @@ class Agent(Generic[DepsT, OutputT]):
     async def _carry(
         self, access: Access, verb: Callable[[Session], Awaitable[Any]], patience: float | None = None
     ) -> Outcome[OutputT]:
-        """For the verbs that may advance a run."""
-        config = self.setup
-        patience = config.limits(None).seconds if patience is None else patience
-        outcome: Outcome[OutputT] | ApprovalClosed | Working = await (
-            dispatch(config, config.workers, access, verb, patience, waits_its_turn=True)
-            if config.workers
-            else serve(config, access, verb, patience)
-        )
-        if isinstance(outcome, Working):
-            raise ConversationBusy(
-                "This process is shutting down. The run is stored: `sweep` or `resume` carries it on."
-            )
-        if isinstance(outcome, ApprovalClosed):
-            raise outcome
+        outcome: Outcome[OutputT] = await remote.carry(self.setup, access, verb, patience)
         return outcome
 
     async def _arrive(self, access: Access, verb: Callable[[Session], Awaitable[Any]]) -> Outcome[OutputT] | Working:
-        """For what comes from outside, which is stored as soon as the lease is free, however long that takes."""
-        config = self.setup
-        outcome: Outcome[OutputT] | Working = await (
-            dispatch(config, config.workers, access, verb, config.limits(None).seconds, waits_its_turn=False)
-            if config.workers
-            else serve(config, access, verb, KEY_SECONDS)
-        )
+        outcome: Outcome[OutputT] | Working = await remote.arrive(self.setup, access, verb)
         return outcome
 
     async def _decide(

@@ -6,6 +6,17 @@ from agentloop.stores import open_store
 from tests.support.postgres import Postgres
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked as slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if os.environ.get("CI") or config.getoption("--slow") or any(".py" in each for each in config.args):
+        return
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+    items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
 def fail_if_skipped(report):
     """CI has everything that the tests need, so a skip there would hide a test that never runs."""
     if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):

@@ -48,7 +48,6 @@ def build(
         policy=Policy.load(POLICY),
         store=store,
         load_deps=find_caller,
-        context=repairs.setup.context,  # added when a message comes, which may be before the transfer to repairs
     )
 
 

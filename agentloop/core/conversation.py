@@ -99,6 +99,7 @@ class Conversation:
             event.run = run
         if entry.for_events:
             run.said, self.unseen_events = [each.woken for each in self.unseen_events], []
+            run.needs_context = True
 
     def _said(self, entry: j.Said) -> None:
         run = self.run
@@ -111,6 +112,9 @@ class Conversation:
                 self.messages[entry.message_id] = entry, run
             text = f"{note(entry.context)}\n{quoted(entry.text)}" if entry.context else quoted(entry.text)
             run.request.append(self._show(text, self._whole(entry.files)))
+        elif entry.role == "context":
+            run.needs_context = False
+            run.request += [self._show(note(entry.text))] if entry.text else []
         elif entry.role == "staff":
             run.said.append(entry)
             run.request.append(self._show(note(f"A member of staff answered the user: {entry.text}")))
@@ -147,7 +151,7 @@ class Conversation:
     def _transferred(self, entry: j.Transferred) -> None:
         run = self.run
         self.agent = run.agent = entry.agent
-        run.limits, run.choice, run.transfer = entry.limits, entry.choice, None
+        run.limits, run.choice, run.transfer, run.needs_context = entry.limits, entry.choice, None, True
         # What had been found out was of the other agent's models.
         run.failures, run.failed_routes, run.windows, run.asked, run.is_full = {}, frozenset(), {}, None, False
 

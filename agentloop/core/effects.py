@@ -174,6 +174,12 @@ class Transfer(NamedTuple):
     agent: str
 
 
-ModelEffect: TypeAlias = Transfer | Pause | GiveUp | Compact | Count | Send | CheckAnswer
+class AddContext(NamedTuple):
+    """From the agent's `context=`."""
+
+    agent: str
+
+
+ModelEffect: TypeAlias = Transfer | AddContext | Pause | GiveUp | Compact | Count | Send | CheckAnswer
 CallEffect: TypeAlias = CheckReads | RunReads | Validate | CheckWrite | Describe | RunWrite | Reconcile | ShowResult
 Step: TypeAlias = list[Entry] | Commit | ModelEffect | CallEffect | Word

@@ -63,9 +63,9 @@ class Started(_Entry):
 
 @dataclass(slots=True)
 class Said(_Entry):
-    """Words for the model: the user's, a person's to the user, a note, a fault to repair, or a call to sum up."""
+    """Words for the model: the user's, staff's, a note, a fault to repair, a call to sum up, or from `context=`."""
 
-    role: Literal["user", "staff", "note", "repair", "wrap_up"]
+    role: Literal["user", "staff", "note", "repair", "wrap_up", "context"]
     text: str
     by: str | None = None
     context: str = ""

@@ -72,6 +72,8 @@ def generating(conversation: Conversation, rules: Rules, facts: Facts) -> Step |
         return halting
     if run.agent != rules.agent:  # a deploy has removed the agent that had it
         return e.Transfer(rules.agent)
+    if run.needs_context and rules.has_context:
+        return e.AddContext(run.agent)
     if conversation.transcript.model_spoke_last:
         return [j.Said("note", "Carry on with the user's request.")]
     return requests.prepare(conversation, rules, facts)

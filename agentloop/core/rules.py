@@ -46,6 +46,7 @@ class Rules(NamedTuple):
     hand_off_on: tuple[str, ...]
     approval_hours: float
     words: Callable[[str, str], str]  # redacts and cuts a text for a result of the named tool
+    has_context: bool = False
 
     def is_write(self, call: CallRecord) -> bool:
         """One that was taken for a write stays one, whatever a deploy has done to its tool."""

@@ -100,6 +100,7 @@ class Run:
     request: list[Text] = field(default_factory=list)  # the same as turns, which compaction keeps
     unseen: list[j.Said] = field(default_factory=list)  # the user's messages since the model last replied
     notes: list[str] = field(default_factory=list)  # for the model
+    needs_context: bool = False  # an event or a transfer has brought it here, with no message to carry one
     last_words: str = ""
     # Requests. A route is a model's position in the agent's list.
     asked: j.Asked | None = None  # the latest
@@ -168,7 +169,7 @@ class Run:
 
     @property
     def has_written(self) -> bool:
-        return self.follows_write or any(call.status is Status.OK for call in self.writes)
+        return self.follows_write or any(call.status in (Status.OK, Status.WAITING) for call in self.writes)
 
     @property
     def is_half_done(self) -> bool:

@@ -37,6 +37,7 @@ def outcome_of(
 ) -> Outcome[Any] | Working:
     """`load` turns a stored answer into the agent's output type."""
     calls = tuple(Call.of(call) for call in run.calls)
+    waits = sorted(conversation.waits.values(), key=lambda call: call.number)
     common: dict[str, Any] = {
         "conversation": conversation.id,
         "owner": conversation.owner,
@@ -48,7 +49,7 @@ def outcome_of(
         "since": moment(run.since),
         "claimed_by": run.claimed_by,
         "agent": agent,
-        "waits": tuple(map(Wait.of, conversation.waits.values())),
+        "waits": tuple(map(Wait.of, waits)),
     }
     stopped = run.stopped
     if run.state is State.DONE and run.answered:
@@ -57,7 +58,7 @@ def outcome_of(
         return Failed(stopped.reason, stopped.message, **common)
     if run.state is State.HANDED_OFF and stopped:
         draft = None if stopped.draft is None else load(stopped.draft)
-        briefing = _briefing(run, stopped, calls, tuple(map(Call.of, conversation.waits.values())))
+        briefing = _briefing(run, stopped, calls, tuple(map(Call.of, waits)))
         return HandedOff(stopped.reason, briefing, stopped.id, run.summary, draft, stopped.say, **common)
     if run.state is State.WAITING:
         return Waiting(**common)

@@ -32,8 +32,9 @@ from agentloop.toolkit.tools import Tool
 
 ToolChoice: TypeAlias = str | Tool[..., Any] | Sequence[str | Tool[..., Any]]
 QUEUED_SECONDS = 60
+CALLBACKS = ("on_handoff", "on_approval", "on_done")
 # What the first agent of a conversation lends to those that it transfers to.
-SHARED = ("name", "budget", "store", "load_deps", "on_handoff", "on_approval", "on_done", "staffed", "workers", "clock")
+SHARED = ("name", "budget", "store", "load_deps", *CALLBACKS, "staffed", "workers", "clock")
 
 
 @runtime_checkable
@@ -82,6 +83,9 @@ class Config:
     caps: tuple[Budget, ...] = ()  # of the policies that bind, other than the first agent's
 
     def validated(self) -> Self:
+        for setting in ("load_deps", "context", *CALLBACKS):
+            if (function := getattr(self, setting)) is not None and not callable(function):
+                raise ConfigError(f"{setting}= takes a function, not a {type(function).__name__}.")
         if not self.routes:
             raise ConfigError("The list of models is empty. Name at least one.")
         if self.workers is not None and not isinstance(self.workers, Workers):
@@ -154,16 +158,21 @@ class Config:
             tuple(self.policy.hand_off_on),
             self.policy.approval_hours,
             self.policy.words,
+            bool(self.contexts),
         )
+
+    @property
+    def contexts(self) -> list[Callable[..., Any]]:
+        """The first agent's, then its own."""
+        first = self.first.context if self.first and self.first.context != self.context else None
+        return [each for each in (first, self.context) if each]
 
     def is_down(self, route: int) -> bool:
         return is_down(self.routes[route])
 
     @cached_property
     def callbacks(self) -> dict[str, Callable[..., Any]]:
-        return {
-            name: function for name in ("on_handoff", "on_approval", "on_done") if (function := getattr(self, name))
-        }
+        return {name: function for name in CALLBACKS if (function := getattr(self, name))}
 
     def attention(self, conversation: Conversation) -> Attention:
         return attention(conversation, self.callbacks)

@@ -12,6 +12,7 @@ from agentloop.stores.base import LeaseLost
 
 PERFORM: dict[type, Callable[..., Awaitable[e.Finding]]] = {
     e.Transfer: request.transfer,
+    e.AddContext: request.add_context,
     e.Pause: request.pause,
     e.GiveUp: request.give_up,
     e.Compact: compaction.compact,

@@ -43,6 +43,16 @@ async def transfer(session: Session, agent: str) -> None:
     )
 
 
+async def add_context(session: Session, agent: str) -> None:
+    ended = [await session.call_hook(each) for each in session.config.of(agent).contexts]
+    if error := next((each.error for each in ended if each.error), None):
+        session.log_error("context_failed", error)
+        why = f"The agent's context= raised {type(error).__name__}. See the log."
+        session.record(*stop(session.run, session.facts(), Reason.REQUESTED, why))
+    else:
+        session.record(Said("context", clean("\n".join(str(each.value) for each in ended if each.value))))
+
+
 async def pause(session: Session, route: int, failure: Broke, attempts: int) -> Sized:
     seconds = max(backoff(attempts), failure.retry_after or 0) if failure.fault is Fault.TRANSIENT else 0
     await session.deadline.bounded(asyncio.sleep(seconds))

@@ -25,10 +25,12 @@ from agentloop.stores.base import Key, Lease
 from agentloop.toolkit import deps
 from agentloop.toolkit.context import Context
 from agentloop.toolkit.jobs import Ended, Job, within
+from agentloop.toolkit.objects import copied
 from agentloop.toolkit.results import as_words
 
-_DURABLE = {j.Intended, j.ApprovalAsked, j.Decided, j.Stopped}
+_DURABLE = {j.Intended, j.ApprovalAsked, j.Decided, j.Stopped, j.Woken}
 _HAVE_FILES = j.Said, j.Finished
+_ARRIVALS = j.Finished, j.Woken
 LONGEST_PROGRESS = 1000  # characters
 
 
@@ -90,16 +92,20 @@ class Session:
     @contextlib.contextmanager
     def working(self, spent: float) -> Iterator[None]:
         self.deadline.start(self.run.seconds + spent, self.run.limits.seconds)
-        if instruments := telemetry.instruments():
-            config = self.config
-            traced = config.agent, self.conversation, config.tools, config.policy.redactor, lambda: self.deadline.signal
-            self.trace = telemetry.Trace(telemetry.Subject(*traced), instruments)
+        self.trace = self._new_trace()
         try:
             with self.trace.invoke() if self.trace else contextlib.nullcontext():
                 yield
         finally:
             self.trace = None
             self.deadline.stop()
+
+    def _new_trace(self) -> telemetry.Trace | None:
+        if not (instruments := telemetry.instruments()):
+            return None
+        config = self.config
+        traced = config.agent, self.conversation, config.tools, config.policy.redactor, lambda: self.deadline.signal
+        return telemetry.Trace(telemetry.Subject(*traced), instruments)
 
     # The journal
 
@@ -114,6 +120,8 @@ class Session:
                 self.live.saw(conversation, entry)
             if self.trace:
                 self.trace.saw(entry)
+            elif isinstance(entry, _ARRIVALS) and (trace := self._new_trace()):
+                trace.arrived(entry)
             if self._log and type(entry) in self._log.kinds:
                 self._log.write(entry, conversation, self.config.tools)
 
@@ -144,7 +152,9 @@ class Session:
 
     def _must_survive(self) -> bool:
         for entry in self.uncommitted:
-            if type(entry) in _DURABLE or (type(entry) is j.Finished and self.conversation.calls[entry.call].intents):
+            if type(entry) in _DURABLE:
+                return True
+            if type(entry) is j.Finished and (entry.completion or self.conversation.calls[entry.call].intents):
                 return True
         return False
 
@@ -169,7 +179,10 @@ class Session:
         """The tool's function, or one of its callbacks."""
         callback = self.config.tools[validated.call.name].callbacks[role]
         ctx = self.context(validated.call.id, key)
-        return deps.start(callback.function, ctx, lambda ctx: ((), callback.keywords(ctx, validated.values)))
+        values = validated.values
+        if role != "function":  # nothing that a callback does to its arguments may change what runs
+            values = copied(callback.takes(values), {})
+        return deps.start(callback.function, ctx, lambda ctx: ((), callback.keywords(ctx, values)))
 
     def traced(self, call: CallRecord, start: Callable[[], Job]) -> Job:
         return self.trace.execute(call, start) if self.trace else start()
@@ -177,9 +190,9 @@ class Session:
     async def consult(self, validated: ValidatedCall, role: str, key: str = "") -> Ended:
         return await self._wait_for(self.start(validated, role, key))
 
-    async def call_hook(self, hook: Callable[..., Any], subject: Any) -> Ended:
-        ctx = self.context(subject.id if isinstance(subject, Call) else "")
-        return await self._wait_for(deps.start(hook, ctx, lambda ctx: ((ctx, subject), {})))
+    async def call_hook(self, hook: Callable[..., Any], *subject: Any) -> Ended:
+        ctx = self.context(next((each.id for each in subject if isinstance(each, Call)), ""))
+        return await self._wait_for(deps.start(hook, ctx, lambda ctx: ((ctx, *subject), {})))
 
     async def show_to_hooks(self, calls: Iterable[CallRecord]) -> None:
         for call in calls:

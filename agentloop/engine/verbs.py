@@ -322,8 +322,7 @@ async def _admit(session: Session, message: Message, deadline: float) -> tuple[j
                 raise error
     except HandOff as request:
         handoff = decisions.Handoff(str(request), config.policy.words("", request.say))
-    contexts = session.first.context, None if config.context == session.first.context else config.context
-    texts = [(await call(each)).get() for each in contexts if each]
+    texts = [(await call(each)).get() for each in config.contexts]
     context = clean("\n".join(str(each) for each in texts if each))
     return j.Said("user", message.text, None, context, message.id, message.files), handoff
 

@@ -142,7 +142,9 @@ class Policy(_Rules):
         if caps := [each.max_calls for each in self.rules_for(call.name) if each.max_calls is not None]:
             # Those that ran, or are about to.
             earlier = (each for each in run.calls if each.number < call.number and each.name == call.name)
-            count = sum(each.source == "tool" or bool(each.intents) or each.status == "pending" for each in earlier)
+            count = sum(
+                each.source == "tool" or bool(each.intents or each.wait) or each.status == "pending" for each in earlier
+            )
             if count >= min(caps):
                 return f"This tool may be used at most {min(caps)} time(s) for one request."
         return None

@@ -5,7 +5,7 @@ from itertools import count, product
 
 from tests.kernel.world import TOOLS, Frozen, World
 
-HELPFUL = ("a message", "sweep", "resume", "approve", "settle")  # what ends a run without giving up on it
+HELPFUL = ("a message", "sweep", "resume", "approve", "settle", "complete")  # what ends a run without giving up on it
 
 
 class Broken(AssertionError):
@@ -47,14 +47,17 @@ def explore(first_replies, disturbances):
         ended += (before := [each for each in helps.get(ended.pop(), ()) if each not in can_end])
         can_end.update(before)
     if stuck := next((each for each in parents if each not in can_end), None):
-        raise Broken(f"No sweep, approval, settlement or resume brings the run to an end, after:\n{trace(stuck, [])}")
+        raise Broken(
+            f"No sweep, approval, settlement, completion or resume brings the run to an end, after:\n{trace(stuck, [])}"
+        )
     return states
 
 
 def _successors(frozen, thaw, ended):
     """Each option, what happened on taking it, and the world after that, or the error that it met."""
     world = thaw(frozen)
-    if world.journal and not world.worker and world.fold(world.journal).run.is_over:
+    conversation = world.journal and not world.worker and world.fold(world.journal)
+    if conversation and conversation.run.is_over and not conversation.unseen_events:
         ended.append(frozen)
     try:
         options = world.options()

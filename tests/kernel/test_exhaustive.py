@@ -6,18 +6,26 @@ import textwrap
 
 import pytest
 
-from agentloop.core import approvals, decisions, machine, plan, repeats, requests, results, stops
+from agentloop.core import approvals, arrivals, decisions, machine, plan, repeats, requests, results, stops, views
 from tests.kernel.search import Broken, explore, replies
 
-# The most calls in a reply, and how many disturbances there may be. CI's are cut into parts that run side by side.
-BOUNDS = [(3, 0, 0, 1), (1, 1, 0, 1)]
+AT_ONCE = [names for names in replies(3) if not {"track", "ask", "send", "transfer"} & set(names)]
+# The model's first replies, how many disturbances there may be, and into how many parts that run side by side.
+BOUNDS = {"two calls, undisturbed": (replies(2), 0, 1), "one call, disturbed once": (replies(1), 1, 2)}
 if os.environ.get("CI"):
-    BOUNDS = [(calls, disturbances, part, 8) for calls, disturbances in ((3, 1), (1, 2)) for part in range(8)]
+    BOUNDS = {
+        "three calls, undisturbed": (replies(3), 0, 2),
+        "three calls that neither wait nor transfer, disturbed once": (AT_ONCE, 1, 12),
+        "two calls, disturbed once": (replies(2), 1, 4),
+        "one call, disturbed twice": (replies(1), 2, 6),
+        "a transfer and a write that waits, disturbed twice": ([("transfer", "send")], 2, 1),
+    }
 
 
-@pytest.mark.parametrize(("calls", "disturbances", "part", "parts"), BOUNDS)
-def test_every_promise_holds_in_every_state(calls, disturbances, part, parts):
-    states = explore(replies(calls)[part::parts], disturbances)
+@pytest.mark.parametrize(("bound", "part"), [(name, part) for name in BOUNDS for part in range(BOUNDS[name][2])])
+def test_every_promise_holds_in_every_state(bound, part):
+    first_replies, disturbances, parts = BOUNDS[bound]
+    states = explore(first_replies[part::parts], disturbances)
     print(f"{states:,} states")
     assert states > 1000
 
@@ -47,8 +55,8 @@ FAULTS = {
     "a write starts late": (plan.validating, "run.is_in_last_tenth(facts.seconds)", "False", "pay", 1, "Too late"),
     "a failure stops nothing": (
         plan.validating,
-        "results.skip_spoiled(run, rules) or ",
-        "",
+        "results.skip_spoiled(run, rules) or approvals",
+        "approvals",
         "broken pay",
         0,
         "failure",
@@ -58,8 +66,15 @@ FAULTS = {
     "a step too many": (requests._reserve, "run.limits.steps - run.usage.steps", "1", "pay wire", 0, "step"),
     "the cap is not lowered": (requests._fit, "min(room(size.bound)) >= cap", "cap", "look", 1, "overspend"),
     "an absent write gets a new key": (repeats.idempotency_key, '("reconcile", "settle")', "()", "pay", 1, "new key"),
-    "a new message lifts the guard": (repeats.repeat_of, "run.state is State.DONE", "True", "pay", 2, "doubled"),
-    "a repeat needs no approval": (approvals.unasked, "if repeat and not needed", "if False", "pay wire", 0, "doubled"),
+    "a new message lifts the guard": (
+        repeats._guarded_from,
+        "runs[position].state is State.DONE",
+        "runs[position].is_over",
+        "pay",
+        2,
+        "doubled",
+    ),
+    "a repeat needs no approval": (approvals.unasked, "if not needed", "if False", "pay wire", 0, "doubled"),
     "a deploy keeps an approval": (
         approvals._covers,
         "not rules.is_outdated(approval)",
@@ -71,12 +86,36 @@ FAULTS = {
     "a started write looks pending": (stops.stop, "*unknown, ", "", "pay", 1, "not started"),
     "a cancel leaves calls open": (results.call_off, "*skipped, ", "", "book", 1, "forgotten"),
     "a cancel is forgotten": (decisions.reopen, "if run.is_cancelled:", "if False:", "pay", 2, "cancel had returned"),
-    "a late answer tells nobody": (decisions.accept_late, "if contradicts:", "if False:", "pay", 1, "in silence"),
-    "a handoff can't be resumed": (decisions.reopen, "if run.unsettled or", "if True or", "transfer", 0, "did nothing"),
+    "a late answer tells nobody": (arrivals._correct, "if contradicts:", "if False:", "pay", 1, "in silence"),
+    "a handoff can't be resumed": (decisions.reopen, "if run.unsettled or", "if True or", "escalate", 0, "did nothing"),
+    "an open write starts again": (repeats.repeat_of, "each.status is Status.WAITING", "False", "send", 1, "is open"),
+    "an event's run forgets": (
+        repeats._guarded_from,
+        "runs[position].started.for_events",
+        "False",
+        "pay",
+        1,
+        "doubled",
+    ),
+    "a wait never expires": (views.work_due, "if call.wait]", "if False]", "send", 0, "never come due"),
+    "an expiry tells nobody": (
+        decisions.keep_time,
+        "if any(call.intents",
+        "if any(False",
+        "send",
+        1,
+        "forgotten|unknown",
+    ),
+    "an event is left lying": (views.work_due, "if conversation.unseen_events and", "if False and", "look", 1, "lost"),
+    "a completion counts twice": (arrivals.complete, "if call.completion:", "if False:", "send", 0, "counted twice"),
+    "a transfer is lost": (plan.transferring, "if conversation.run.transfer", "if False", "transfer", 0, "wrong agent"),
+    "a transfer outlives its run": (results.unfinished, " or call is transfer", "", "transfer book", 1, "wrong agent"),
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    "fault", [pytest.param(name, marks=[pytest.mark.slow] * (row[4] > 1)) for name, row in FAULTS.items()]
+)
 def test_a_planted_fault_is_caught(monkeypatch, fault):
     function, old, new, calls, disturbances, promise = FAULTS[fault]
     plant(monkeypatch, function, old, new)
@@ -84,14 +123,15 @@ def test_a_planted_fault_is_caught(monkeypatch, fault):
         explore([tuple(calls.split())], disturbances)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("verdict", [True, False])
 @pytest.mark.parametrize("guard", sorted({guard.__name__ for row in machine.TABLE for guard in row.guards}))
 def test_every_guard_is_needed(monkeypatch, guard, verdict):
     stuck = (lambda *_: True) if verdict else (lambda *_: False)
     monkeypatch.setattr(getattr(machine, guard), "__code__", stuck.__code__)
     with pytest.raises(Broken):
-        explore([("pay",), ("book",), ("transfer",)], 1)
-        explore([("transfer",)], 2)
+        explore([("pay",), ("book",), ("escalate",), ("send",), ("transfer",)], 1)
+        explore([("escalate",)], 2)
 
 
 def test_a_failure_prints_the_shortest_way_to_it(monkeypatch):

@@ -11,15 +11,15 @@ from functools import partial
 from itertools import count
 from typing import NamedTuple
 
-from agentloop.core import decisions, requests
+from agentloop.core import arrivals, decisions, requests
 from agentloop.core import effects as e
 from agentloop.core import journal as j
 from agentloop.core import plan as planning
 from agentloop.core.budget import Budget, Limits
 from agentloop.core.conversation import Conversation
-from agentloop.core.errors import AgentLoopError
+from agentloop.core.errors import AgentLoopError, WrongState
 from agentloop.core.model import Choice, Fault
-from agentloop.core.results import ABSENT, finish, refuse
+from agentloop.core.results import ABSENT, STILL_OPEN, finish, refuse
 from agentloop.core.rules import ModelTraits, Rules, ToolTraits
 from agentloop.core.run import CallRecord
 from agentloop.core.sizing import Size
@@ -28,7 +28,7 @@ from agentloop.core.turns import Reply, Stop, Tokens, ToolCall
 from tests.kernel import promises
 
 # One tool of each kind. Two calls of one tool are the same call, unless an approver edits one.
-READS = ("look", "broken", "transfer")
+READS = ("look", "broken", "escalate", "track", "ask")  # the last two wait: for a carrier, and for the owner
 TOOLS = {
     **{name: ToolTraits(False, False, False, False, "v1") for name in READS},
     "pay": ToolTraits(True, False, False, False, "v1"),
@@ -36,11 +36,14 @@ TOOLS = {
     "tip": ToolTraits(True, True, False, False, "v1"),  # repeatable
     "refund": ToolTraits(True, False, False, False, "v1"),
     "book": ToolTraits(True, False, False, False, "v1"),
+    "send": ToolTraits(True, False, False, False, "v1"),  # waits for the bank
+    "transfer": ToolTraits(False, False, False, False, "v1", is_transfer=True),
 }
 APPROVERS = {"refund": ("staff",), "book": ("owner",)}
 MODEL = ModelTraits("model", "origin", 1000, None, math.inf, None)
-RULES = Rules(TOOLS, (MODEL,), "prefix", Size(100, 100), True, True, (), 24, lambda tool, text: text)
+RULES = Rules("triage", TOOLS, (MODEL,), "prefix", Size(100, 100), True, True, (), 24, lambda tool, text: text)
 DEPLOYED = RULES._replace(tools={name: each._replace(fingerprint="v2") for name, each in TOOLS.items()})
+BILLING = RULES._replace(agent="billing", prefix="other", has_context=True)  # which the deploy removes
 LIMITS, GRANT = Limits(steps=2, seconds=100, tokens=3600), Budget(steps=1, seconds=100, tokens=20_000)
 OK, NO = '{"status":"ok"}', '{"status":"error","error":"No."}'
 
@@ -66,6 +69,7 @@ class Start(NamedTuple):
     key: str
     is_flying: bool = False  # its answer is still to come
     has_failed: bool = False  # cleanly
+    is_completed: bool = False  # the bank's webhook has come
     answers: int = 0  # how many runs had been answered by then
 
 
@@ -98,7 +102,7 @@ class World:
     def fold(self, journal):
         """The fold of a worker's journal is kept, and grows with it."""
         if journal not in self._folds:
-            self._folds[journal] = Conversation("c").replay(_entries[number] for number in journal)
+            self._folds[journal] = Conversation("c", "triage").replay(_entries[number] for number in journal)
         return self._folds[journal]
 
     def entries(self):
@@ -122,7 +126,11 @@ class World:
             return f"{prefix}_{len(worker.journal)}_{next(made)}"
 
         facts = e.Facts(self.now, worker.seconds, new_id, worker.signal, finding, gives_way=worker.has_message)
-        return conversation, DEPLOYED if worker.is_deployed else RULES, facts
+        return (
+            conversation,
+            DEPLOYED if worker.is_deployed else BILLING if conversation.agent == "billing" else RULES,
+            facts,
+        )
 
     def _record(self, worker, entries):
         journal = worker.journal
@@ -215,16 +223,16 @@ class World:
         return Start(call.id, (call.name, call.arguments), step.key, answers=answers)
 
     def _perform(self, step, outcome):
-        conversation, _, facts = self._facts(self.worker)
+        conversation, rules, facts = self._facts(self.worker)
         if type(step) is e.Send:
-            promises.sent(self.worker, conversation, facts, step.asked, _entries)
+            promises.sent(self.worker, conversation, rules, facts, step.asked, _entries)
         elif type(step) is e.RunWrite:
             promises.intended(self.worker, step, _entries)
             promises.started(self, conversation, facts, start := self._start(step), APPROVERS)
             self.starts += (start,)
         entries, finding = outcome()
         if type(step) is e.RunWrite:
-            has_failed = finding.answer is not None and finding.answer.status is not j.Status.OK
+            has_failed = finding.answer is not None and finding.answer.status is j.Status.ERROR
             self._change_start(len(self.starts) - 1, is_flying=finding.is_running, has_failed=has_failed)
         frozen = _freeze(finding)
         self.worker = self._record(self.worker, entries)._replace(finding=frozen)
@@ -238,6 +246,13 @@ class World:
 
         def result(call, is_ok, source="tool", **more):
             return j.Finished(call.id, j.Status.OK if is_ok else j.Status.ERROR, OK if is_ok else NO, source, **more)
+
+        def read(call):
+            if call.name in ("track", "ask"):
+                return _waiting(call.id, self.now, ask_owner=call.name == "ask")
+            if call.name == "transfer":
+                return result(call, True, transfer="billing" if rules.agent == "triage" else "triage")
+            return result(call, call.name == "look", handoff="A person, please." if call.name == "escalate" else None)
 
         is_halted = facts.signal or facts.seconds >= conversation.run.limits.seconds
         if is_halted and type(step) in (e.CheckAnswer, e.Reconcile, e.ShowResult):
@@ -260,8 +275,12 @@ class World:
                 passed = tuple(e.ValidatedCall(call, ()) for call in calls if call.name != "broken")
                 yield ends("", [entry for fault in faults for entry in fault], e.Checked(passed))
             case e.RunReads(reads):
-                asks = {"transfer": {"handoff": "A person, please."}}
-                yield ends("", [result(c, c.name == "look", **asks.get(c.name, {})) for c, *_ in reads])
+                yield ends("", [read(call) for call, *_ in reads])
+            case e.AddContext():
+                yield ends("", [j.Said("context", "It is Monday.")])
+            case e.Transfer(agent):
+                agent = "triage" if worker.is_deployed else agent
+                yield ends(agent, [j.Transferred(agent, conversation.run.limits, Choice())])
             case e.Validate(call):
                 yield ends(call.name, _pins([call]), _validated(call))
             case e.CheckWrite(write):
@@ -272,7 +291,8 @@ class World:
                 yield ends("", _pins(later), e.Described((write, *(_validated(c, checked=True) for c in later))))
             case e.RunWrite(write):
                 call = write.call
-                yield ends(call.name, finding=e.Tried(call, result(call, True)))
+                answer = _waiting(call.id, self.now) if call.name == "send" else result(call, True)
+                yield ends(call.name, finding=e.Tried(call, answer))
                 yield ends(f"{call.name} fails cleanly", finding=e.Tried(call, result(call, False)), cost=1)
                 yield ends(f"{call.name} loses its answer", finding=e.Tried(call, None), cost=1)
                 yield ends(f"{call.name} is still running", finding=e.Tried(call, None, True), cost=1)
@@ -315,7 +335,8 @@ class World:
         """`decide` takes what the kernel does, and gives entries."""
         seconds = self.fold(self.journal).run.seconds if self.journal else 0.0
         worker = Worker(self.journal, len(self.journal), seconds, is_deployed=self.is_deployed)
-        self.worker = self._record(worker, decide(*self._facts(worker)))
+        worker = self._record(worker, decide(*self._facts(worker)))
+        self.worker = worker._replace(seconds=self.fold(worker.journal).run.seconds)  # it may be a new run's
         assert len(self.worker.journal) > len(self.journal) or not must_change, "The verb did nothing."
         if not goes_on or not self.fold(self.worker.journal).run.is_working:
             self._commit(e.REST)
@@ -355,8 +376,19 @@ class World:
         for at, start in enumerate(self.starts):
             for is_ok in ([False] if start.has_failed else [True, False]) if start.is_flying else ():
                 yield Option(f"late: {start.call} {'worked' if is_ok else 'failed'}", partial(self._late, at, is_ok))
-        if decisions.is_due(run, facts):
+            if start.write[0] == "send" and not (start.has_failed or start.is_completed):
+                yield Option(f"complete {start.call}", partial(self._complete, start.call, True, at))
+                yield Option(f"the bank refuses {start.call}", partial(self._complete, start.call, False, at), 1)
+        for call in (each for each in conversation.calls.values() if each.name in ("track", "ask")):
+            if not call.completion and (call.wait or run.is_working):
+                cost = call.status is not j.Status.WAITING
+                yield Option(f"complete {call.id}", partial(self._complete, call.id, True), cost)
+        yield verb("an event", partial(_wake, None), 1, goes_on=False)
+        yield verb("an event for tomorrow", partial(_wake, self.now + 86_400), 1, goes_on=False)
+        if arrivals.is_due(conversation, facts):
             yield verb("sweep", _sweep, must_change=True)
+        elif run.state is State.WAITING:
+            yield verb("resume", _resume_while_waiting, cost=1)
         elif run.is_working:
             yield verb("resume", decisions.carry_on)
         elif run.state is State.AWAITING_APPROVAL:
@@ -378,27 +410,64 @@ class World:
             yield verb("cancel", self._cancel, 1, goes_on=False)
         if run.state is State.HANDED_OFF and not run.unsettled:
             yield verb("resolve", _resolve, 1)
-        if run.open_approvals or (run.unsettled and run.is_working):
+        if any(due > self.now for due in conversation.timers.values()):
+            yield Option("tomorrow comes", partial(setattr, self, "now", self.now + 90_000))
+        elif run.open_approvals or conversation.waits or (run.unsettled and run.is_working):
             yield Option("a day passes", partial(setattr, self, "now", self.now + 90_000), 1)
-        if not self.is_deployed and any(call.approvals for call in run.pending):
+        is_affected = any(call.approvals for call in run.pending) or run.transfer or run.agent == "billing"
+        if is_affected and not self.is_deployed:
             yield Option("a deploy changes the tools", partial(setattr, self, "is_deployed", True), 1)
 
     def _late(self, at, is_ok):
         start = self.starts[at]
         self._change_start(at, is_flying=False, has_failed=not is_ok)
         late = j.Finished(start.call, j.Status.OK if is_ok else j.Status.ERROR, OK if is_ok else NO, "late")
-        self._verb(lambda *kernel: decisions.accept_late(*kernel, start.key, late), goes_on=False)
-        promises.believed(self, self.fold(self.journal), start, is_ok)
+        if is_ok and start.write[0] == "send":
+            late = replace(_waiting(start.call, self.now), source="late")
+        self._verb(lambda *kernel: arrivals.accept_late(*kernel, start.key, late), goes_on=False)
+        if start.is_completed:
+            self._change_start(at, has_failed=start.has_failed)
+        else:
+            promises.believed(self, self.fold(self.journal), start, is_ok)
+
+    def _complete(self, name, is_ok, at=None):
+        """It is stored before the run goes on, which is then the same as a sweep."""
+        status, result = (j.Status.OK, f'{{"status":"ok","data":"{name}"}}') if is_ok else (j.Status.ERROR, NO)
+        finished = j.Finished(name, status, result, "complete", "bank", completion=(result,))
+        try:
+            self._verb(lambda *kernel: arrivals.complete(*kernel, replace(finished)), goes_on=False)
+        except WrongState:
+            call = Conversation("c", "triage").replay(self.entries()).calls[name]
+            assert at is None and (call.status != "waiting" or call.has_expired(self.now)), "A completion was refused."
+            return
+        kernel = self._facts(Worker(self.journal, 0, 0.0))
+        assert not list(arrivals.complete(*kernel, finished)), "A completion counted twice."
+        if at is not None:
+            self._change_start(at, is_completed=True, has_failed=not is_ok)
+            promises.believed(self, kernel[0], self.starts[at], is_ok)
+
+
+def _waiting(call, now, ask_owner=False):
+    return j.Finished(call, j.Status.WAITING, STILL_OPEN, "tool", expires=now + 86_400, ask_owner=ask_owner)
+
+
+def _wake(due, conversation, rules, facts):
+    woken = j.Woken(facts.new_id("event"), "It has been delivered.", "carrier", due=due)
+    yield from arrivals.wake(conversation, woken)
+    assert not list(arrivals.wake(conversation, woken)), "An event counted twice."
 
 
 def _sweep(conversation, rules, facts):
-    yield from decisions.give_to_staff(conversation, rules, facts)
-    yield from decisions.carry_on(conversation, rules, facts)
+    def opening(roles):
+        return [j.Started(facts.new_id("run"), LIMITS, roles, False, Choice(), for_events=True)]
+
+    yield from arrivals.stop_or_expire(conversation, rules, facts)
+    yield from arrivals.go_on(conversation, rules, facts, opening)
 
 
 def _resume_while_waiting(conversation, rules, facts):
     for entry in decisions.carry_on(conversation, rules, facts):
-        assert rules is DEPLOYED, "A run that only waits for approval was moved."
+        assert rules is DEPLOYED and conversation.run.open_approvals, "A run that only waits was moved."
         yield entry
 
 
@@ -412,7 +481,7 @@ def _reopen(conversation, rules, facts):
 
 
 def _resolve(conversation, rules, facts):
-    yield from decisions.resolve(conversation.run, rules, facts, "By hand.", "ops", is_typed=False)
+    yield from decisions.resolve(conversation.run, rules, facts, "By hand.", "ops", is_typed=False, notify=False)
     assert conversation.run.state is State.DONE, "Resolve left the run open."
 
 
@@ -442,8 +511,12 @@ def _freeze(finding):
     if type(finding) is CallRecord:
         return CallRecord, finding.id
     if type(finding) is j.Finished:
-        return j.Finished, finding.call, finding.status, finding.result, finding.source
+        return _finished, finding.call, finding.status, finding.result, finding.source, finding.expires
     return (type(finding), *map(_freeze, finding)) if isinstance(finding, tuple) else finding
+
+
+def _finished(call, status, result, source, expires):
+    return j.Finished(call, status, result, source, expires=expires)
 
 
 def _thaw(frozen, calls):

@@ -4,13 +4,16 @@ from pathlib import Path
 
 import pytest
 
-from agentloop import Agent, Budget, HandOff, Hook, State, tool
+from agentloop import Agent, Budget, HandOff, Happened, Hook, State, tool
 from agentloop.core.machine import TARGETS, diagram, edges
 from agentloop.testing import ScriptedModel, call, error, hang, reply
 from tests.loop.kit import leave_at, ledger, look, stall
+from tests.support.stores import Crash, crashing
+from tests.waiting.kit import ASK, SEND, Desk, ask
 
 ROOT = Path(__file__).parents[2]
 LOOK, PAY = call("look", item="a"), call("pay", amount=1)
+THERE = call("transfer_to_billing")
 SHORT = Budget(seconds=1)
 
 
@@ -22,8 +25,9 @@ class Escalate(Hook):
 
 def agent_for(*steps, tools=()):
     slow_check = tool(lambda: 1, effect="read", name="slow_check", check=stall.function)
-    tools = [look, stall, slow_check, ledger(approval=True)[0], *tools]
-    return Agent(ScriptedModel(list(steps)), tools=tools, hooks=[Escalate()], store="memory://")
+    tools = [look, stall, slow_check, ledger(approval=True)[0], ask, *tools]
+    billing = Agent(model := ScriptedModel(list(steps)), name="billing", store="memory://")
+    return Agent(model, tools=tools, transfers=[billing], hooks=[Escalate()], store="memory://")
 
 
 async def story(steps, *verbs, budget=None, leave=None):
@@ -51,6 +55,27 @@ async def resolve(agent):
 
 async def resume(agent):
     await agent.resume("c", grant=Budget(seconds=1))
+
+
+async def answer(agent):
+    await agent.complete("c", (await agent.status("c")).waits[0].call, result="Red")
+
+
+async def overtaken(*calls, has_expired):
+    """While a write waits, a worker dies in another. The next message settles that one first, and then takes over."""
+    d = Desk(SEND, list(calls), "Hello.")
+    settings = {
+        "transfers": [Agent(d.model, name="billing", store="memory://")],
+        "pay_options": {"reconcile": lambda: Happened()},
+    }
+    await d.say()
+    d.agent = d.build(store=crashing(d.store, "intended", lands=True), **settings)
+    with pytest.raises(Crash):
+        await d.say()
+    d.agent = d.build(**settings)
+    d.clock.skip(days=4 * has_expired)
+    await d.say()
+    return await d.agent.history("c", by="ops")
 
 
 async def contradicted(then, leave=None):
@@ -97,6 +122,13 @@ async def test_every_edge_of_the_table_is_taken_by_some_run():
         story([call("slow_check")], resume, budget=SHORT),
         story([call("stall")], cancel, leave="executing"),
         story([call("slow_check")], cancel, leave="validating"),
+        story([[ASK, THERE], "Done."], answer),
+        story([[THERE, call("nope")], "Done."]),
+        story([ASK], cancel),
+        story([[ASK, call("stall")]], resume, budget=SHORT),
+        overtaken(THERE, call("pay", cents=1), has_expired=False),
+        overtaken(THERE, call("pay", cents=1), has_expired=True),
+        contradicted(ASK),
         contradicted("Not sent."),
         contradicted(error(401)),
         contradicted(PAY),

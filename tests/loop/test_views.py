@@ -60,9 +60,9 @@ async def test_each_entry_about_a_call_has_its_id_and_tool():
         _,
     ):
         await agent.approve("c", (await agent.run("Pay", conversation="c")).approvals[0].id, by="ops")
-    entries = await agent.history("c")
-    assert next(each.calls for each in entries if each.kind == "replied") == ("call_1", "call_2")
-    about_pay = [each.kind for each in entries if getattr(each, "tool", "") == "pay" and each.call == "call_2"]
+    entries, (looked, paid) = await agent.history("c"), (each.id for each in (await agent.status("c")).calls)
+    assert next(each.calls for each in entries if each.kind == "replied") == (looked, paid)
+    about_pay = [each.kind for each in entries if getattr(each, "tool", "") == "pay" and each.call == paid]
     assert about_pay == ["pinned", "approval_asked", "decided", "intended", "finished"]
 
 

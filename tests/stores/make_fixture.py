@@ -3,13 +3,17 @@
 import asyncio
 import sqlite3
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from agentloop import Agent, Budget, File
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+
+from agentloop import Agent, Budget, Context, ConversationBusy, File, Later, tool
 from agentloop.core.codec import FORMAT
 from agentloop.stores import SQLiteStore
-from agentloop.testing import ScriptedModel, call, error, hang
+from agentloop.testing import Clock, ScriptedModel, call, error, hang
 from tests.support.processes import until
 from tests.writes.bank import Bank, begin, interrupt, pay
 
@@ -32,6 +36,7 @@ async def live(store):
     await Bank(pay(7), store=store).crash("finished", message={"conversation": "crashed"}, reconcile=lambda: None)
     await Bank(pay(8), store=store).agent(approval=True).run("Pay", conversation="approval")
     await outgrow_the_window(store)
+    await wait_for_the_bank(store)
     await agent.aclose()
 
 
@@ -43,6 +48,36 @@ async def outgrow_the_window(store):
     await agent.run("Look", conversation="long", files=[File(b"GIF89a")])
     for tokens in (None, 9000, None, None, 9000):
         await agent.run("Go on", conversation="long", budget=Budget(tokens=tokens))
+
+
+async def wait_for_the_bank(store):
+    """A transfer, a write that waits, an event that is held and one that is due later, all under a trace."""
+
+    async def send(ctx: Context, cents: int) -> Later[str]:
+        ctx.progress("Calling the bank")
+        return Later(expires=timedelta.max)
+
+    billing = Agent(
+        ScriptedModel([call("send", cents=5)]), name="billing", tools=[tool(send, effect="write")], store=store
+    )
+    script = ["Hello.", call("transfer_to_billing")]
+    agent = Agent(ScriptedModel(script), transfers=[billing], store=store, clock=(clock := Clock()), on_done=bool)
+    await agent.run("Hi", conversation="waiting", owner="ann")
+    await agent.wake("waiting", "The refund is due.", event_id="e1", at=datetime.now(UTC) + timedelta(seconds=5))
+    clock.skip(seconds=6)
+    await agent.recover("waiting")
+    await agent.wake("waiting", "A year has passed.", event_id="e2", at=datetime(9000, 1, 1, tzinfo=UTC))
+    await agent.wake("waiting", "The parcel has come.", event_id="e3", source="carrier")
+
+    class Nobody:
+        async def wake(self, agent, conversation):
+            pass
+
+    trace.set_tracer_provider(TracerProvider())
+    queued = Agent(ScriptedModel([]), store=store, workers=Nobody(), budget=Budget(seconds=0.1))
+    with trace.get_tracer("host").start_as_current_span("request"), suppress(ConversationBusy):
+        await queued.run("Hi", conversation="traced")
+    await queued.cancel("traced")
 
 
 def literal(value):

@@ -8,10 +8,12 @@ from typing import get_args
 
 import pytest
 
-from agentloop import Budget, Context, Happened
+from agentloop import Agent, Budget, Context, Happened
 from agentloop.core.codec import FORMAT
 from agentloop.core.journal import Entry
 from agentloop.stores import open_store
+from agentloop.testing import ScriptedModel, call
+from tests.waiting.kit import RECEIPT, SEND, Desk
 from tests.writes.bank import Bank, pay, statuses
 
 
@@ -36,7 +38,10 @@ async def test_each_format_opens_and_holds_every_kind_of_entry(old_store, reques
     assert [item.conversation for item in await agent.inbox()] == ["handoff", "crashed", "approval"]
     entries = await agent.history("handoff", by="ops") + await agent.history("long")
     if request.node.callspec.params["stored"] == FORMAT:
-        assert set(map(type, entries)) == set(get_args(Entry)), "Add the new kinds with tests/stores/make_fixture.py."
+        newer = await agent.history("waiting", by="ops") + await agent.history("traced")
+        assert set(map(type, entries + newer)) == set(get_args(Entry)), (
+            "Add the new kinds with tests/stores/make_fixture.py."
+        )
     assert {entry.tool for entry in entries if entry.kind in ("intended", "decided")} == {"pay"}
     assert (await agent.run("Pay", conversation="handoff", owner="ann", message_id="m1")).output == 'Paid "40", café.'
 
@@ -45,6 +50,23 @@ async def test_a_handoff_that_was_stored_resumes_and_knows_its_write(old_store):
     bank = Bank(pay(1), "Done.", store=old_store)
     assert statuses(await bank.agent().resume("handoff", grant=Budget(steps=2), by="ops")) == ["ok", "repeated"]
     assert "on it." in bank.heard and bank.paid == []
+
+
+@pytest.mark.parametrize("stored", range(2, FORMAT + 1), indirect=True)
+async def test_a_wait_that_was_stored_is_completed_with_its_agent_and_events(old_store):
+    billing = Agent(model := ScriptedModel(["It has arrived."]), name="billing", store="memory://")
+    agent = Agent(ScriptedModel([]), transfers=[billing], store=old_store)
+    (wait,) = (await agent.status("waiting", owner="ann")).waits
+    assert (await agent.complete("waiting", wait.call, result="T-1", source="bank")).output == "It has arrived."
+    assert "The parcel has come." in model.requests[-1].texts[-1]
+    assert [each["id"] for each in (await agent.read("waiting", by="ops")).data()["events"]] == ["e2"]
+
+
+async def test_a_conversation_that_was_stored_takes_an_event_a_wait_and_a_transfer(old_store):
+    d = Desk(SEND, "Sent.")
+    agent = Agent(ScriptedModel([call("transfer_to_billing")]), transfers=[d.build(name="billing")], store=old_store)
+    (wait,) = (await agent.wake("long", "The refund is due.")).waits
+    assert (await agent.complete("long", wait.call, result=RECEIPT)).output == "Sent."
 
 
 async def test_a_shortened_conversation_that_was_stored_goes_on_from_its_summary(old_store):

@@ -102,7 +102,7 @@ async def test_an_approval_covers_one_call_only():
     agent = bank.agent(approval=True)
     (asked,) = await ask(agent)
     for _ in range(2):
-        assert (await agent.approve("c", asked, **STAFF)).approvals[0].call_id == "call_2"
+        assert (await agent.approve("c", asked, **STAFF)).approvals[0].call_id.startswith("call_2_")
     assert bank.paid == []
 
 

@@ -146,7 +146,7 @@ async def test_an_edited_write_that_equals_an_earlier_one_is_approved_as_a_repea
     agent = desk(model, payer(paid, approval=lambda amount: amount > 100))
     (approval,) = (await agent.run("Pay both", conversation="c")).approvals
     (again,) = (await agent.approve("c", approval.id, arguments={"amount": 50}, by="ops")).approvals
-    assert (again.repeats, paid) == ("call_1", [50])
+    assert again.repeats.startswith("call_1_") and paid == [50]
     await agent.approve("c", again.id, by="ops")
     assert paid == [50, 50]
 
