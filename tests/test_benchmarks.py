@@ -12,6 +12,8 @@ import pytest
 from benchmarks import server
 from benchmarks.workloads import INSTRUCTIONS, RECORD, TOOLS, WORKLOADS
 
+pytestmark = pytest.mark.slow
+
 CI = bool(os.environ.get("CI"))
 
 

@@ -35,7 +35,8 @@ class Chat:
         if self.tool and self.tool.startswith("transfer_to_") and not self.trouble:
             self.tool = None  # a new desk starts from the message
         events = [re.fullmatch(EVENT, text) for text in request.texts]
-        self.event = events[-1][1] if events[-1] and request.last == "text" else None
+        latest = events[-1] or (events[-2] if events[1:] and not texts[-1] else None)  # its `context=` may follow it
+        self.event = latest[1] if latest and request.last == "text" else None
         self.late_results = sum(bool(event and re.fullmatch(LATE_RESULT, event[1])) for event in events)
         self.said = request.said
         self.arguments = json.loads(last.arguments) if last else {}

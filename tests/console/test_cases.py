@@ -111,6 +111,7 @@ async def test_a_typed_draft_is_corrected_and_each_refusal_shows_beside_it(visit
     assert (await shop.status()).output == Total(cents=999)
 
 
+@pytest.mark.slow
 async def test_an_abandoned_run_is_resumed_its_write_denied_and_its_handoff_cancelled(visit):
     shop = Shop([call("pack"), call("pay", to="ann", cents=1), call("escalate", why="Stuck")])
     page = await visit.mounted(shop, None)

@@ -12,6 +12,8 @@ from agentloop.testing import FakeVendor, call
 from tests.hosts.kit import TOGETHER, celery_app, running, send
 from tests.support.processes import PATIENCE
 
+pytestmark = pytest.mark.slow
+
 GUNICORN = "gunicorn tests.hosts.shop:wsgi --preload --no-control-socket --bind fd://{}"
 SERVERS = {
     "gunicorn": f"{GUNICORN} --workers 2 --threads {TOGETHER}",

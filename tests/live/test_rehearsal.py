@@ -4,7 +4,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from agentloop.testing import WIRES, FakeVendor, call
+
+pytestmark = pytest.mark.slow
 
 
 def answer(request):

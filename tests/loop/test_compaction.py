@@ -48,6 +48,7 @@ async def kinds(agent, *wanted):
 
 
 @pytest.mark.parametrize("wire", ["anthropic", "openai"])
+@pytest.mark.slow
 async def test_500_steps_fit_a_small_window_with_signed_thinking(wire):
     pay, paid = ledger()
     with FakeVendor(within(32_000, reader(499, PROSE * 5))) as vendor:
@@ -68,6 +69,7 @@ async def test_500_steps_fit_a_small_window_with_signed_thinking(wire):
 
 
 @pytest.mark.parametrize("wire", WIRES)
+@pytest.mark.slow
 async def test_a_200_turn_chat_never_hands_off_for_tokens(wire, tmp_path):
     left = []
 

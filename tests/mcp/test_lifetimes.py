@@ -16,6 +16,8 @@ from agentloop.testing import call
 from tests.mcp.kit import Site, agent, command, is_running, orders, pid_of, run, statuses
 from tests.support.processes import Child, until
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import json, sys
 from agentloop import Agent

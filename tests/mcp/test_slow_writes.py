@@ -12,6 +12,8 @@ from agentloop.toolkit.mcp.calls import MayHaveRun
 from tests.mcp.kit import agent, command, is_running, orders, pid_of, run, statuses
 from tests.support.processes import until
 
+pytestmark = pytest.mark.slow
+
 SLOW = call("order", item="tea", then="wait")
 
 

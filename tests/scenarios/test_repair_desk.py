@@ -131,6 +131,7 @@ else:
 """
 
 
+@pytest.mark.slow
 async def test_a_vague_request_loops_until_it_is_handed_off_and_a_new_process_finishes_it(stage, pytestconfig):
     store = f"sqlite:///{stage.folder}/runs.db"
     stage.open(repair_desk.build, store)

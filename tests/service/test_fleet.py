@@ -14,6 +14,8 @@ from tests.support import fleet_desk
 from tests.support.processes import until
 from tests.support.temporal import temporal_server
 
+pytestmark = pytest.mark.slow
+
 
 class Service:
     def __init__(self, process, http):

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 MYPY = pytest.param(["mypy", "--strict"], id="mypy")
 PYRIGHT = pytest.param(
     ["pyright", "--pythonpath", sys.executable],
