@@ -197,10 +197,14 @@ class Agent(Generic[DepsT, OutputT]):
         note: str = "",
         owner: str | None = None,
         by: str | None = None,
+        roles: Iterable[str] = (),
         deps: DepsT | None = None,
     ) -> Outcome[OutputT]:
-        """Allow a write, with other `arguments` if given, and carry on once the run can. `note` is for staff."""
-        access = Access(conversation, owner, by)
+        """Allow a write, with other `arguments` if given, and carry on once the run can. `note` is for staff.
+
+        `roles` are the approver's own, for an approval that asks for one.
+        """
+        access = Access(conversation, owner, by, roles=role_names(roles))
         decision = Decided(approval_id, "approved", by or owner, note=access.note(note))
         return await self._decide(access, decision, arguments, deps)
 
@@ -213,10 +217,14 @@ class Agent(Generic[DepsT, OutputT]):
         note: str = "",
         owner: str | None = None,
         by: str | None = None,
+        roles: Iterable[str] = (),
         deps: DepsT | None = None,
     ) -> Outcome[OutputT]:
         """Refuse a write, and those after it in the same reply. The model is told `reason`; `note` is for staff."""
-        access, reason = Access(conversation, owner, by), words("reason", reason) if reason else ""
+        access, reason = (
+            Access(conversation, owner, by, roles=role_names(roles)),
+            words("reason", reason) if reason else "",
+        )
         decision = Decided(approval_id, "denied", by or owner, reason, access.note(note))
         return await self._decide(access, decision, None, deps)
 

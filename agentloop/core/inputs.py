@@ -35,6 +35,7 @@ class Access:
     by: str | None = None  # a member of staff
     may_begin: bool = False
     source: str | None = None  # a system that reports a result or an event
+    roles: tuple[str, ...] = ()  # of an approver
 
     def __post_init__(self) -> None:
         identifier("conversation", self.conversation)

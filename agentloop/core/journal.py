@@ -131,6 +131,7 @@ class Asked(_Entry):
     cost: float | None = None
     route: int = 0  # the model's position in the agent's list
     short_of: Reason | None = None  # the limit that lowered `max_tokens`, or that calls for the wrap-up
+    holds: tuple[int, int] | None = None  # of allowances: the most tokens and nanodollars that it can be billed
     kind: Literal["asked"] = "asked"
 
 
@@ -206,6 +207,8 @@ class Lent(CallEntry):
     call: str
     tokens: float
     cost: float
+    model: str = ""  # the sub-agent's first
+    holds: tuple[int, int] | None = None  # as for a request
     kind: Literal["lent"] = "lent"
 
 

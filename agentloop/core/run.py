@@ -59,6 +59,11 @@ class CallRecord:
     is_overtaken: bool = False  # the model has been told that its result may no longer hold
 
     @property
+    def approvers(self) -> tuple[str, ...]:
+        given = (each for each in self.approvals if each.decided and each.is_live and not each.is_void)
+        return tuple(dict.fromkeys(each.decided.by for each in given if each.decided and each.decided.by))
+
+    @property
     def asks_owner(self) -> bool:
         return self.wait is not None and self.wait.ask_owner
 

@@ -71,6 +71,7 @@ class Reply:
     # The size of what the vendor's own tools added to `raw`. Their rounds were billed too, so with any, `tokens.input`
     # is more than the size of the request.
     server_bytes: int = 0
+    is_untrusted: bool = False  # the vendor's own tools have read the web, or another party's server, for it
     container: str = ""  # where the vendor ran code, which its next request names
     # What it is billed by, where the vendor says so. The model that answered may not be the one that was asked.
     model: str = ""

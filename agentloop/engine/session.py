@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from agentloop.core import journal as j
+from agentloop.core import ledger
 from agentloop.core.budget import Limits
 from agentloop.core.codec import encode
 from agentloop.core.conversation import Conversation
@@ -57,6 +58,7 @@ class Session:
         self.write: WriteInFlight | None = None
         self.memos: dict[int, dict[object, Any]] = {}  # the models' scratch space, for one edition of the transcript
         self.uncommitted: list[j.Entry] = []
+        self._changes: list[ledger.Spend | ledger.Write] = []  # that those make to the ledger
         self.trace: telemetry.Trace | None = None  # while it works, if the application has set up OpenTelemetry
         self.progress = Progress(self._report, self._store)
         self._log = RunLog.open(config.name, conversation)
@@ -114,6 +116,10 @@ class Session:
         for entry in entries:
             if isinstance(entry, _HAVE_FILES) and entry.files:
                 entry = replace(entry, files=tuple(self._stored_once(entry.files)))
+            if type(entry) in ledger.POSTED:
+                entry.at = now
+                if change := ledger.change(conversation, entry):
+                    self._changes.append(change)
             conversation.add(entry, now)
             self.uncommitted.append(entry)
             if self.live:
@@ -141,7 +147,10 @@ class Session:
         config, count, attention = self.config, len(self.uncommitted), self.config.attention(self.conversation)
         # What a verb returns is on disk. With workers, each of a verb's commits may be its last.
         durable = release or config.workers is not None or self._must_survive()
-        await config.store.append(self.lease, encode(self.uncommitted), attention, durable=durable, release=release)
+        requests = [entry.text for entry in self.uncommitted if type(entry) is j.Said and entry.role == "user"]
+        posting, commit = ledger.Posting(self.conversation, self._changes.copy(), requests), encode(self.uncommitted)
+        await config.store.append(self.lease, commit, attention, durable=durable, release=release, posting=posting)
+        del self._changes[: len(posting.changes)]
         self.uncommitted, self.holds_lease = self.uncommitted[count:], not release  # tools may have run meanwhile
 
     def _stored_once(self, files: Iterable[Attachment]) -> Iterator[Attachment]:

@@ -224,7 +224,7 @@ async def erase(session: Session, idle_since: float | None = None) -> bool:
     decisions.refuse_if_unsettled(conversation)
     for call in (each for each in conversation.waits.values() if each.intents):
         raise UnsettledWrite(f"{call.name} ({call.id}) is still waiting for its result. First `complete` it.")
-    await session.config.store.erase(session.lease)
+    await session.config.store.erase(session.lease, ())
     session.holds_lease = conversation.exists = False
     return True
 

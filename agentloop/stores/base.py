@@ -2,13 +2,14 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from secrets import token_hex
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from agentloop.core.effects import Signal as Signal
 from agentloop.core.errors import ConversationBusy
+from agentloop.core.ledger import Meter, Posting, Total
 from agentloop.core.views import Attention
 
 
@@ -80,14 +81,22 @@ class Store(Protocol):
         Returns the commits after `lease.length` if `lease.journal` still names this journal, and else all of them.
         """
 
-    async def append(self, lease: Lease, commit: bytes, attention: Attention, *, durable: bool, release: bool) -> None:
-        """Add a commit, or raise `LeaseLost`. A durable one survives a power cut."""
+    async def append(
+        self, lease: Lease, commit: bytes, attention: Attention, *, durable: bool, release: bool, posting: Posting
+    ) -> None:
+        """Add a commit and its posting, or raise `LeaseLost` or `NoRoom`. A durable one survives a power cut."""
 
     async def release(self, lease: Lease) -> None:
         """Give the lease up, if it is still held."""
 
-    async def erase(self, lease: Lease) -> None:
-        """Delete the journal, and with it the lease."""
+    async def erase(self, lease: Lease, receipts: Sequence[str]) -> None:
+        """Delete the journal and the lease, and the ledger's text. Its figures stay, and so do these receipts."""
+
+    async def has_receipt(self, agent: str, receipt: str) -> bool:
+        """Whether a conversation that has been erased took the message that this stands for."""
+
+    async def totals(self, agent: str, owner: str | None, meters: Sequence[Meter]) -> list[Total]:
+        """As they stand."""
 
     async def cancel(self, key: Key) -> None:
         """Signal the worker that holds the conversation, in whatever process."""

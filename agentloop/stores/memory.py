@@ -2,8 +2,10 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from agentloop.core.ledger import Meter, Posting, Total
 from agentloop.core.views import Attention
 from agentloop.stores.base import Key, Lease, LeaseLost, Mark, Place, Signal, Stored
 
@@ -45,7 +47,9 @@ class MemoryStore:
             journal.holder, lease.journal, lease.length = lease, journal.id, len(journal.commits)
             return journal.commits[known:]
 
-    async def append(self, lease: Lease, commit: bytes, attention: Attention, *, durable: bool, release: bool) -> None:
+    async def append(
+        self, lease: Lease, commit: bytes, attention: Attention, *, durable: bool, release: bool, posting: Posting
+    ) -> None:
         with self._lock:
             journal = self._held(lease)
             journal.commits.append(commit)
@@ -61,7 +65,13 @@ class MemoryStore:
                 if not journal.commits:
                     del self._journals[lease.key]
 
-    async def erase(self, lease: Lease) -> None:
+    async def has_receipt(self, agent: str, receipt: str) -> bool:
+        return False
+
+    async def totals(self, agent: str, owner: str | None, meters: Sequence[Meter]) -> list[Total]:
+        raise NotImplementedError
+
+    async def erase(self, lease: Lease, receipts: Sequence[str]) -> None:
         with self._lock:
             self._held(lease)
             del self._journals[lease.key]

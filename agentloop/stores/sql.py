@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from agentloop.core.codec import FORMAT
 from agentloop.core.errors import ConfigError, StoreError
+from agentloop.core.ledger import Meter, Posting, Total
 from agentloop.core.views import Attention
 from agentloop.stores.base import Key, Lease, LeaseLost, Mark, Place, Signal, Stored
 from agentloop.stores.deadlines import Calls
@@ -145,7 +146,9 @@ class SQLStore(ABC):
             raise
         return commits
 
-    async def append(self, lease: Lease, commit: bytes, attention: Attention, *, durable: bool, release: bool) -> None:
+    async def append(
+        self, lease: Lease, commit: bytes, attention: Attention, *, durable: bool, release: bool, posting: Posting
+    ) -> None:
         # Setting an indexed column rewrites its index, even to the same value.
         changed = () if attention == lease.attention else (attention.since, int(attention.working), attention.due)
         holder, position, renewal = self._holder(lease), lease.length, () if release else (self._lease_seconds,)
@@ -188,7 +191,13 @@ class SQLStore(ABC):
         # A verb that has nothing more to add still returns what it read, or added earlier.
         await self._off_loop(work, durable=True)
 
-    async def erase(self, lease: Lease) -> None:
+    async def has_receipt(self, agent: str, receipt: str) -> bool:
+        return False
+
+    async def totals(self, agent: str, owner: str | None, meters: Sequence[Meter]) -> list[Total]:
+        raise NotImplementedError
+
+    async def erase(self, lease: Lease, receipts: Sequence[str]) -> None:
         def work(execute: Execute) -> None:
             erased = execute(f"DELETE FROM agentloop_conversations WHERE {_HELD} RETURNING id", self._holder(lease))
             if execute("DELETE FROM agentloop_commits WHERE journal = ? RETURNING 1", (lease.journal,)) and not erased:

@@ -6,7 +6,7 @@ import sqlite3
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from weakref import WeakSet
 
@@ -46,8 +46,8 @@ class SQLiteStore(SQLStore):
                     self._empty_log(0)
             return result
 
-    async def erase(self, lease: Lease) -> None:
-        await super().erase(lease)
+    async def erase(self, lease: Lease, receipts: Sequence[str]) -> None:
+        await super().erase(lease, receipts)
         await self._calls.get().run(lambda: self._empty_log(1))
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 from agentloop import StoreError
 from agentloop.core.codec import decode
-from agentloop.stores import SQLiteStore
+from agentloop.stores import SQLiteStore, Store
 
 
 def store_at(url, **options):
@@ -23,7 +23,7 @@ class Tapped:
 
     def __init__(self, store, before=None, after=None):
         self._store, self._before, self._after = store, before, after
-        for name in ("read", "marks", "acquire", "release", "erase", "cancel", "waiting", "due", "idle", "aclose"):
+        for name in (name for name in vars(Store) if not name.startswith("_") and name != "append"):
             setattr(self, name, getattr(store, name))
 
     async def append(self, lease, commit, attention, **options):

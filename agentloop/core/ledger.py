@@ -1,0 +1,145 @@
+"""What each entry adds to the ledger. It depends on the journal alone, so the ledger can be rebuilt from that."""
+
+import json
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from agentloop.core import journal as j
+from agentloop.core.conversation import Conversation
+from agentloop.core.journal import Status
+from agentloop.core.run import CallRecord
+from agentloop.core.turns import Tokens
+
+NANOS = 10**9  # in a dollar. Costs are summed as whole numbers of these
+COUNTED = (Status.PENDING, Status.OK, Status.WAITING, Status.UNKNOWN)  # of a write that has started
+_NUMBER = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,2})?")
+
+
+class Spend(NamedTuple):
+    """A change. What a request holds is added before it is sent, and taken off when it is charged."""
+
+    at: float  # when it was asked for, so that both fall in one period
+    model: str
+    tokens: int = 0
+    nanos: int = 0
+    held_tokens: int = 0
+    held_nanos: int = 0
+
+
+class Write(NamedTuple):
+    """How a write that has started now stands."""
+
+    call: str
+    at: float  # of its first intent
+    tool: str
+    arguments: str  # in full, as JSON
+    status: Status
+    key: str
+    approvers: tuple[str, ...]
+    counts: int  # 1 if it has just begun to count against allowances, -1 if it has just ceased to, and else 0
+
+
+class Meter(NamedTuple):
+    """One running total."""
+
+    measure: str  # "cost" in dollars, "tokens", "TOOL" for its calls, or "TOOL.ARGUMENT"
+    per_owner: bool  # the conversations with no owner share one
+    start: float
+    end: float
+
+
+class Total(NamedTuple):
+    used: Decimal
+    held: Decimal  # for requests in flight
+
+
+class Claim(NamedTuple):
+    """A commit is stored only if, before it, `used + held` is at most `most`."""
+
+    meter: Meter
+    most: Decimal
+
+
+class Posting(NamedTuple):
+    """What goes into the ledger in one commit's transaction."""
+
+    conversation: Conversation  # for its owner, state and requests. With claims, it lacks the commit's last entries
+    changes: list[Spend | Write]
+    requests: list[str]  # the user's messages
+    claims: tuple[Claim, ...] = ()
+
+
+class NoRoom(Exception):
+    """A claim did not hold, so nothing was stored. It has the total of each claim's meter."""
+
+    def __init__(self, totals: list[Total]) -> None:
+        self.totals = totals
+
+
+POSTED = frozenset((j.Asked, j.Replied, j.Broke, j.Summarised, j.Lent, j.Repaid, j.Intended, j.Finished))
+
+
+def change(conversation: Conversation, entry: j.Entry) -> Spend | Write | None:
+    """For an entry of a kind in `POSTED` that has its time, and is about to be applied."""
+    run = conversation.runs[-1]
+    match entry:
+        case j.Asked() | j.Lent():
+            return Spend(entry.at, entry.model, 0, 0, *entry.holds) if entry.holds else None
+        case j.Replied() | j.Broke() | j.Summarised():
+            return _charge(run.asking, entry)
+        case j.Repaid():
+            return _charge(run.loans.get(entry.call), entry)
+        case j.Intended():
+            call = conversation.calls[entry.call]
+            return None if call.intents else _write(call, entry, Status.PENDING, 1)
+        case j.Finished() if (call := conversation.calls[entry.call]).intents:
+            return _write(call, call.intents[0], entry.status, (entry.status in COUNTED) - (call.status in COUNTED))
+    return None
+
+
+def replay(conversation: Conversation, entries: Iterable[j.Entry]) -> Posting:
+    """Apply stored entries, and give what they posted."""
+    posting = Posting(conversation, [], [])
+    for entry in entries:
+        note(posting, entry)
+        conversation.apply(entry)
+    return posting
+
+
+def note(posting: Posting, entry: j.Entry) -> None:
+    if type(entry) in POSTED:
+        if made := change(posting.conversation, entry):
+            posting.changes.append(made)
+    elif type(entry) is j.Said and entry.role == "user":
+        posting.requests.append(entry.text)
+
+
+def amount_of(measure: str, tool: str, arguments: str) -> Decimal | None:
+    """What a write counts for, without its sign. None if its amount is missing, or is no number."""
+    name, *path = measure.split(".")
+    if name != tool or not path:
+        return Decimal(name == tool)
+    value: Any = json.loads(arguments or "{}", parse_float=str, parse_int=str)
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return Decimal(value).copy_abs() if isinstance(value, str) and _NUMBER.fullmatch(value) else None
+
+
+def nanos(dollars: float | None) -> int:
+    return round(dollars * NANOS) if dollars else 0
+
+
+def _charge(opened: j.Asked | j.Lent | None, entry: j.Replied | j.Broke | j.Summarised | j.Repaid) -> Spend | None:
+    tokens: Tokens = entry.tokens
+    held_tokens, held_nanos = (opened and opened.holds) or (0, 0)
+    if not (tokens.input or tokens.output or entry.cost or held_tokens or held_nanos):
+        return None
+    at, model = (opened.at, opened.model) if opened else (entry.at, "")
+    return Spend(at, model, tokens.input + tokens.output, nanos(entry.cost), -held_tokens, -held_nanos)
+
+
+def _write(call: CallRecord, intent: j.Intended, status: Status, counts: int) -> Write:
+    arguments = intent.arguments or call.arguments
+    return Write(call.id, intent.at, call.name, arguments, status, intent.key, call.approvers, counts)
