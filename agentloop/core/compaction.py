@@ -62,7 +62,7 @@ def has_files(turn: Turn) -> bool:
     return isinstance(turn, Text) and bool(turn.files)
 
 
-def is_among(turn: Turn, request: Sequence[Text]) -> bool:
+def is_among(turn: Turn, request: Sequence[Turn]) -> bool:
     """By identity: the user may have said the same words before."""
     return any(turn is each for each in request)
 

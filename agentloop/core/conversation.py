@@ -86,6 +86,9 @@ class Conversation:
         # If leaving out the last request did not help, the cause of a refusal lies in something earlier.
         is_again = any(run.stopped and run.stopped.reason is j.Reason.REFUSAL for run in self.runs[-2:-1])
         self.transcript.withhold_refused(self.run.request if self.runs and not is_again else None)
+        for event in self.unseen_events:  # a refusal may have taken one out, with the message that caused it
+            if event.turn and not compaction.is_among(event.turn, self.transcript.turns):
+                self.transcript.turns.append(event.turn)
         self.transcript.is_compacted = False
         follows_write = any(
             run.stopped and run.stopped.reason is j.Reason.SUPERSEDED and run.has_written for run in self.runs[-1:]
@@ -108,6 +111,7 @@ class Conversation:
         if entry.role == "user":
             run.unseen += [entry] if run.said else []
             run.said.append(entry)
+            run.is_cancelled = False  # what was called off has been skipped, and this wants an answer
             if entry.message_id is not None:
                 self.messages[entry.message_id] = entry, run
             text = f"{note(entry.context)}\n{quoted(entry.text)}" if entry.context else quoted(entry.text)
@@ -204,7 +208,7 @@ class Conversation:
             run.out_of = asked.short_of
         if reply.text.strip() and reply.stop in (Stop.END, Stop.PAUSE, Stop.LENGTH):
             run.last_words = reply.text
-        if self.unseen_events and not is_summary and reply.stop in (Stop.END, Stop.REFUSAL):
+        if self.unseen_events and not is_summary and reply.stop is Stop.END:
             self.unseen_events = []
         if is_summary:
             run.summary = reply.text if reply.stop in (Stop.END, Stop.LENGTH) else ""
@@ -295,6 +299,7 @@ class Conversation:
 
     def _finished(self, entry: j.Finished) -> None:
         run, call = self.run, self.calls[entry.call]
+        was_unknown = call.status is Status.UNKNOWN
         call.status, call.result, call.source = entry.status, entry.result, entry.source
         call.ended_in, call.completion = len(self.runs) - 1, entry.completion or call.completion
         call.files, call.wants_person = entry.files and self._whole(entry.files), entry.handoff is not None
@@ -302,11 +307,13 @@ class Conversation:
         if entry.overtaken and (first := self.calls[entry.overtaken]).status is Status.OK:
             first.is_overtaken = True
         self.weight += len(entry.result)
-        was_waiting = self.waits.pop(call.id, None) is not None
+        if entry.completion and call.asks_owner:
+            self.speakers.append("the user")
+        is_awaited = self.waits.pop(call.id, None) is not None or (was_unknown and bool(entry.completion))
         if entry.status is Status.WAITING:
             self.waits[call.id], call.wait = call, entry
         if call.returned:
-            self._finished_late(call, entry, was_waiting)
+            self._finished_late(call, entry, is_awaited)
             return
         run.wants_person = entry if entry.handoff else run.wants_person
         if entry.transfer or (run.transfer and run.transfer[0] is call):
@@ -316,12 +323,12 @@ class Conversation:
         if forced and entry.status in (Status.OK, Status.DENIED):
             run.choice = Choice()
 
-    def _finished_late(self, call: CallRecord, entry: j.Finished, was_waiting: bool) -> None:
+    def _finished_late(self, call: CallRecord, entry: j.Finished, is_awaited: bool) -> None:
         """The model has been given another result already."""
         words = f"A late result for the earlier call {call.name}({call.arguments}): {entry.result}"
         if entry.status is Status.UNKNOWN:
             self.run.inherited.append(call)
-        if was_waiting and entry.status is not Status.UNKNOWN:
+        if is_awaited and entry.status is not Status.UNKNOWN:
             roles = self.runs[call.run].started.roles
             self._show_event(EventRecord(j.Woken(call.id, words, entry.by or "agentloop", roles)), call.files)
             call.ended_in += self.run.is_over  # no answer has taken it into account yet

@@ -147,8 +147,8 @@ def resolve(
         )
 
 
-def cancel(run: Run, rules: Rules, facts: Facts, by: str | None = None) -> Entries:
-    """End the open run, unless a person must first say what became of a write."""
+def cancel(run: Run, rules: Rules, facts: Facts, by: str | None = None, was_working: bool = False) -> Entries:
+    """End the open run, unless a person must first settle a write. `was_working` is as the caller last saw it."""
     if run.is_over:
         if by and run.stopped and run.stopped.reason is Reason.CANCELLED and not run.stopped.by:
             yield replace(run.stopped, by=by)  # its worker got the signal, but not the name
@@ -156,7 +156,7 @@ def cancel(run: Run, rules: Rules, facts: Facts, by: str | None = None) -> Entri
     yield from charge_lost(run, rules)
     if not run.unsettled:
         yield from then_move(run, rules, facts, results.call_off(run, rules, facts, Reason.CANCELLED, by=by))
-    elif run.is_working:
+    elif run.is_working or (was_working and not run.is_cancelled):
         yield from then_move(run, rules, facts, results.cancel_unknown(run, rules, facts))
 
 
@@ -233,19 +233,19 @@ def _expire(run: Run, rules: Rules, facts: Facts) -> Entries:
 def _make_way(conversation: Conversation, rules: Rules, facts: Facts) -> Entries:
     """End the open run if a new message may."""
     run = conversation.run
-    if run.is_working and run.unsettled:
-        return
-    yield from _expire(run, rules, facts)
+    is_mid_write = run.is_working and bool(run.unsettled)
+    yield from () if is_mid_write else _expire(run, rules, facts)
     # Also during a handoff: whoever resumes it must not act on a "yes" that this message may take back.
-    owners = (
-        each for call in run.pending for each in call.approvals if each.is_live and each.asked.approver == "owner"
-    )
+    unused = (each for call in run.pending if not call.intents for each in call.approvals if each.is_live)
+    owners = (each for each in unused if each.asked.approver == "owner")
     if approval := next(owners, None):
         withdrawn = j.Decided(approval.asked.approval, "withdrawn")
         yield from _close(conversation, rules, withdrawn, "Skipped. The user sent a new message instead.")
     yield from results.skip(
         [call for call in run.waits if call.asks_owner], rules, "The user sent a new message instead."
     )
+    if is_mid_write:
+        return
     if run.state is State.HANDED_OFF:
         if rules.staffed or run.unsettled or (run.stopped and run.stopped.reason is Reason.UNKNOWN_WRITE):
             return

@@ -46,7 +46,7 @@ def needs_person(run: Run, rules: Rules, facts: Facts) -> bool:
         return False
     if run.cause.reason not in FAILURES or run.cause.reason in rules.hand_off_on:
         return True
-    return rules.staffed and (run.has_written or run.started.for_events)
+    return rules.staffed and (run.has_written or run.is_unwatched)
 
 
 def has_answer(run: Run, rules: Rules, facts: Facts) -> bool:

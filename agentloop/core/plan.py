@@ -129,6 +129,10 @@ def validating(conversation: Conversation, rules: Rules, facts: Facts) -> Step |
     if not (pending := run.pending):
         return None
     call = pending[0]
+    if call.agent != rules.agent and not call.approvals:  # so that agent's policy can't be asked
+        return results.skip(
+            [call], rules, "The agent that made this call has gone. Make it again if it is still needed."
+        )
     known = found.calls[0] if isinstance(found, (e.Checked, e.Described)) and found.calls else found
     write = known if isinstance(known, e.ValidatedCall) and known.call is call else None
     if not rules.is_write(call):

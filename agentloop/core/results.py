@@ -96,11 +96,8 @@ def cancel_unknown(run: Run, rules: Rules, facts: Facts) -> list[Entry]:
     *unknown, stopped = stop_for_unknown(run, facts)
     assert isinstance(stopped, Stopped)
     skipped = skip((call for call in run.pending if not call.intents), rules, "Not run: the request was cancelled.")
-    return [
-        *unknown,
-        *skipped,
-        replace(stopped, message=f"{stopped.message} The run was cancelled.", is_cancelled=True),
-    ]
+    name, why = run.open_stop or stopped.id, f"{stopped.message} The run was cancelled."  # an open case stays the same
+    return [*unknown, *skipped, replace(stopped, id=name, message=why, is_cancelled=True)]
 
 
 def repeated(call: CallRecord, repeat: Repeat) -> list[Entry]:

@@ -172,6 +172,11 @@ class Run:
         return self.follows_write or any(call.status in (Status.OK, Status.WAITING) for call in self.writes)
 
     @property
+    def is_unwatched(self) -> bool:
+        """Something other than its user has set it going, so they would not learn that it had failed."""
+        return self.started.for_events or any(c.wait and not (c.asks_owner and c.completion) for c in self.calls)
+
+    @property
     def is_half_done(self) -> bool:
         return bool(self.writes) or any(call.approvals for call in self.batch)
 

@@ -71,7 +71,8 @@ async def signalling(config: Config, access: Access, run: Run, *, is_held: bool)
                 if held and latest.id == run.id and latest.is_working:
                     await config.store.cancel(key)
 
-    if is_held and access.may_cancel(run, staffed=config.staffed):
+    # A lease that has lapsed is told too, since a sweep may be about to take it over.
+    if (is_held or run.is_working) and access.may_cancel(run, staffed=config.staffed):
         await config.store.cancel(key)
     repeating = asyncio.create_task(repeat())
     try:

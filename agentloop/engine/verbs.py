@@ -122,7 +122,8 @@ async def complete(session: Session, access: Access, call_id: str, result: Any, 
     if (call := conversation.calls.get(call_id)) is None or (access.is_owner and not call.asks_owner):
         what = "question to its owner" if access.is_owner else "call"
         raise InvalidInput(f"This conversation has no {what} {call_id!r}. See `status` for the calls that wait.")
-    maker, is_news = session.config.of(call.agent), not call.completion
+    is_unfinished = not call.returned and session.run.is_working and not session.is_queued  # as a first try left it
+    maker, is_news = session.config.of(call.agent), not call.completion or is_unfinished
     finished = replace(completed(maker, call, result, error), by=access.source or access.owner)
     session.record_each(arrivals.complete(conversation, session.config.rules, session.facts(), finished))
     await session.commit()  # whatever goes wrong from here on
@@ -138,7 +139,8 @@ async def complete(session: Session, access: Access, call_id: str, result: Any, 
 
 async def wake(session: Session, woken: j.Woken, deps: Any) -> Any:
     is_due = woken.due is None or woken.due <= session.config.clock.time()
-    woken = replace(woken, text=session.config.policy.redactor(woken.text), due=None if is_due else woken.due)
+    for config in (session.first, *session.first.team.values()):  # any of them may have the conversation by then
+        woken = replace(woken, text=config.policy.redactor(woken.text), due=None if is_due else woken.due)
     session.record_each(arrivals.wake(session.conversation, woken))
     if is_due:
         await session.commit()
@@ -195,8 +197,9 @@ async def cancel(session: Session, seen: Run, was_held: bool, access: Access) ->
     run, *later = runs[next((index for index, each in enumerate(runs) if each.id == seen.id), -1) :]
     if was_held and later and (seen.is_over or (run.stopped and run.stopped.reason is j.Reason.SUPERSEDED)):
         run = later[0]
-    if run is session.run and access.may_cancel(run, staffed=rules.staffed):
-        session.record_each(decisions.cancel(run, rules, session.facts(), access.by))
+    was_working = seen.id == run.id and seen.is_working  # it may have been handed off before its worker had the signal
+    if run is session.run and (was_working or access.may_cancel(run, staffed=rules.staffed)):
+        session.record_each(decisions.cancel(run, rules, session.facts(), access.by, was_working))
     return session.outcome(run)
 
 

@@ -11,7 +11,7 @@ from agentloop.core.inputs import MAX_ID
 from agentloop.core.states import RESTING
 from agentloop.core.text import digest
 from agentloop.observers.log import log_error
-from agentloop.observers.projection import Stage, standing
+from agentloop.observers.projection import Stage, View, standing
 from agentloop.service import bodies, shapes
 from agentloop.service.exchanges import Exchange, checked_id
 from agentloop.service.feeds import Feed, Json
@@ -52,10 +52,7 @@ async def _take(exchange: Exchange, stream: Stream[Any]) -> ASGIApp:
 async def complete_call(exchange: Exchange, body: bodies.Complete) -> ASGIApp:
     """Give a call that waits its result. The same one again counts once."""
     agent, source = exchange.agent, exchange.principal.id
-    seen = await agent.read(exchange.conversation, by=source)
-    call = call_named(exchange, seen)
-    if seen.outcome.owner == source:
-        raise Problem(403, "own_conversation", "This conversation is your own, so another system must report this.")
+    call = call_named(exchange, await _read(exchange))
     stream = agent.stream_complete(exchange.conversation, call, result=body.result, error=body.error, source=source)
     return await _take(exchange, stream)
 
@@ -65,10 +62,18 @@ async def send_event(exchange: Exchange, body: bodies.Event) -> ASGIApp:
     source = exchange.principal.id
     if not set(body.roles) <= set(exchange.principal.roles):
         raise Problem(403, "forbidden", "An event can give its run only roles that its sender has.")
+    await _read(exchange)
     name = _scoped(source, checked_id("event_id", body.event_id))
     options: dict[str, Any] = {"roles": body.roles, "untrusted": body.untrusted, "at": body.at}
     stream = exchange.agent.stream_wake(exchange.conversation, body.text, event_id=name, source=source, **options)
     return await _take(exchange, stream)
+
+
+async def _read(exchange: Exchange) -> View:
+    seen = await exchange.agent.read(exchange.conversation, by=exchange.principal.id)
+    if seen.outcome.owner == exchange.principal.id:
+        raise Problem(403, "own_conversation", "This conversation is your own, so another system must report this.")
+    return seen
 
 
 def _scoped(source: str, event_id: str) -> str:

@@ -26,9 +26,11 @@ def read_write(tool: Tool[..., Any], call: CallRecord, written: Any) -> tuple[Va
         return pin_anew(tool, call, written)  # a deploy has changed the tool, and its approvers are asked again
     values = restored(shape.convert(written), _stored(call, written))
     in_full = _in_full(tool, written, values)
-    is_other = asked and asked.asked.fingerprint == tool.fingerprint and in_full != call.in_full
-    if is_other and not is_equal(from_json(in_full), from_json(call.in_full)):
-        return pin_anew(tool, call, written)  # something that was shown could not be set back, so they are asked again
+    if asked and in_full != call.in_full:
+        now, before = from_json(in_full), from_json(call.in_full)
+        # Something could not be set back, or the other version of a rolling deploy lacks it. They are asked again.
+        if not is_equal(now, before) if asked.asked.fingerprint == tool.fingerprint else _has_more(now, before):
+            return pin_anew(tool, call, written)
     return ValidatedCall(call, values, in_full), None
 
 
@@ -75,6 +77,12 @@ def pin_anew(tool: Tool[..., Any], call: CallRecord, written: Any, before: Any =
         before, made = _stored(call, {}), made & {path for form in call.identity[2:] for path in form.unsent}
     values = restored(values, before, made)
     return _pin(tool, call, written, values)
+
+
+def _has_more(now: Any, before: Any) -> bool:
+    if isinstance(now, dict) and isinstance(before, dict):
+        return any(key not in before or _has_more(member, before[key]) for key, member in now.items())
+    return isinstance(now, list) and isinstance(before, list) and any(map(_has_more, now, before))
 
 
 def _stored(call: CallRecord, written: Any) -> Any:

@@ -109,7 +109,7 @@ class Job:
                 value = await start()
                 while inspect.iscoroutine(value):  # an `await` was forgotten, and the work is still undone
                     value = await value
-            ended = Ended(value)
+            ended = Ended(listed(value))
         except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:

@@ -5,7 +5,9 @@ import dataclasses
 from collections import deque
 from collections.abc import Container, Iterator
 from copy import copy
+from datetime import date
 from functools import cache
+from numbers import Number
 from typing import Any
 
 from pydantic import AliasChoices, BaseModel, TypeAdapter
@@ -31,6 +33,7 @@ def snapshot(value: Any) -> Any:
         members = {text_of(key): member for key, member in value.items()}
     elif is_record(value):
         members = {name: getattr(value, name, None) for name, _ in fields_of(value)} | {_CLASS: type(value).__name__}
+        members |= {name: each for name, each in getattr(value, "__dict__", {}).items() if _is_derived(name, each)}
         if (extras := getattr(value, _EXTRAS, None)) is not None:
             members[_EXTRAS] = extras
     elif isinstance(value, Iterator):  # reading it would use it up
@@ -83,6 +86,11 @@ def _restored(value: Any, stored: Any, path: str, only: Container[str] | None) -
     except Exception:  # it was of another type
         pass
     raise Invalid(_CHANGED)
+
+
+def _is_derived(name: str, value: Any) -> bool:
+    """Such as a total that `__post_init__` works out. Anything but a single value may lead back to its holder."""
+    return not name.startswith("_") and isinstance(value, str | Number | date)
 
 
 def is_record(value: Any) -> bool:

@@ -30,7 +30,7 @@ def stored(world, conversation, entries, start):
     elif state == "handed_off":
         assert run.stopped, "A handoff has no reason."
         assert run.stopped.reason not in ("cancelled", "superseded"), "A run that was called off was handed off."
-        is_unwatched = run.writes or run.follows_write or run.started.for_events
+        is_unwatched = run.writes or run.follows_write or run.started.for_events or any(c.wait for c in run.calls)
         assert is_unwatched or run.stopped.reason != "model_error", "A failure was handed off."
         assert all(call.status != "pending" for call in run.writes), "A started write is shown as not started."
     elif state == "awaiting_approval":

@@ -358,6 +358,7 @@ class World:
 
     def _receive(self, worker):
         _, rules, facts = self._facts(worker)
+        self.cancelled = -1  # a new message may ask for anything
         opening = [j.Started(facts.new_id("run"), LIMITS, (), False, Choice()), j.Said("user", "Go.")]
         worker = self._record(worker, [] if worker.journal else [j.Opened("ann")])
         worker = self._record(worker, decisions.receive(self.fold(worker.journal), rules, facts, opening))

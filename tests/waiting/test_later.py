@@ -28,7 +28,7 @@ from agentloop import (
     tool,
 )
 from agentloop.stores import open_store
-from agentloop.testing import WIRES, FakeVendor, ScriptedModel, call, error
+from agentloop.testing import WIRES, FakeVendor, ScriptedModel, call, error, reply
 from tests.support.processes import until
 from tests.support.stores import Crash, crashing
 from tests.waiting.kit import ANN, ASK, PAY, RECEIPT, SEND, TRACK, Desk, Receipt, ask, statuses
@@ -415,3 +415,47 @@ async def test_a_waiting_run_holds_no_task_lease_or_deps(tmp_path):
 def test_an_agent_that_is_a_tool_cannot_wait():
     with pytest.raises(ConfigError, match="can't wait"):
         Agent(ScriptedModel([]), tools=[ask], store="memory://").as_tool("Asks.")
+
+
+async def test_a_refusal_of_the_users_message_does_not_take_a_result_with_it():
+    d = Desk(SEND, ASK, reply("", stop="refusal"), "It has arrived.")
+    await d.say()
+    await d.say("One more thing")
+    await d.webhook()
+    assert (await d.say("Something rude")).reason == "refusal"
+    assert [each.output for each in await d.agent.sweep()] == ["It has arrived."]
+    assert "T-1" in d.heard and "rude" not in d.heard
+
+
+async def test_a_result_that_comes_after_its_expiry_is_told_when_the_handoff_ends():
+    d = Desk(SEND, "Not yet.", "It has arrived.")
+    await d.say()
+    await d.say("Any news?")
+    d.clock.skip(days=4)
+    await d.agent.sweep()
+    await d.webhook()
+    await d.agent.resolve("c", by="ops")
+    assert d.told[-1] == "It has arrived."
+
+
+async def test_a_message_is_answered_though_the_run_that_it_joins_had_been_cancelled():
+    d = Desk(SEND, "Your balance is 5.")
+    await d.say()
+    await d.agent.cancel("c", owner="ann")
+    d.clock.skip(days=4)
+    assert (await d.say("What is my balance?")).reason == "unknown_write"
+    await d.webhook()
+    assert (await d.agent.resume("c", by="ops")).output == "Your balance is 5."
+
+
+async def test_a_run_that_fails_after_a_read_has_waited_goes_to_a_person():
+    d = Desk(TRACK, error(401))
+    (wait,) = (await d.say()).waits
+    assert (await d.agent.complete("c", wait.call, result="Leeds", source="carrier")).state == "handed_off"
+
+
+async def test_an_answer_to_a_question_is_the_user_speaking():
+    d = Desk(PAY, ASK, PAY, PAY)
+    (wait,) = (await d.say()).waits
+    outcome = await d.agent.complete("c", wait.call, result="Yes, pay it again.", owner="ann")
+    assert outcome.approvals[0].repeats and "the user has spoken" in d.heard

@@ -238,3 +238,20 @@ def test_a_method_that_two_agents_share_is_one_write():
 def test_a_team_that_is_set_up_wrongly_is_refused(settings, words):
     with pytest.raises(ConfigError, match=words):
         agent("triage", **settings())
+
+
+async def test_a_call_that_a_removed_agent_had_queued_does_not_run_without_its_policy():
+    d, refund = Desk([SEND, pay(5)]), payer(paid := [])
+    tools, policy = [d.agent.setup.tools["send"], refund], Policy(tools={"pay": ToolRules(approval="staff")})
+    billing = d.agent.derive(name="billing", tools=tools, policy=policy)
+    triage = agent("triage", THERE, "Sent.", tools=[refund], transfers=[billing])
+    await triage.run("Go", **ANN)
+    outcome = await triage.derive(transfers=[]).complete("c", d.sent[0], result=RECEIPT, source="bank")
+    assert (statuses(outcome), paid) == (["ok", "ok", "skipped"], [])
+
+
+async def test_an_event_is_redacted_for_whoever_may_get_it():
+    triage = agent("triage", "Hi.", "Noted.", transfers=[agent("billing", policy=Policy(redact=["card"]))])
+    await triage.run("Hi", **ANN)
+    await triage.wake("c", "Card 4111 1111 1111 1111 has expired.")
+    assert "4111" not in str(await triage.history("c", by="ops"))

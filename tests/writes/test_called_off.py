@@ -1,0 +1,104 @@
+"""A write runs only as it was approved, and never once it has been called off."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+import pytest
+
+from agentloop import ApprovalClosed, ConversationBusy, tool
+from agentloop.stores import MemoryStore
+from agentloop.testing import call
+from tests.support.stores import Tapped
+from tests.writes.bank import Bank, Gate, begin, desk, pay, payer, statuses
+
+
+async def test_what_an_argument_derives_is_set_back_with_its_fields():
+    rates, paid = [2], []
+
+    @dataclass
+    class Order:
+        cents: int
+        rate: int = field(default_factory=lambda: rates[-1])
+
+        def __post_init__(self):
+            self.total = self.cents * self.rate
+
+    def buy(order: Order) -> None:
+        paid.append(order.total)
+
+    agent = desk([call("buy", order={"cents": 100}), "Done."], tool(buy, effect="write", approval=True))
+    (approval,) = (await agent.run("Buy", conversation="c")).approvals
+    rates.append(7)
+    await agent.approve("c", approval.id, by="ops")
+    assert paid == [200]
+
+
+async def test_a_rolling_deploy_runs_no_argument_that_was_not_shown():
+    def with_fee(amount: int, fee: int = 25) -> None:
+        paid.append(amount + fee)
+
+    old = desk([pay(), "Done."], payer(paid := [], approval=True))
+    new = old.derive(tools=[tool(with_fee, effect="write", name="pay", approval=True)])
+    (first,) = (await new.run("Pay", conversation="c")).approvals
+    with pytest.raises(ApprovalClosed):
+        await old.approve("c", first.id, by="ops")
+    (second,) = (await old.status("c")).approvals
+    (third,) = (await new.approve("c", second.id, by="ops")).approvals
+    assert (second.arguments, third.arguments, paid) == ({"amount": 5}, {"amount": 5, "fee": 25}, [])
+    assert (await old.approve("c", third.id, by="ops")).output == "Done."
+
+
+async def test_a_cancel_holds_though_its_signal_comes_after_the_write_has_ended_unknown():
+    async def too_late(key):
+        gate.open()
+
+    bank = Bank([pay(1), pay(9000)], troubles=[gate := Gate(ConnectionError())])
+    running = begin(bank.agent(), owner="ann")
+    await gate.reached()
+    far_away = Tapped(bank.store)
+    far_away.cancel = too_late
+    outcome = await bank.agent({"store": far_away}).cancel("c", owner="ann")
+    await running
+    await bank.agent().settle("c", outcome.calls[0].id, happened=True, by="ops")
+    assert (await bank.agent().resume("c", by="ops")).reason == "cancelled" and bank.paid == []
+
+
+async def test_a_cancel_is_left_for_whoever_takes_over_a_lapsed_lease():
+    async def note(key):
+        told.append(key.conversation)
+
+    bank, told = Bank(pay(), store=MemoryStore()), []
+    await bank.crash("intended")
+    store = Tapped(bank.store)
+    store.cancel = note
+    assert (await bank.agent({"store": store}).cancel("c")).reason == "cancelled" and told == ["c"]
+
+
+async def test_a_message_withdraws_the_owners_approval_even_during_a_shutdown():
+    bank = Bank([pay(1), pay(9000)], "Stopped.")
+    options = {"approval": "owner", "reconcile": lambda: None}
+    first, second = (await bank.agent(**options).run("Pay", conversation="c", owner="ann")).approvals
+    await bank.agent(**options).approve("c", second.id, owner="ann")
+
+    async def die(kinds):
+        if "intended" in kinds:
+            raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        await bank.agent({"store": Tapped(bank.store, after=die)}, **options).approve("c", first.id, owner="ann")
+
+    async def pause():
+        agent.pause()
+        await asyncio.Event().wait()
+
+    agent = bank.agent(approval="owner", reconcile=pause)
+    with pytest.raises(ConversationBusy):
+        await agent.run("Stop!", conversation="c", owner="ann")
+    assert statuses(await agent.status("c", owner="ann")) == ["pending", "skipped"]
+
+
+async def test_an_async_write_whose_lazy_result_raises_is_unknown():
+    async def pay_all() -> object:
+        return map(int, ["nobody"])
+
+    assert (await desk([call("pay_all")], tool(pay_all, effect="write")).run("Pay")).reason == "unknown_write"
