@@ -4,14 +4,12 @@ import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator, Collection
-from typing import Any
 
 from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.routing import BaseRoute, Route, Router
 from starlette.types import Receive, Scope, Send
 
-from agentloop.agent import Agent
 from agentloop.core.errors import ConfigError
 from agentloop.service import console
 from agentloop.service.exchanges import Exchange
@@ -22,45 +20,41 @@ from agentloop.service.operations import EXCHANGE, Endpoint
 from agentloop.service.principals import Authenticate, Principal, Slots, identify
 from agentloop.service.problems import problem_of
 from agentloop.service.shifts import Shift
+from agentloop.service.tenants import Agents, Tenants
 
 
 def create_app(
-    agent: Agent[Any, Any],
+    agent: Agents,
     *,
     authenticate: Authenticate,
     origins: Collection[str] = (),
     max_body: int = 256 * 1024,
     capacity: int = 4096,
 ) -> "Service":
-    """The agent's HTTP API, to serve or to mount.
+    """The agent's HTTP API, to serve or to mount. Given a list, a principal reaches the one that its `tenant` names.
 
     `authenticate(request)`, sync or async, returns a `Principal` or None. `origins` names the other origins whose pages
     may send requests, `max_body` is in bytes, and `capacity` bounds the requests and runs that a process has open.
     """
     if not callable(authenticate):
         raise ConfigError("authenticate= takes a function of the request, which returns a Principal or None.")
-    if not agent.store_was_chosen:
-        raise ConfigError(
-            "A service needs a store that you chose, as the default one is a file in the working directory. "
-            'Give the agent store="postgresql://..." or store="sqlite:///...", or set AGENTLOOP_STORE.'
-        )
     if isinstance(origins, str) or not all(re.fullmatch(r"https?://[^/*\s]+", origin) for origin in origins):
         raise ConfigError('origins= takes a list of exact origins with no path, such as ["https://shop.example"].')
     for name, value in (("max_body", max_body), ("capacity", capacity)):
         if not isinstance(value, int) or value < 1:
             raise ConfigError(f"{name}= takes a whole number above zero, not {value!r}.")
-    return Service(agent, authenticate, frozenset(origins), max_body, capacity)
+    return Service(Tenants(agent), authenticate, frozenset(origins), max_body, capacity)
 
 
 class Service:
     """Made by `create_app`."""
 
     def __init__(
-        self, agent: Agent[Any, Any], authenticate: Authenticate, origins: frozenset[str], max_body: int, capacity: int
+        self, tenants: Tenants, authenticate: Authenticate, origins: frozenset[str], max_body: int, capacity: int
     ) -> None:
-        self._agent, self._authenticate, self._origins, self._max_body = agent, authenticate, origins, max_body
+        self._tenants, self._authenticate, self._origins, self._max_body = tenants, authenticate, origins, max_body
         # Apart, so that staff and webhooks get in during a rush.
-        self._customers, self._operators, self._integrations = Slots(capacity), Slots(capacity), Slots(capacity)
+        self._customers, self._operators, self._integrations = (Slots(capacity, len(tenants.agents)) for _ in range(3))
         self._shifts: dict[asyncio.AbstractEventLoop, Shift] = {}
         paths = dict.fromkeys(operation.path for operation in OPERATIONS)
         routes = [Route(path, Endpoint([each for each in OPERATIONS if each.path == path])) for path in paths]
@@ -73,14 +67,20 @@ class Service:
 
     @contextlib.asynccontextmanager
     async def lifespan(self, _: object = None) -> AsyncIterator[None]:
-        """Sweeps from the start; at the end, drains and closes the agent. For the app that this one is mounted in."""
+        """Sweeps from the start; at the end, drains and closes the agents. For the app that this one is mounted in."""
         shift = self._shift()
         try:
             yield
         finally:
             await shift.end()
             self._shifts.pop(asyncio.get_running_loop(), None)
-            await self._agent.aclose()
+            self._tenants.close()
+            # Side by side, as each may wait for a write, and all of them even if one fails.
+            for error in await asyncio.gather(
+                *(each.aclose() for each in self._tenants.agents), return_exceptions=True
+            ):
+                if error:
+                    raise error
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -104,17 +104,17 @@ class Service:
             refuse_other_sites(headers, self._origins)
         request = Request(scope, limited(receive, headers, self._max_body))
         principal = await identify(self._authenticate, request)
-        slots = self._slots_of(principal)
-        exchange = scope[EXCHANGE] = Exchange(self._agent, shift, principal, request, receive)
-        slots.take(principal.id)
+        agent, slots = self._tenants.agent_for(principal), self._slots_of(principal)
+        exchange = scope[EXCHANGE] = Exchange(agent, shift, principal, request, receive)
+        slots.take(agent.name, principal.id)
         try:
             await self._router(scope, request.receive, send)
         finally:
             exchange.close()
             if exchange.task and not exchange.task.done():  # a run keeps its slot after its client has left
-                exchange.task.add_done_callback(lambda _: slots.give_back(principal.id))
+                exchange.task.add_done_callback(lambda _: slots.give_back(agent.name, principal.id))
             else:
-                slots.give_back(principal.id)
+                slots.give_back(agent.name, principal.id)
 
     def _slots_of(self, principal: Principal) -> Slots:
         if principal.is_operator:
@@ -125,5 +125,6 @@ class Service:
         loop = asyncio.get_running_loop()
         if loop not in self._shifts:
             self._shifts = {each: shift for each, shift in self._shifts.items() if not each.is_closed()}
-            self._shifts[loop] = Shift(self._agent)
+            self._shifts[loop] = Shift(self._tenants.agents)
+            self._tenants.open()
         return self._shifts[loop]

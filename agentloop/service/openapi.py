@@ -19,7 +19,7 @@ _ID = {"type": "string", "minLength": 1, "maxLength": MAX_ID, "pattern": rf"^[^\
 _HEADERS = {"Idempotency-Key": _ID, "Last-Event-ID": {"type": "string"}}
 _ERRORS = {
     401: "The caller was not authenticated.",
-    403: "The caller may not do this, or a page of another origin sent it.",
+    403: "The caller may not do this, its tenant is not served here, or a page of another origin sent it.",
     404: "There is no such conversation, approval or call, or it is someone else's.",
     413: "The body is too large.",
     422: "A value is not valid, or was refused.",

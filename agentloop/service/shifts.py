@@ -7,9 +7,10 @@ at all for a write that no request is waiting for.
 
 import asyncio
 import contextlib
+import itertools
 import signal
 import threading
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine, Iterator, Sequence
 from contextvars import Context
 from types import FrameType
 from typing import Any
@@ -23,8 +24,8 @@ SWEEP_SECONDS = 5.0
 
 
 class Shift:
-    def __init__(self, agent: Agent[Any, Any]) -> None:
-        self._agent = agent
+    def __init__(self, agents: Sequence[Agent[Any, Any]]) -> None:
+        self._agents = agents
         self._tasks: set[asyncio.Task[None]] = set()
         self._ending = asyncio.Event()
         self.feeds: set[Feed] = set()
@@ -60,21 +61,23 @@ class Shift:
     async def _keep_sweeping(self) -> None:
         # Side by side: a sweep lasts as long as the slowest run that it recovers.
         async with asyncio.TaskGroup() as sweeps:
-            while True:
-                sweeps.create_task(self._sweep())
-                await asyncio.sleep(SWEEP_SECONDS)
+            for agent in itertools.cycle(self._agents):
+                sweeps.create_task(self._sweep(agent))
+                await asyncio.sleep(SWEEP_SECONDS / len(self._agents))  # in turn, so that the pool gets no burst
 
-    async def _sweep(self) -> None:
+    async def _sweep(self, agent: Agent[Any, Any]) -> None:
         try:
-            await self._agent.sweep()
+            await agent.sweep()
         except Exception as error:
-            log_error("sweep_failed", error, agent=self._agent.name)
+            log_error("sweep_failed", error, agent=agent.name)
 
     async def _drain(self) -> None:
-        draining = asyncio.create_task(self._agent.drain())
-        while not draining.done():
-            self._agent.pause()  # again and again, for a verb that was on its way to a worker
-            await asyncio.wait([draining], timeout=0.05)
+        draining = {asyncio.create_task(agent.drain()): agent for agent in self._agents}
+        while draining:
+            for agent in draining.values():
+                agent.pause()  # again and again, for a verb that was on its way to a worker
+            _, pending = await asyncio.wait(draining, timeout=0.05)
+            draining = {task: draining[task] for task in pending}
         for feed in self.feeds:
             feed.end(restarting())
 

@@ -18,9 +18,11 @@ EVENTS = {"accept": "text/event-stream"}
 
 
 async def by_name(request):
-    """The caller is whoever the header says, and names that begin with "op" are operators."""
-    name = request.headers.get("x-user")
-    return name and Principal(name, ["operator"] if name.startswith("op") else SYSTEMS.get(name, ["customer"]))
+    """The caller is whoever the headers say. Names that begin with "op" are operators, and "op+finance" has a role."""
+    if name := request.headers.get("x-user"):
+        roles = ["operator", *name.split("+")[1:]] if name.startswith("op") else SYSTEMS.get(name, ["customer"])
+        return Principal(name, roles, request.headers.get("x-tenant"))
+    return None
 
 
 class Shop:
@@ -83,8 +85,8 @@ class Shop:
 
 
 class Caller:
-    def __init__(self, http, name):
-        self.http, self.headers = http, {"x-user": name}
+    def __init__(self, http, name, tenant=None):
+        self.http, self.headers = http, {"x-user": name} | ({"x-tenant": tenant} if tenant else {})
 
     async def get(self, path, **query):
         return await self.http.get(path, headers=self.headers, params=query)
