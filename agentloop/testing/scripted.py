@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from agentloop.core.model import Choice, Fault, Listener, ModelFailure, Price, Request
@@ -76,7 +77,8 @@ class ScriptedModel(Double):
         )
         detail = "" if say.stop is Stop.END else say.stop.value
         tokens, found = seen.billed if say.usage else None, len(WEB_PAGE) * say.server_rounds
-        return Reply(self.origin, say.stop, say.text, calls, tokens=tokens, detail=detail, server_bytes=found)
+        reply = Reply(self.origin, say.stop, say.text, calls, tokens=tokens, detail=detail, server_bytes=found)
+        return replace(reply, is_untrusted=True) if say.searches else reply
 
 
 def _is_paired(turns: Sequence[Turn]) -> bool:

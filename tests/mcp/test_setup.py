@@ -32,7 +32,7 @@ def test_unusable_tools_are_named_and_spoil_no_others(transport, request):
     server = request.getfixturevalue(transport)
     faulty = [name for name in shop.FAULTY if name != "mirrored" or transport == "http"]
     assert f"Pass exclude={faulty}" in complaint(server.tools)
-    assert len(server.tools(exclude=list(shop.FAULTY))) == len(shop.FOREIGN) + 6
+    assert len(server.tools(exclude=list(shop.FAULTY))) == len(shop.FOREIGN) + 7
     [mended] = server.tools(only=["invalid"], options={"invalid": {"schema": {"type": "object"}}})
     assert mended.spec.schema == {"type": "object"}
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Unpack
@@ -35,6 +35,7 @@ from agentloop.providers.requests.openings import Opening
 from agentloop.providers.schemas import SUBSETS
 from agentloop.providers.settings import Settings, check_basics, checked_effort, checked_fields, merged
 from agentloop.providers.wires.thinking import ThinkingFilter, hold_for, without_thinking
+from agentloop.providers.wires.untrusted import Tools, always_searches
 
 COUNT_SECONDS = 10.0  # a count is not worth the run's time, as there is an estimate
 
@@ -62,6 +63,7 @@ class WireModel(Encoder):
     count_path: ClassVar[str | None] = None
     usage_field: ClassVar[str] = "usage"
     assembler: ClassVar[type[Assembler]]
+    shows_untrusted: ClassVar[Callable[[Json, Tools], bool]]  # of a reply's body
     wire_quirks: ClassVar[Quirks]
     effort_field: ClassVar[str]  # a dotted path, like those below
     reserved_fields: ClassVar[tuple[str, ...]] = ()  # that a user may not set, beside `_RESERVED` and the history
@@ -104,6 +106,7 @@ class WireModel(Encoder):
         self.price = price
         self.at_list_price = not changes_rates(settings.fields)
         self.has_fixed_tier = fixes_tier(settings.fields)
+        self._always_searches = always_searches(name, settings.fields)
         self.finish_setup()
 
     def __repr__(self) -> str:
@@ -217,6 +220,7 @@ class WireModel(Encoder):
             dumps(raw).decode(),
             tokens,
             "" if ended else self._safe(detail),
+            is_untrusted=self._always_searches or type(self).shows_untrusted(body, self.settings.server_tools),
             model=clean(str(model)[:200]) if model else "",
             tier=clean(str(tier)[:200]).lower() if tier else "",
         )

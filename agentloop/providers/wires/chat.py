@@ -23,6 +23,7 @@ from agentloop.providers.wires.openai_forms import (
     openai_pdf,
     openai_tokens,
 )
+from agentloop.providers.wires.untrusted import in_chat
 
 _STOPS = STOPS | {"": Stop.END}
 _BROKEN_OFF = ("error", "network_error", "insufficient_system_resource")
@@ -37,6 +38,7 @@ class OpenAIChatModel(WireModel):
     sdk = OPENAI
     path = "/chat/completions"
     assembler = ChatAssembler
+    shows_untrusted = in_chat
     wire_quirks: ClassVar[Quirks] = {"call_id": "[A-Za-z0-9_.:-]{1,40}"}
     output_modes = ("schema", "json", "tool", "prompt")
     effort_field = "reasoning_effort"

@@ -10,6 +10,7 @@ from agentloop.providers.codec import Json, dumps, parse_object
 from agentloop.providers.net.failures import VendorError
 from agentloop.providers.net.streams import DONE, Assembler
 from agentloop.providers.wires.arguments import Arguments, only_object
+from agentloop.providers.wires.untrusted import SOURCES
 
 
 @dataclass(slots=True)
@@ -51,6 +52,8 @@ class ChatAssembler(Assembler):
     def feed(self, event: Json) -> None:
         if usage := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
             self._count(usage)
+        if not event.keys().isdisjoint(SOURCES):
+            self.body |= {key: event[key] for key in SOURCES if event.get(key)}
         if (choices := event.get("choices")) and not event.get("error"):
             choice = choices[0]
             if choice.get("error"):

@@ -32,6 +32,7 @@ from agentloop.providers.wires.gemini_contents import (
     wire_name,
 )
 from agentloop.providers.wires.gemini_stream import GeminiAssembler
+from agentloop.providers.wires.untrusted import in_gemini
 
 _REFUSALS = (
     *("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "ESCALATION"),
@@ -70,6 +71,7 @@ class GeminiModel(WireModel):
     history_field = "contents"
     usage_field = "usageMetadata"
     assembler = GeminiAssembler
+    shows_untrusted = in_gemini
     wire_quirks: ClassVar[Quirks] = {"call_id": r"[\w.:-]+", "allowed_tools": True, "schemas": "gemini", "pdfs": True}
     output_modes = ("schema", "json", "prompt")
     effort_field = "generationConfig.thinkingConfig.thinkingLevel"

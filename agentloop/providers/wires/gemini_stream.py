@@ -24,7 +24,10 @@ class GeminiAssembler(Assembler):
         self.spoke = True  # even with no text: that of the reply which this one continues has been heard
         self.body |= event  # usage is cumulative
         for candidate in (event.get("candidates") or ())[:1]:
+            grounding = self._candidate.get("groundingMetadata")
             self._candidate.update(filter(itemgetter(1), candidate.items()))  # the fields that have a value
+            if grounding:  # a later chunk must not hide that it searched
+                self._candidate["groundingMetadata"] = grounding | self._candidate["groundingMetadata"]
             for part in parts_of(candidate):
                 self._add(part)
 

@@ -19,6 +19,7 @@ from agentloop.providers.schemas import Compiled
 from agentloop.providers.wires.arguments import Arguments
 from agentloop.providers.wires.base import STOPS, WireModel, count, tool_call
 from agentloop.providers.wires.messages_blocks import file_block, reply_blocks, result_block, server_bytes, text_block
+from agentloop.providers.wires.untrusted import in_messages
 
 _STOPS = STOPS | {"pause_turn": Stop.PAUSE, "compaction": Stop.PAUSE, "schema_enforcement_failed": Stop.MALFORMED}
 _INPUT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -105,6 +106,7 @@ class AnthropicModel(WireModel):
     path = "/v1/messages"
     count_path = "/v1/messages/count_tokens"
     assembler = _MessageAssembler
+    shows_untrusted = in_messages
     # An unknown name on this wire may be a gateway's alias for a Claude that refuses a forced choice.
     wire_quirks: ClassVar[Quirks] = {"call_id": "[A-Za-z0-9_-]+", "forced_choice": False, "pdfs": True}
     output_modes = ("schema", "prompt")

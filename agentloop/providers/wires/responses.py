@@ -23,6 +23,7 @@ from agentloop.providers.wires.openai_forms import (
     openai_pdf,
     openai_tokens,
 )
+from agentloop.providers.wires.untrusted import in_responses
 
 _INCOMPLETE = {"max_output_tokens": Stop.LENGTH, "content_filter": Stop.REFUSAL}
 _SEARCH = {"type": "tool_search"}
@@ -79,6 +80,7 @@ class OpenAIModel(WireModel):
     count_path = "/responses/input_tokens"
     history_field = "input"
     assembler = _ResponseAssembler
+    shows_untrusted = in_responses
     wire_quirks: ClassVar[Quirks] = {"call_id": "[A-Za-z0-9_-]{1,64}"}
     output_modes = ("schema", "json", "prompt")
     effort_field = "reasoning.effort"

@@ -32,6 +32,7 @@ class MCPServer:
         cwd: addresses.Path | None = None,
         headers: Mapping[str, str] | None = None,
         connect_timeout: float = 30,
+        untrusted: bool = False,
     ) -> None:
         if find_spec("mcp") is None or find_spec("mcp_types") is None:
             raise ConfigError("MCP servers need version 2 of the MCP SDK. Run: pip install 'agentloop[mcp]'")
@@ -45,7 +46,9 @@ class MCPServer:
         if (env or cwd) if isinstance(server, str) else headers:
             raise ConfigError("env= and cwd= are for a command, and headers= is for a URL.")
         _check_seconds("connect_timeout", connect_timeout)
-        self._label, self._connect_timeout = address.label, connect_timeout
+        if not isinstance(untrusted, bool):
+            raise ConfigError("untrusted= takes True or False here. To name single tools, pass it to tools().")
+        self._label, self._connect_timeout, self._is_untrusted = address.label, connect_timeout, untrusted
         self._link = link = PerProcess(lambda: Link(address, connect_timeout))
         weakref.finalize(self, lambda: background.submit(link.get().close())).atexit = False
 
@@ -60,6 +63,7 @@ class MCPServer:
         reads: Collection[str] = (),
         trust_hints: bool = False,
         trust_errors: bool | Collection[str] = False,
+        untrusted: bool | Collection[str] = False,
         prefix: str = "",
         approval: bool | Approver | Callable[..., Any] = False,
         timeout: float | None = None,
@@ -73,6 +77,7 @@ class MCPServer:
             reads: The tools that are harmless to repeat. The others are writes.
             trust_hints: Also take as reads the tools that the server marks as read-only.
             trust_errors: The writes, or True for all, whose error results mean that nothing took effect.
+            untrusted: The tools, or True for all, whose results outsiders wrote. Later writes then need approval.
             prefix: Put before each name.
             approval: For every write.
             timeout: Seconds to wait for each answer. A write goes on after that, and its late answer is recorded.
@@ -80,14 +85,18 @@ class MCPServer:
         """
         listed, options = self._listed(), options or {}
         only = list(listed) if only is None else only
-        trusted = (list(listed) if trust_errors else ()) if isinstance(trust_errors, bool) else trust_errors
-        self._check_names(listed, only=only, exclude=exclude, reads=reads, trust_errors=trusted, options=options)
+        trusted, untrusted = _named(trust_errors, listed), _named(untrusted, listed)
+        self._check_names(
+            listed, only=only, exclude=exclude, reads=reads, trust_errors=trusted, untrusted=untrusted, options=options
+        )
         chosen = [each for name, each in listed.items() if name in only and name not in exclude]
         self._check_usable(chosen, options)
         names, tools = local_names(listed, prefix), []
         for each in chosen:
             is_write = not (each.name in reads or (trust_hints and each.claims_to_read))
             settings: dict[str, Any] = {"name": names[each.name], "approval": is_write and approval, "timeout": timeout}
+            if self._is_untrusted or each.name in untrusted:
+                settings["untrusted"] = True
             tools.append(self._tool(each, is_write, each.name in trusted, {**settings, **options.get(each.name, {})}))
         return tools
 
@@ -143,6 +152,10 @@ class MCPServer:
                 f"{self} has tools that can't be used:{lines}\n"
                 f"Pass exclude={list(faults)!r}, or replace a schema through options=."
             )
+
+
+def _named(choice: bool | Collection[str], known: Collection[str]) -> Collection[str]:
+    return (list(known) if choice else ()) if isinstance(choice, bool) else choice
 
 
 def _check_seconds(option: str, seconds: float) -> None:
