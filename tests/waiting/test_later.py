@@ -418,8 +418,9 @@ def test_an_agent_that_is_a_tool_cannot_wait():
 
 
 async def test_a_refusal_of_the_users_message_does_not_take_a_result_with_it():
-    d = Desk(SEND, ASK, reply("", stop="refusal"), "It has arrived.")
+    d = Desk(SEND, "Not yet.", ASK, reply("", stop="refusal"), "It has arrived.")
     await d.say()
+    await d.say("Any news?")
     await d.say("One more thing")
     await d.webhook()
     assert (await d.say("Something rude")).reason == "refusal"
