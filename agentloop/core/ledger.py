@@ -10,10 +10,15 @@ from agentloop.core import journal as j
 from agentloop.core.conversation import Conversation
 from agentloop.core.journal import Status
 from agentloop.core.run import CallRecord
+from agentloop.core.states import RESTING, State
 from agentloop.core.turns import Tokens
 
 NANOS = 10**9  # in a dollar. Costs are summed as whole numbers of these
 COUNTED = (Status.PENDING, Status.OK, Status.WAITING, Status.UNKNOWN)  # of a write that has started
+WORKING = "working"  # stands for every state in which a run is not at rest
+LONGEST_REQUEST = 200  # characters, in a summary
+_RESTING = {state: state.value for state in State if state in RESTING}
+STATES = (WORKING, *_RESTING.values())
 _NUMBER = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,2})?")
 
 
@@ -71,6 +76,15 @@ class Posting(NamedTuple):
     claims: tuple[Claim, ...] = ()
 
 
+class Heading(NamedTuple):
+    """A conversation as lists show it. It changes a few times in a run, and not with each step."""
+
+    owner: str  # blank if it has none
+    state: str
+    request: str  # the start of the first
+    updated: float
+
+
 class NoRoom(Exception):
     """A claim did not hold, so nothing was stored. It has the total of each claim's meter."""
 
@@ -114,6 +128,15 @@ def note(posting: Posting, entry: j.Entry) -> None:
             posting.changes.append(made)
     elif type(entry) is j.Said and entry.role == "user":
         posting.requests.append(entry.text)
+
+
+def heading(conversation: Conversation) -> Heading:
+    if not (runs := conversation.runs):
+        return Heading(conversation.owner or "", WORKING, "", conversation.updated)
+    run, first = runs[-1], runs[0].said
+    updated = max(run.since, run.said[-1].at) if run.said else run.since
+    request = first[0].text[:LONGEST_REQUEST] if first else ""
+    return Heading(conversation.owner or "", _RESTING.get(run.state, WORKING), request, updated)
 
 
 def amount_of(measure: str, tool: str, arguments: str) -> Decimal | None:

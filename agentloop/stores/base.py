@@ -2,15 +2,19 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from secrets import token_hex
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 from agentloop.core.effects import Signal as Signal
 from agentloop.core.errors import ConversationBusy
-from agentloop.core.ledger import Meter, Posting, Total
+from agentloop.core.ledger import Heading, Meter, Posting, Total
 from agentloop.core.views import Attention
+from agentloop.stores.dialects import Transaction
+
+T = TypeVar("T")
+Report: TypeAlias = Callable[[int, int], Awaitable[None]]  # is told how many are done, and of how many
 
 
 class Key(NamedTuple):
@@ -35,6 +39,7 @@ class Lease:
     length: int = 0  # in commits
     inherits_cancel: bool = False  # the worker before was told to cancel, but had died
     attention: Attention | None = None  # as last stored under this lease
+    heading: Heading | None = None  # likewise
     safe_until: float = math.inf  # on the monotonic clock: after that it may have lapsed
     token: str = field(default_factory=lambda: token_hex(12))
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)  # its worker's
@@ -97,6 +102,18 @@ class Store(Protocol):
 
     async def totals(self, agent: str, owner: str | None, meters: Sequence[Meter]) -> list[Total]:
         """As they stand."""
+
+    async def ledger(self, agent: str, work: Callable[[Transaction], T], *, writes: bool = False) -> T:
+        """Run `work` on the ledger's tables, once they have all of the agent's conversations. It may be run again."""
+
+    async def expire(self, agent: str, now: float) -> None:
+        """Drop the totals, and the aliases of deleted owners, whose periods have ended."""
+
+    async def fill_ledger(self, agent: str, report: Report | None = None, *, again: bool = False) -> None:
+        """Enter the journals that the ledger lacks or, `again`, all of them."""
+
+    async def scrub(self) -> None:
+        """Remove what the store's own files still hold of deleted rows, as far as that can be done."""
 
     async def cancel(self, key: Key) -> None:
         """Signal the worker that holds the conversation, in whatever process."""

@@ -1,13 +1,19 @@
 """Journals that last as long as the process."""
 
+import contextlib
+import sqlite3
 import threading
 import time
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from agentloop.core.ledger import Meter, Posting, Total
 from agentloop.core.views import Attention
-from agentloop.stores.base import Key, Lease, LeaseLost, Mark, Place, Signal, Stored
+from agentloop.stores import backlog, erasure, postings, tables, totals
+from agentloop.stores.base import Key, Lease, LeaseLost, Mark, Place, Report, Signal, Stored, T
+from agentloop.stores.dialects import Transaction
 
 
 @dataclass(slots=True)
@@ -28,6 +34,9 @@ class MemoryStore:
     def __init__(self) -> None:
         self._journals: dict[Key, _Journal] = {}
         self._lock = threading.Lock()
+        # The ledger is a database in memory, which is made and brought up to date only when something needs it.
+        self._database: sqlite3.Connection | None = None
+        self._unposted: list[postings.Post] = []
 
     async def read(self, key: Key, start: int = 0) -> Stored:
         with self._lock:
@@ -52,6 +61,13 @@ class MemoryStore:
     ) -> None:
         with self._lock:
             journal = self._held(lease)
+            post = postings.Post.of(lease.key.agent, journal.id, len(journal.commits), posting, lease.heading)
+            if post.claims:
+                meters = [claim.meter for claim in post.claims]
+                self._with_totals(post.agent, post.heading.owner, meters, lambda sql: postings.add(sql, post))
+            elif post.is_news or post.changes or post.requests:
+                self._unposted.append(post)
+            lease.heading = post.heading
             journal.commits.append(commit)
             journal.attention, journal.updated = attention, time.time()
             journal.holder = None if release else lease
@@ -65,16 +81,45 @@ class MemoryStore:
                 if not journal.commits:
                     del self._journals[lease.key]
 
-    async def has_receipt(self, agent: str, receipt: str) -> bool:
-        return False
-
-    async def totals(self, agent: str, owner: str | None, meters: Sequence[Meter]) -> list[Total]:
-        raise NotImplementedError
-
     async def erase(self, lease: Lease, receipts: Sequence[str]) -> None:
         with self._lock:
-            self._held(lease)
+            journal = self._held(lease)
+            self._transact(lambda sql: erasure.erase(sql, *lease.key, journal.id, receipts))
             del self._journals[lease.key]
+
+    async def scrub(self) -> None:
+        """There are no files."""
+
+    async def has_receipt(self, agent: str, receipt: str) -> bool:
+        with self._lock:
+            return bool(self._database) and erasure.has_receipt(self._sql(), agent, receipt)
+
+    async def totals(self, agent: str, owner: str | None, meters: Sequence[Meter]) -> list[Total]:
+        read = partial(totals.read, agent=agent, owner=owner or "", meters=meters)
+        with self._lock:
+            return self._with_totals(agent, owner or "", meters, read) if meters else []
+
+    async def ledger(self, agent: str, work: Callable[[Transaction], T], *, writes: bool = False) -> T:
+        with self._lock:
+            return self._transact(work)
+
+    async def expire(self, agent: str, now: float) -> None:
+        with self._lock:
+            while self._database and not self._transact(lambda sql: erasure.expire(sql, agent, now)):
+                pass
+
+    async def fill_ledger(self, agent: str, report: Report | None = None, *, again: bool = False) -> None:
+        with self._lock:
+            posts = [
+                backlog.fold(agent, backlog.Journal(key.conversation, journal.id, 0), journal.commits)
+                for key, journal in self._journals.items()
+                if again and key.agent == agent
+            ]
+            if posts:
+                self._transact(lambda sql: postings.replace(sql, [post for post in posts if post]))
+                self._transact(lambda sql: totals.drop(sql, agent))
+        if report:
+            await report(len(posts), len(posts))
 
     async def cancel(self, key: Key) -> None:
         if (journal := self._journals.get(key)) and (holder := journal.holder):
@@ -104,6 +149,32 @@ class MemoryStore:
 
     async def aclose(self) -> None:
         """There is nothing to close."""
+
+    def _sql(self) -> Transaction:
+        if self._database is None:
+            self._database = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+            weakref.finalize(self, self._database.close).atexit = False  # work at exit may still need it
+            tables.migrate(self._sql())
+        execute = self._database.execute
+        return Transaction(lambda statement, parameters: execute(statement, parameters).fetchall())
+
+    def _transact(self, work: Callable[[Transaction], T]) -> T:
+        sql = self._sql()
+        assert self._database
+        with self._database:
+            sql("BEGIN")
+            for post in self._unposted:
+                postings.add(sql, post)
+        self._unposted.clear()
+        with self._database:
+            sql("BEGIN")
+            return work(sql)
+
+    def _with_totals(self, agent: str, owner: str, meters: Sequence[Meter], work: Callable[[Transaction], T]) -> T:
+        with contextlib.suppress(totals.NotReady):
+            return self._transact(work)
+        self._transact(lambda sql: totals.make(sql, agent, owner, meters))
+        return self._transact(work)
 
     def _held(self, lease: Lease) -> _Journal:
         journal = self._journals.get(lease.key)

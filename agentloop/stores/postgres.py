@@ -15,7 +15,11 @@ from functools import lru_cache
 from typing import Any
 
 from agentloop.core.errors import ConfigError, StoreError
-from agentloop.stores.sql import LEASE_SECONDS, MIGRATIONS, Execute, SQLStore, T
+from agentloop.core.ledger import NoRoom
+from agentloop.stores.dialects import Execute, PostgresTransaction
+from agentloop.stores.sql import LEASE_SECONDS, SQLStore, T
+from agentloop.stores.tables import MIGRATIONS
+from agentloop.stores.totals import NotReady
 from agentloop.threads import PerProcess
 
 try:
@@ -66,7 +70,7 @@ class _Pool:
 
 
 class PostgresStore(SQLStore):
-    bytes_type = "BYTEA"
+    dialect = PostgresTransaction
 
     def __init__(
         self, url: str, *, connections: int = 8, lease_seconds: float = LEASE_SECONDS, outage_seconds: float = 10
@@ -134,14 +138,15 @@ class PostgresStore(SQLStore):
                 pool.is_prepared = True
                 atexit.register(self.close)
             result = _transaction(connection, work, self._path, writes=writes)
+        except (NoRoom, NotReady):  # which have been rolled back, and say nothing against the connection
+            _give_back(pool, idle, connection)
+            raise
         except BaseException as error:
             connection.close()  # which rolls back, and needs no answer
             if _may_pass(error):  # after a restart or a failover the others are no better
                 _retire(pool)
             raise
-        idle.append(connection)
-        if idle is not pool.idle:  # retired meanwhile
-            _close(idle)
+        _give_back(pool, idle, connection)
         return result
 
     def _prepare(self, execute: Execute) -> str:
@@ -155,6 +160,12 @@ class PostgresStore(SQLStore):
         if not exists or execute("SELECT MAX(version) FROM agentloop_format", ())[0][0] != len(MIGRATIONS):
             self.migrate(execute)
         return f"SET LOCAL search_path = {schema};"
+
+
+def _give_back(pool: _Pool, idle: list[_Connection], connection: _Connection) -> None:
+    idle.append(connection)
+    if idle is not pool.idle:  # retired meanwhile
+        _close(idle)
 
 
 def _retire(pool: _Pool) -> None:
@@ -185,18 +196,22 @@ def _parse(url: str) -> dict[str, Any]:
 def _transaction(connection: _Connection, work: Callable[[Execute], T], path: str, *, writes: bool) -> T:
     def execute(statement: str, parameters: Sequence[Any]) -> list[Any]:
         cursor = connection.execute(_dialect(statement), parameters, binary=True)
-        return cursor.fetchall() if cursor.description else []
+        return cursor.fetchall() if cursor.rownumber is not None else []
 
     # The server ends a wait for a lock before the client gives up, so that no abandoned session stays in the queue.
     lock = int(connection.patience * 900)
     idle = int(connection.patience * 1000) if writes else 30_000  # a read locks no row
     connection.execute(_BEGIN.format(path=path, idle=idle, lock=lock).encode())
-    result = work(execute)
+    try:
+        result = work(execute)
+    except (NoRoom, NotReady):
+        connection.rollback()
+        raise
     connection.commit()
     return result
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _dialect(statement: str) -> bytes:
     return statement.replace("?", "%s").replace("NOW()", "date_part('epoch', clock_timestamp())").encode()
 

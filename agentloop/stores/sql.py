@@ -5,53 +5,39 @@ import contextlib
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence, Sized
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, ClassVar, TypeVar
 
 from agentloop.core.codec import FORMAT
 from agentloop.core.errors import ConfigError, StoreError
-from agentloop.core.ledger import Meter, Posting, Total
+from agentloop.core.ledger import Meter, NoRoom, Posting, Total
 from agentloop.core.views import Attention
-from agentloop.stores.base import Key, Lease, LeaseLost, Mark, Place, Signal, Stored
+from agentloop.stores import backlog, erasure, postings, tables, totals
+from agentloop.stores.base import Key, Lease, LeaseLost, Mark, Place, Report, Signal, Stored
 from agentloop.stores.deadlines import Calls
+from agentloop.stores.dialects import Execute, Transaction, placeholders
 from agentloop.stores.heartbeat import BATCH, Heartbeat
 from agentloop.stores.lapses import LIVE, has_lapsed, row_token
 from agentloop.threads import PerProcess
 
 T = TypeVar("T")
-# Runs a statement and gives its rows. `?` marks a parameter, and NOW() the database's clock in seconds.
-Execute: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
 
 LEASE_SECONDS = 15.0
-
-# MIGRATIONS[n] takes the tables from version n to version n + 1. The entries' `FORMAT` is another number.
-MIGRATIONS = [
-    [
-        """CREATE TABLE agentloop_conversations (
-            agent TEXT NOT NULL, id TEXT NOT NULL, journal TEXT NOT NULL, length INTEGER NOT NULL DEFAULT 0,
-            token TEXT, lease_until DOUBLE PRECISION NOT NULL, cancel INTEGER NOT NULL DEFAULT 0,
-            since DOUBLE PRECISION, working INTEGER NOT NULL DEFAULT 0, due DOUBLE PRECISION,
-            updated DOUBLE PRECISION NOT NULL DEFAULT 0, PRIMARY KEY (agent, id))""",
-        "CREATE INDEX agentloop_inbox ON agentloop_conversations (agent, since, id) WHERE since IS NOT NULL",
-        "CREATE INDEX agentloop_due ON agentloop_conversations (agent, due) WHERE due IS NOT NULL",
-        """CREATE TABLE agentloop_commits (
-            journal TEXT NOT NULL, position INTEGER NOT NULL, format INTEGER NOT NULL, entries {bytes} NOT NULL,
-            PRIMARY KEY (journal, position))""",
-    ]
-]
 
 _ONE = "agent = ? AND id = ?"
 # Whatever the clock says, a lease is its holder's until it is freed or taken.
 _HELD = f"{_ONE} AND token = ? AND lease_until > 0"
-_TAKE = """INSERT INTO agentloop_conversations AS held (agent, id, journal, token, lease_until)
-    VALUES (?, ?, ?, ?, NOW() + ?) ON CONFLICT (agent, id) DO UPDATE
+_TAKE = """INSERT INTO agentloop_conversations AS held (agent, id, journal, token, lease_until, in_ledger)
+    VALUES (?, ?, ?, ?, NOW() + ?, 1) ON CONFLICT (agent, id) DO UPDATE
     SET token = excluded.token, lease_until = excluded.lease_until,
     cancel = CASE WHEN held.token IS NULL THEN 0 ELSE held.cancel END
     WHERE held.lease_until = 0 OR held.token = ? RETURNING journal, length, cancel"""
+_COMMIT = "INSERT INTO agentloop_commits VALUES (?, ?, ?, ?)"
 
 
 class SQLStore(ABC):
-    bytes_type: ClassVar[str]
+    dialect: ClassVar[type[Transaction]]
     connections: int = 1
     deadline_seconds: float = 30  # for an operation that `transact` itself has failed to end
 
@@ -74,14 +60,7 @@ class SQLStore(ABC):
     def close(self) -> None: ...
 
     def migrate(self, execute: Execute) -> None:
-        """Bring the tables up to date, inside a transaction that excludes every other migration."""
-        execute("CREATE TABLE IF NOT EXISTS agentloop_format (version INTEGER NOT NULL)", ())
-        found = execute("SELECT COALESCE(MAX(version), 0) FROM agentloop_format", ())[0][0]
-        _refuse_newer("This store's tables are at version", found, len(MIGRATIONS))
-        for version in range(found, len(MIGRATIONS)):
-            for statement in MIGRATIONS[version]:
-                execute(statement.format(bytes=self.bytes_type), ())
-            execute("INSERT INTO agentloop_format VALUES (?)", (version + 1,))
+        tables.migrate(self.dialect(execute))
 
     async def read(self, key: Key, start: int = 0) -> Stored:
         def work(execute: Execute) -> Stored:
@@ -100,7 +79,7 @@ class SQLStore(ABC):
                 conversation: Mark(journal, length, bool(held))
                 for batch in batches
                 for conversation, journal, length, held in execute(
-                    f"{query} AND id IN ({_parameters(batch)})", (agent, *batch)
+                    f"{query} AND id IN ({placeholders(batch)})", (agent, *batch)
                 )
             }
 
@@ -152,18 +131,23 @@ class SQLStore(ABC):
         # Setting an indexed column rewrites its index, even to the same value.
         changed = () if attention == lease.attention else (attention.since, int(attention.working), attention.due)
         holder, position, renewal = self._holder(lease), lease.length, () if release else (self._lease_seconds,)
+        agent, conversation = lease.key
+        post = postings.Post.of(agent, lease.journal, position, posting, lease.heading)
 
         def work(execute: Execute) -> tuple[bool, float]:
-            safe_until = time.monotonic() + self._lease_seconds
+            safe_until, sql = time.monotonic() + self._lease_seconds, self.dialect(execute)
+            locks, keys = sql.sharing(agent, post.heading.owner) if post.changes or post.claims else ("", ())
             rows = execute(
                 f"""UPDATE agentloop_conversations SET length = length + 1, updated = ?,
                 {"since = ?, working = ?, due = ?," if changed else ""}
                 {"token = NULL, lease_until = 0" if release else "lease_until = NOW() + ?"}
-                WHERE {_HELD} AND length = ? RETURNING cancel""",
-                (time.time(), *changed, *renewal, *holder, position),
+                WHERE {_HELD} AND length = ? RETURNING cancel, in_ledger{locks}""",
+                (time.time(), *changed, *renewal, *holder, position, *keys),
             )
             if rows:
-                execute("INSERT INTO agentloop_commits VALUES (?, ?, ?, ?)", (lease.journal, position, FORMAT, commit))
+                if not rows[0][1]:
+                    backlog.enter_one(sql, agent, backlog.Journal(conversation, lease.journal, position))
+                postings.add(sql, post, (_COMMIT, (lease.journal, position, FORMAT, commit)))
                 return bool(rows[0][0]), safe_until
             # The commit is there already if only the answer to an earlier try was lost.
             if _commits(execute, lease.journal, position)[:1] == [commit]:
@@ -176,10 +160,20 @@ class SQLStore(ABC):
 
         if release:
             self._heartbeat.get().discard(lease)
-        cancelled, lease.safe_until = await self._off_loop(work, durable=durable)
+        while True:
+            try:
+                cancelled, lease.safe_until = await self._off_loop(work, durable=durable)
+                break
+            except (NoRoom, totals.NotReady) as refusal:
+                self._heartbeat.get().add(lease)  # nothing was stored, so it is still held
+                if isinstance(refusal, NoRoom):
+                    raise
+            await self._make_totals(agent, post.heading.owner, [claim.meter for claim in post.claims])
+            if release:
+                self._heartbeat.get().discard(lease)
         if cancelled:
             lease.signal(Signal.CANCELLED)
-        lease.length, lease.attention = position + 1, attention
+        lease.length, lease.attention, lease.heading = position + 1, attention, post.heading
 
     async def release(self, lease: Lease) -> None:
         def work(execute: Execute) -> None:
@@ -191,20 +185,73 @@ class SQLStore(ABC):
         # A verb that has nothing more to add still returns what it read, or added earlier.
         await self._off_loop(work, durable=True)
 
-    async def has_receipt(self, agent: str, receipt: str) -> bool:
-        return False
-
-    async def totals(self, agent: str, owner: str | None, meters: Sequence[Meter]) -> list[Total]:
-        raise NotImplementedError
-
     async def erase(self, lease: Lease, receipts: Sequence[str]) -> None:
         def work(execute: Execute) -> None:
-            erased = execute(f"DELETE FROM agentloop_conversations WHERE {_HELD} RETURNING id", self._holder(lease))
-            if execute("DELETE FROM agentloop_commits WHERE journal = ? RETURNING 1", (lease.journal,)) and not erased:
+            sql, (agent, conversation) = self.dialect(execute), lease.key
+            rows = sql(f"DELETE FROM agentloop_conversations WHERE {_HELD} RETURNING length, in_ledger", *holder)
+            for length, in_ledger in rows:
+                if not in_ledger:
+                    backlog.enter_one(sql, agent, backlog.Journal(conversation, lease.journal, length))
+                erasure.erase(sql, agent, conversation, lease.journal, receipts)
+            if sql("DELETE FROM agentloop_commits WHERE journal = ? RETURNING 1", lease.journal) and not rows:
                 raise LeaseLost(lease.key)
 
+        holder = self._holder(lease)
         self._heartbeat.get().discard(lease)
         await self._off_loop(work, durable=True)
+        await self.scrub()
+
+    async def scrub(self) -> None:
+        """A server recycles its files by itself."""
+        return
+
+    async def has_receipt(self, agent: str, receipt: str) -> bool:
+        return await self._read(lambda sql: erasure.has_receipt(sql, agent, receipt))
+
+    async def totals(self, agent: str, owner: str | None, meters: Sequence[Meter]) -> list[Total]:
+        while meters:
+            with contextlib.suppress(totals.NotReady):
+                return await self._read(lambda sql: totals.read(sql, agent, owner or "", meters))
+            await self._make_totals(agent, owner or "", meters)
+        return []
+
+    async def ledger(self, agent: str, work: Callable[[Transaction], T], *, writes: bool = False) -> T:
+        def when_whole(execute: Execute) -> T:
+            if backlog.exists(sql := self.dialect(execute), agent):
+                raise totals.NotReady
+            return work(sql)
+
+        while True:
+            with contextlib.suppress(totals.NotReady):
+                return await self._off_loop(when_whole, writes=writes, durable=True)
+            await self.fill_ledger(agent)
+
+    async def expire(self, agent: str, now: float) -> None:
+        if await self._read(lambda sql: erasure.has_expired(sql, agent, now)):
+            while not await self._off_loop(lambda execute: erasure.expire(self.dialect(execute), agent, now)):
+                pass
+
+    async def fill_ledger(self, agent: str, report: Report | None = None, *, again: bool = False) -> None:
+        def enter(after: str) -> list[backlog.Journal]:
+            def read(execute: Execute) -> dict[backlog.Journal, list[bytes]]:
+                sql = self.dialect(execute)
+                return backlog.read(sql, backlog.following(sql, agent, after) if again else backlog.some(sql, agent))
+
+            stored = self.transact(read, writes=False)
+            if folded := {journal: backlog.fold(agent, journal, commits) for journal, commits in stored.items()}:
+                self.transact(lambda execute: backlog.enter(self.dialect(execute), agent, folded, again=again))
+            return list(folded)
+
+        total = await self._read(lambda sql: backlog.count(sql, agent, everything=again)) if report else 0
+        done, after = 0, ""
+        while batch := await self._calls.get().run(partial(enter, after), writes=True):
+            done, after = done + len(batch), batch[-1].conversation
+            if report and done < total:
+                await report(done, total)
+        if again:
+            await self._off_loop(lambda execute: totals.drop(self.dialect(execute), agent), durable=True)
+        if report:
+            await report(total, total)
 
     async def cancel(self, key: Key) -> None:
         told: list[str] = []
@@ -241,6 +288,12 @@ class SQLStore(ABC):
     async def aclose(self) -> None:
         await self._calls.get().run(self.close)
 
+    async def _make_totals(self, agent: str, owner: str, meters: Sequence[Meter]) -> None:
+        await self.ledger(agent, lambda sql: totals.make(sql, agent, owner, meters), writes=True)
+
+    async def _read(self, work: Callable[[Transaction], T]) -> T:
+        return await self._off_loop(lambda execute: work(self.dialect(execute)), writes=False)
+
     async def _select(self, columns: str, condition: str, parameters: Sequence[Any]) -> list[Any]:
         query = f"SELECT {columns} FROM agentloop_conversations WHERE agent = ? AND {condition}"
         return await self._off_loop(lambda execute: execute(query, parameters), writes=False)
@@ -253,9 +306,9 @@ class SQLStore(ABC):
 
     def _renew(self, leases: list[Lease]) -> None:
         """One statement for them all. The tokens choose the rows, and the keys let the index find them."""
-        agents, each = {lease.key.agent for lease in leases}, _parameters(leases)
+        agents, each = {lease.key.agent for lease in leases}, placeholders(leases)
         tokens = {self._holder(lease)[2]: lease for lease in leases}
-        renew = f"""UPDATE agentloop_conversations SET lease_until = NOW() + ? WHERE agent IN ({_parameters(agents)})
+        renew = f"""UPDATE agentloop_conversations SET lease_until = NOW() + ? WHERE agent IN ({placeholders(agents)})
             AND id IN ({each}) AND token IN ({each}) AND lease_until > 0 RETURNING token, cancel"""
         values = self._lease_seconds, *agents, *(lease.key.conversation for lease in leases), *tokens
         began, rows = self.transact(lambda execute: (time.monotonic(), execute(renew, values)))
@@ -270,19 +323,8 @@ class SQLStore(ABC):
                 lease.signal(Signal.CANCELLED)
 
 
-def _refuse_newer(what: str, found: int, known: int) -> None:
-    if found > known:
-        raise StoreError(
-            f"{what} {found}, and this agentloop knows up to {known}. Upgrade agentloop. No journal was changed."
-        )
-
-
-def _parameters(values: Sized) -> str:
-    return ", ".join("?" * len(values))
-
-
 def _commits(execute: Execute, journal: str, start: int) -> list[bytes]:
     query = "SELECT format, entries FROM agentloop_commits WHERE journal = ? AND position >= ? ORDER BY position"
     rows = execute(query, (journal, start))
-    _refuse_newer("This conversation has entries of format", max((row[0] for row in rows), default=0), FORMAT)
+    tables.refuse_newer("This conversation has entries of format", max((row[0] for row in rows), default=0), FORMAT)
     return [row[1] for row in rows]

@@ -6,15 +6,15 @@ import sqlite3
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from weakref import WeakSet
 
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_random
 
 from agentloop.core.errors import StoreError
-from agentloop.stores.base import Lease
-from agentloop.stores.sql import LEASE_SECONDS, Execute, SQLStore, T
+from agentloop.stores.dialects import Execute, Transaction
+from agentloop.stores.sql import LEASE_SECONDS, SQLStore, T
 
 if sys.platform == "darwin":
     import fcntl
@@ -23,7 +23,7 @@ BUSY_SECONDS = 10
 
 
 class SQLiteStore(SQLStore):
-    bytes_type = "BLOB"
+    dialect = Transaction
 
     def __init__(self, path: str | os.PathLike[str], *, lease_seconds: float = LEASE_SECONDS) -> None:
         super().__init__(lease_seconds)
@@ -46,8 +46,7 @@ class SQLiteStore(SQLStore):
                     self._empty_log(0)
             return result
 
-    async def erase(self, lease: Lease, receipts: Sequence[str]) -> None:
-        await super().erase(lease, receipts)
+    async def scrub(self) -> None:
         await self._calls.get().run(lambda: self._empty_log(1))
 
     def close(self) -> None:

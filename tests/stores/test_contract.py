@@ -12,23 +12,13 @@ from agentloop.core.codec import FORMAT
 from agentloop.core.views import Attention
 from agentloop.stores import MemoryStore, Store, open_store
 from agentloop.stores.base import Key, Lease, Place, Signal
-from agentloop.stores.sql import MIGRATIONS
+from agentloop.stores.tables import MIGRATIONS
 from tests.support.processes import Child, race, until
-from tests.support.stores import store_at
+from tests.support.stores import posting, store_at
 
 KEY = Key("agent", "c")
 QUIET = Attention(None, False, None)
 START = Place(-math.inf, "")
-
-
-@pytest.fixture(params=["memory", "sqlite", "postgres"])
-def store(request, tmp_path):
-    if request.param == "memory":
-        yield MemoryStore()
-        return
-    url = f"sqlite:///{tmp_path}/db" if request.param == "sqlite" else request.getfixturevalue("postgres").fresh_url()
-    with closing(store_at(url)) as store:
-        yield store
 
 
 def lease(key=KEY, **known):
@@ -42,7 +32,7 @@ async def hold(store, key=KEY, signal=lambda signal: None):
 
 
 async def add(store, held, commit=b"[]", attention=QUIET, *, release=False):
-    await store.append(held, commit, attention, durable=False, release=release)
+    await store.append(held, commit, attention, durable=False, release=release, posting=posting(held))
 
 
 async def put(store, conversation, attention=QUIET, agent="agent"):
@@ -53,7 +43,7 @@ async def test_commits_come_back_whole_and_in_order(store):
     commits = [bytes(range(256)), b"x" * 300_000, *(b"%d" % number for number in range(11))]
     held = await hold(store)
     for number, commit in enumerate(commits):
-        await store.append(held, commit, QUIET, durable=number % 2 == 0, release=False)
+        await store.append(held, commit, QUIET, durable=number % 2 == 0, release=False, posting=posting(held))
     assert isinstance(store, Store)
     assert (await store.read(KEY))[:2] == (commits, True)
     await store.release(held)
@@ -81,7 +71,7 @@ async def test_a_former_holder_can_change_nothing(store):
     with pytest.raises(ConversationBusy):
         await add(store, former, b"2")
     with pytest.raises(ConversationBusy):
-        await store.erase(former)
+        await store.erase(former, ())
     await store.release(former)
     assert (await store.read(KEY))[:2] == ([b"1"], True)
 
@@ -93,7 +83,7 @@ async def test_a_holder_is_given_only_what_it_lacks_of_the_same_journal(store):
     second = lease(journal=first.journal, length=1)
     assert await store.acquire(second) == [b"2"]
 
-    await store.erase(second)
+    await store.erase(second, ())
     assert (await store.read(KEY))[:2] == ([], False)
     await add(store, await hold(store), b"new", release=True)
     assert await store.acquire(lease(journal=first.journal, length=1)) == [b"new"]
@@ -185,7 +175,7 @@ async def test_a_transaction_that_is_run_again_after_its_commit_counts_once(stor
     await add(store, held, b"1")
     await add(store, held, b"2", release=True)
     assert (await store.read(KEY))[:2] == ([b"1", b"2"], False)
-    await store.erase(await hold(store))
+    await store.erase(await hold(store), ())
     assert (await store.read(KEY))[:2] == ([], False)
 
 
@@ -234,7 +224,7 @@ async def test_many_processes_can_create_the_tables_at_once(store_url):
     race(8, lambda number: put(store_at(store_url), f"c{number}"))
     store = open_store(store_url)
     assert len(await store.idle("agent", math.inf)) == 8
-    assert store.transact(lambda execute: execute("SELECT version FROM agentloop_format", ())) == [(1,)]
+    assert store.transact(lambda execute: execute("SELECT version FROM agentloop_format", ())) == [(1,), (2,)]
 
 
 @pytest.mark.parametrize(
@@ -275,7 +265,7 @@ async def test_a_mark_tells_where_to_read_on_from(store):
     for commit in (b"1", b"2"):
         lease = Lease(KEY, lambda signal: None)
         await store.acquire(lease)
-        await store.append(lease, commit, Attention(None, False, None), durable=False, release=commit == b"1")
+        await add(store, lease, commit, release=commit == b"1")
     others = [str(number) for number in range(600)]
 
     assert await store.marks(KEY.agent, [*others, KEY.conversation]) == {KEY.conversation: (lease.journal, 2, True)}

@@ -14,6 +14,7 @@ from agentloop.stores import SQLiteStore
 from agentloop.testing import ScriptedModel, call
 from tests.stores.test_contract import KEY, QUIET, add, hold
 from tests.support.processes import FORK, PATIENCE, Child
+from tests.support.stores import posting
 
 
 def chatty(store=None):
@@ -138,7 +139,9 @@ async def test_commits_that_wait_together_share_a_sync(tmp_path, synced):
     with closing(SQLiteStore(tmp_path / "db")) as store:
         leases = [await hold(store, KEY._replace(conversation=str(number))) for number in range(50)]
         synced.clear()
-        await asyncio.gather(*(store.append(each, b"[]", QUIET, durable=True, release=True) for each in leases))
+        await asyncio.gather(
+            *(store.append(each, b"[]", QUIET, durable=True, release=True, posting=posting(each)) for each in leases)
+        )
         assert 1 < (count := len(synced)) < 10
         await store.read(KEY)
         assert len(synced) == count  # none was left over

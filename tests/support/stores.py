@@ -2,7 +2,15 @@
 
 from agentloop import StoreError
 from agentloop.core.codec import decode
+from agentloop.core.conversation import Conversation
+from agentloop.core.ledger import Posting
 from agentloop.stores import SQLiteStore, Store
+
+
+def posting(lease, *changes, owner=None, requests=(), claims=()):
+    """For a commit that a test appends by itself."""
+    conversation = Conversation(lease.key.conversation, lease.key.agent, exists=True, owner=owner)
+    return Posting(conversation, list(changes), list(requests), tuple(claims))
 
 
 def store_at(url, **options):

@@ -1,0 +1,168 @@
+"""Running totals, against which allowances are claimed.
+
+A total is summed from the ledger's rows on first use, and every later commit keeps it up to date. So dropping one
+loses nothing. A commit holds `sharing` locks before it looks for totals, and a new total is summed under `exclude`:
+either the commit finds the total, or the total finds the commit's rows.
+"""
+
+import hmac
+from collections.abc import Sequence
+from decimal import Context, Decimal
+
+from agentloop.core.ledger import COUNTED, NANOS, Claim, Meter, NoRoom, Spend, Total, Write, amount_of
+from agentloop.stores.dialects import Transaction, Upsert, placeholders
+
+DAY = 86_400
+ALIAS = "erased:"  # begins what stands for an owner's id
+SECRET_IF_ANY = """SELECT secret FROM agentloop_secret
+    WHERE EXISTS (SELECT 1 FROM agentloop_totals WHERE agent = ? AND ends > ?)"""
+
+_EXACT = Context(prec=400)  # enough for sums of whatever `amount_of` gives
+_ZERO = Total(Decimal(0), Decimal(0))
+_PAGE = 10_000
+_KEY = "agent, whose, measure, starts, ends"
+_SET = Upsert("agentloop_totals", _KEY, "used, held", "used = excluded.used, held = excluded.held")
+
+
+class NotReady(Exception):
+    """A total has yet to be made, or conversations have yet to be entered in the ledger."""
+
+
+def day_of(at: float) -> int:
+    return int(at // DAY)
+
+
+def dollars(nanos: int) -> Decimal:
+    return _EXACT.divide(nanos, NANOS)
+
+
+def secret_of(sql: Transaction) -> str:
+    return str(sql("SELECT secret FROM agentloop_secret")[0][0])
+
+
+def hashed(secret: str, agent: str, text: str) -> str:
+    return hmac.digest(secret.encode(), f"{agent}\0{text}".encode(), "sha256")[:16].hex()
+
+
+def alias_of(secret: str, agent: str, owner: str) -> str:
+    return ALIAS + hashed(secret, agent, owner)
+
+
+def read(sql: Transaction, agent: str, owner: str, meters: Sequence[Meter]) -> list[Total]:
+    times = [meter.start for meter in meters]
+    return _of(_find(sql, agent, alias_of(secret_of(sql), agent, owner), times, ""), meters)
+
+
+def update(
+    sql: Transaction,
+    secret: str,
+    agent: str,
+    owner: str,
+    changes: Sequence[Spend | Write],
+    claims: Sequence[Claim],
+    times: Sequence[float],
+) -> None:
+    """Add a commit's changes to each total of their periods. The claims are for the last change."""
+    alias = alias_of(secret, agent, owner)
+    stored = _find(sql, agent, alias, times, sql.for_update)
+    before = {meter: _plus(total, meter, changes[:-1]) for meter, total in stored.items()}
+    claimed = _of(before, [claim.meter for claim in claims])
+    if any(_EXACT.add(*total) > claim.most for total, claim in zip(claimed, claims, strict=True)):
+        raise NoRoom(claimed)
+    after = {meter: _plus(total, meter, changes[-1:]) for meter, total in before.items()}
+    _store(sql, agent, alias, {meter: total for meter, total in after.items() if total != stored[meter]})
+
+
+def make(sql: Transaction, agent: str, owner: str, meters: Sequence[Meter]) -> None:
+    """Sum those that are missing. Everyone's commits wait only if one of them is everyone's."""
+    alias, times = alias_of(secret_of(sql), agent, owner), [meter.start for meter in meters]
+    missing = set(meters) - _find(sql, agent, alias, times, "").keys()
+    if any(not meter.per_owner for meter in missing):
+        sql.exclude(agent, None)
+    sql.exclude(agent, owner)
+    missing -= _find(sql, agent, alias, times, "").keys()
+    sums = {meter: _sum(sql, agent, [owner, alias] if meter.per_owner else [], meter) for meter in missing}
+    if all(meter.end > max(times) for meter in meters):  # a period that has begun shows which have ended
+        expire(sql, agent, max(times))
+    _store(sql, agent, alias, sums)
+
+
+def expire(sql: Transaction, agent: str, now: float) -> None:
+    """It waits for no lock, as it takes them in no order."""
+    ended = f"SELECT {_KEY} FROM agentloop_totals WHERE agent = ? AND ends <= ? {sql.skip_locked}"
+    sql(f"DELETE FROM agentloop_totals WHERE ({_KEY}) IN ({ended})", agent, now)
+
+
+def drop(sql: Transaction, agent: str) -> None:
+    sql.exclude(agent, None)
+    sql("DELETE FROM agentloop_totals WHERE agent = ?", agent)
+
+
+def _find(sql: Transaction, agent: str, alias: str, times: Sequence[float], lock: str) -> dict[Meter, Total]:
+    # The unary plus keeps the planner off the index of everyone's totals by their end.
+    query = f"""SELECT measure, whose, starts, ends, used, held FROM agentloop_totals
+        WHERE agent = ? AND whose IN ('', ?) AND +ends > ? AND starts <= ? ORDER BY {_KEY} {lock}"""
+    return {
+        Meter(measure, bool(whose), start, end): Total(Decimal(used), Decimal(held))
+        for measure, whose, start, end, used, held in sql(query, agent, alias, min(times), max(times))
+    }
+
+
+def _of(found: dict[Meter, Total], meters: Sequence[Meter]) -> list[Total]:
+    try:
+        return [found[meter] for meter in meters]
+    except KeyError:
+        raise NotReady from None
+
+
+def _store(sql: Transaction, agent: str, alias: str, totals: dict[Meter, Total]) -> None:
+    rows = [
+        (agent, alias if per_owner else "", measure, start, end, str(used), str(held))
+        for (measure, per_owner, start, end), (used, held) in totals.items()
+    ]
+    sql.together(sql.upsert(_SET, rows))
+
+
+def _plus(total: Total, meter: Meter, changes: Sequence[Spend | Write]) -> Total:
+    (used, held), measure, add = total, meter.measure, _EXACT.add
+    for change in changes:
+        if not meter.start <= change.at < meter.end:
+            continue
+        if isinstance(change, Write):
+            if change.counts and measure not in ("cost", "tokens"):
+                used = _EXACT.fma(change.counts, amount_of(measure, change.tool, change.arguments) or 0, used)
+        elif measure == "cost":
+            used, held = add(used, dollars(change.nanos)), add(held, dollars(change.held_nanos))
+        elif measure == "tokens":
+            used, held = add(used, change.tokens), add(held, change.held_tokens)
+    return Total(used, held)
+
+
+def _sum(sql: Transaction, agent: str, owners: list[str], meter: Meter) -> Total:
+    whose = f"AND owner IN ({placeholders(owners)})" if owners else ""
+    if meter.measure not in ("cost", "tokens"):
+        return Total(_sum_writes(sql, agent, owners, meter), Decimal(0))
+    days = ", ".join(map(str, range(day_of(meter.start), day_of(meter.end) + 1)))
+    query = f"""SELECT SUM(tokens), SUM(nanos), SUM(held_tokens), SUM(held_nanos) FROM agentloop_spend
+        WHERE agent = ? AND day IN ({days}) {whose} AND at >= ? AND at < ?"""
+    sums = [int(each or 0) for each in sql(query, agent, *owners, meter.start, meter.end)[0]]
+    return _plus(_ZERO, meter, [Spend(meter.start, "", *sums)])
+
+
+def _sum_writes(sql: Transaction, agent: str, owners: list[str], meter: Meter) -> Decimal:
+    """In pages, as the server ends a transaction whose client is silent for long."""
+    tool, used = meter.measure.partition(".")[0], Decimal(0)
+    query = f"""SELECT at, journal, call, arguments FROM agentloop_writes
+        WHERE agent = ? AND {"owner = ? AND tool || ''" if owners else "tool"} = ?
+        AND status IN ({placeholders(COUNTED)}) AND at >= ? AND at < ? AND (at, journal, call) > (?, ?, ?)
+        ORDER BY at, journal, call LIMIT {_PAGE}"""
+    for whose in [[owner] for owner in owners] or [[]]:
+        after = meter.start, "", ""
+        while True:
+            rows = sql(query, agent, *whose, tool, *map(str, COUNTED), after[0], meter.end, *after)
+            for row in rows:
+                used = _EXACT.add(used, amount_of(meter.measure, tool, row[3]) or 0)
+            if len(rows) < _PAGE:
+                break
+            after = rows[-1][:3]
+    return used
