@@ -29,6 +29,7 @@ from agentloop.engine.streams import SyncStream as SyncStream
 from agentloop.engine.streams import blocking_stream, streamed
 from agentloop.engine.subagents import as_tool
 from agentloop.engine.tasks import serve
+from agentloop.ledger_verbs import LedgerVerbs, OnProgress, reporter
 from agentloop.observers.projection import View
 from agentloop.providers import resolve_model
 from agentloop.providers.fallback import Route
@@ -50,7 +51,7 @@ LoadDeps: TypeAlias = (
 )
 
 
-class Agent(Generic[DepsT, OutputT]):
+class Agent(LedgerVerbs, Generic[DepsT, OutputT]):
     """A model with its tools, budget and store. It holds no state of any run, and is safe to share.
 
     On a conversation that has an owner, each verb needs that `owner=`, or `by=`, which names a member of staff.
@@ -147,6 +148,10 @@ class Agent(Generic[DepsT, OutputT]):
     @property
     def name(self) -> str:
         return self.setup.name
+
+    @property
+    def _store(self) -> Store:
+        return self.setup.store
 
     def derive(self, **settings: Any) -> "Agent[DepsT, OutputT]":
         """Another agent with the same settings, but for these. It shares this one's models and store."""
@@ -361,6 +366,11 @@ class Agent(Generic[DepsT, OutputT]):
         """Erase a conversation for good."""
         await serve(self.setup, Access(conversation, owner, by), verbs.erase)
 
+    async def delete_owner(self, owner: str, *, by: str, on_progress: OnProgress | None = None) -> list[str]:
+        """Erase one person's conversations and id, unless a case or a write is open. Returns the conversations' ids."""
+        identifier("by", by)
+        return await maintenance.delete_owner(self.setup, identifier("owner", owner), reporter(on_progress))
+
     async def inbox(self, *, limit: int = 100, after: str | None = None) -> list[HandedOff | NeedsApproval | Working]:
         """What waits for a person, oldest first. For the next page, pass the last item's `cursor` as `after`."""
         return await maintenance.inbox(self.setup, limit, after)
@@ -433,6 +443,7 @@ class Agent(Generic[DepsT, OutputT]):
     read_sync = blocking(read)
     history_sync = blocking(history)
     delete_sync = blocking(delete)
+    delete_owner_sync = blocking(delete_owner)
     inbox_sync = blocking(inbox)
     sweep_sync = blocking(sweep)
     recover_sync = blocking(recover)

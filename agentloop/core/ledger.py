@@ -3,10 +3,13 @@
 import json
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from agentloop.core import journal as j
+from agentloop.core.allowances import Meter as Meter
 from agentloop.core.conversation import Conversation
 from agentloop.core.journal import Status
 from agentloop.core.run import CallRecord
@@ -20,6 +23,43 @@ LONGEST_REQUEST = 200  # characters, in a summary
 _RESTING = {state: state.value for state in State if state in RESTING}
 STATES = (WORKING, *_RESTING.values())
 _NUMBER = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,2})?")
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """A conversation, in a list of them."""
+
+    conversation: str
+    owner: str | None
+    state: str  # of its latest run: "working", or the state in which it rests
+    request: str  # the start of its first message
+    updated: datetime  # when it last had a message or an event, or a run started, resumed or came to rest
+    cursor: str
+
+
+@dataclass(frozen=True, slots=True)
+class Spending:
+    """What one owner, model or day has cost."""
+
+    key: str | None  # None stands for those with no owner, and for owners who have been deleted
+    tokens: int
+    cost: Decimal  # in dollars. A model with no price adds nothing
+
+
+@dataclass(frozen=True, slots=True)
+class WriteRecord:
+    """A write that has started, as it now stands."""
+
+    conversation: str | None  # this and the next are None once its owner has been deleted
+    owner: str | None
+    call: str
+    tool: str
+    arguments: dict[str, Any]  # only its figures, once the conversation has been deleted
+    status: Status
+    idempotency_key: str
+    at: datetime
+    approvers: tuple[str, ...]
+    cursor: str
 
 
 class Spend(NamedTuple):
@@ -44,15 +84,6 @@ class Write(NamedTuple):
     key: str
     approvers: tuple[str, ...]
     counts: int  # 1 if it has just begun to count against allowances, -1 if it has just ceased to, and else 0
-
-
-class Meter(NamedTuple):
-    """One running total."""
-
-    measure: str  # "cost" in dollars, "tokens", "TOOL" for its calls, or "TOOL.ARGUMENT"
-    per_owner: bool  # the conversations with no owner share one
-    start: float
-    end: float
 
 
 class Total(NamedTuple):

@@ -1,4 +1,4 @@
-"""Work across all of an agent's conversations: the inbox, the sweep and pruning."""
+"""Work across all of an agent's conversations: the inbox, the sweep, pruning and deleting an owner."""
 
 import asyncio
 import math
@@ -10,9 +10,11 @@ from functools import partial
 from typing import Any
 
 from agentloop.core.conversation import Conversation
-from agentloop.core.errors import AgentLoopError, ConversationBusy, InvalidInput
+from agentloop.core.errors import AgentLoopError, ConversationBusy, InvalidInput, StoreError, UnsettledWrite, WrongState
 from agentloop.core.inputs import MAX_PAGE, Access
+from agentloop.core.ledger import WORKING, heading
 from agentloop.core.outcomes import HandedOff, NeedsApproval, Working
+from agentloop.core.states import State
 from agentloop.core.text import clean
 from agentloop.core.views import abridged
 from agentloop.engine import reader, verbs
@@ -20,7 +22,8 @@ from agentloop.engine.config import Config
 from agentloop.engine.session import Session
 from agentloop.engine.tasks import serve
 from agentloop.observers.log import log_error
-from agentloop.stores.base import Key, Place
+from agentloop.stores import erasure, queries
+from agentloop.stores.base import Key, Place, Report
 from agentloop.toolkit.jobs import call_within
 
 AT_ONCE = 32
@@ -62,6 +65,7 @@ async def _waiting_at(config: Config, place: Place) -> list[Any]:
 
 
 async def sweep(config: Config, on_error: OnError | None) -> list[Any]:
+    await config.store.expire(config.name, config.clock.time())
     return await _sweep(config, await config.store.due(config.name, config.clock.time()), on_error)
 
 
@@ -99,9 +103,55 @@ async def prune(config: Config, older_than: timedelta, on_error: OnError | None)
     if not isinstance(older_than, timedelta) or older_than < timedelta(0):
         raise InvalidInput("older_than must be a timedelta of zero or more.")
     before = config.clock.time() - older_than.total_seconds()
+    await config.store.expire(config.name, config.clock.time())
     idle = await config.store.idle(config.name, before)
     found = await _each(config, idle, partial(verbs.erase, idle_since=before), on_error)
     return [conversation for conversation, erased in found.items() if erased]
+
+
+async def delete_owner(config: Config, owner: str, report: Report) -> list[str]:
+    """Each conversation is judged again under its lease, in case it has moved on since they all were."""
+    erased: list[str] = []
+    ask = partial(config.store.ledger, config.name)
+    states = partial(queries.states_of, agent=config.name, owner=owner)
+
+    async def is_theirs(session: Session) -> bool:
+        if not session.conversation.exists or session.conversation.owner != owner:
+            return False
+        _refuse_a_case(session.conversation.id, heading(session.conversation).state)
+        return True
+
+    async def erase(session: Session) -> bool:
+        return await is_theirs(session) and await verbs.erase(session)
+
+    await config.store.expire(config.name, config.clock.time())
+    while True:
+        for conversation, state in (await ask(states)).items():
+            if state == WORKING:  # a live run is left to end, since it may end in a case
+                await serve(config, conversation, is_theirs)
+        for conversation, tool, status in await ask(lambda sql: queries.open_writes(sql, config.name, owner)):
+            how = "`complete`" if status == "waiting" else "`settle`" if status == "unknown" else "`resume`"
+            raise UnsettledWrite(f"{tool} in {conversation!r} is {status}, so this owner stays. First {how} it.")
+        found = await ask(states)
+        for conversation, state in found.items():
+            _refuse_a_case(conversation, state)
+        done = len(erased)
+        for number, conversation in enumerate(found, done):
+            await report(number, done + len(found))
+            if await serve(config, conversation, erase):
+                erased.append(conversation)
+        if found and len(erased) == done and found == await ask(states):
+            raise StoreError("The ledger lists conversations that no journal shows to be this owner's. Rebuild it.")
+        if await ask(lambda sql: erasure.forget(sql, config.name, owner, config.clock.time()), writes=True):
+            break
+    await config.store.scrub()
+    await report(len(erased), len(erased))
+    return erased
+
+
+def _refuse_a_case(conversation: str, state: str) -> None:
+    if state in (State.HANDED_OFF, State.AWAITING_APPROVAL):
+        raise WrongState(f"Conversation {conversation!r} is {state}, so this owner stays. First decide or `cancel` it.")
 
 
 async def _each(

@@ -104,13 +104,6 @@ def figures(arguments: str, owner: str | None = None) -> str:
         return "{}"
 
 
-def spend_days(sql: Transaction, agent: str) -> range:
-    """From the first day on which the agent has spent to the last."""
-    edge = "(SELECT {}(day) FROM agentloop_spend WHERE agent = ?)"
-    first, last = sql(f"SELECT {edge.format('MIN')}, {edge.format('MAX')}", agent, agent)[0]
-    return range(0) if first is None else range(first, last + 1)
-
-
 def _unlink(sql: Transaction, agent: str, alias: str, before: float) -> None:
     sql(
         "UPDATE agentloop_writes SET owner = ? WHERE agent = ? AND owner = ? AND at < ?",
@@ -123,6 +116,6 @@ def _unlink(sql: Transaction, agent: str, alias: str, before: float) -> None:
 
 
 def _rename_spend(sql: Transaction, agent: str, old: str, new: str, before: float = float("inf")) -> None:
-    if days := ", ".join(map(str, spend_days(sql, agent))):  # each is named, so that the key finds the owner
+    if days := ", ".join(map(str, totals.spend_days(sql, agent))):  # each is named, so that the key finds the owner
         rename = f"UPDATE agentloop_spend SET owner = ? WHERE agent = ? AND day IN ({days}) AND owner = ? AND at < ?"
         sql(rename, new, agent, old, before)

@@ -32,6 +32,13 @@ def day_of(at: float) -> int:
     return int(at // DAY)
 
 
+def spend_days(sql: Transaction, agent: str) -> range:
+    """From the first day on which the agent has spent to the last."""
+    edge = "(SELECT {}(day) FROM agentloop_spend WHERE agent = ?)"
+    first, last = sql(f"SELECT {edge.format('MIN')}, {edge.format('MAX')}", agent, agent)[0]
+    return range(0) if first is None else range(first, last + 1)
+
+
 def dollars(nanos: int) -> Decimal:
     return _EXACT.divide(nanos, NANOS)
 

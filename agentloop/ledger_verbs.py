@@ -1,0 +1,201 @@
+"""The verbs of `Agent` that look across its conversations. They take no lease, so they need only its store."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+from agentloop.background import blocking
+from agentloop.core.codec import decode
+from agentloop.core.errors import InvalidInput, StoreError, suggest
+from agentloop.core.inputs import MAX_PAGE, identifier
+from agentloop.core.ledger import STATES, Spending, Summary, WriteRecord
+from agentloop.core.text import clean
+from agentloop.observers.records import as_data
+from agentloop.stores import queries
+from agentloop.stores.base import Key, Report, Store
+from agentloop.toolkit.jobs import call_within
+
+OnProgress: TypeAlias = Callable[[int, int], object]
+LONGEST_SEARCH = 1000  # characters
+
+
+class LedgerVerbs(ABC):
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def _store(self) -> Store: ...
+
+    async def conversations(
+        self,
+        *,
+        owner: str | None = None,
+        state: str | None = None,
+        since: datetime | None = None,
+        text: str | None = None,
+        limit: int = 100,
+        after: str | None = None,
+    ) -> list[Summary]:
+        """Latest first. `text` is looked for, in any case, in ids, owners, users' messages and writes' arguments.
+
+        For the next page, pass the last item's `cursor` as `after`.
+        """
+        if not isinstance(text, str | None) or len(text or "") > LONGEST_SEARCH:
+            raise InvalidInput(f"text= takes a string of at most {LONGEST_SEARCH:,} characters.")
+        find = partial(
+            queries.conversations,
+            agent=self.name,
+            owner=_id("owner", owner),
+            state=None if state is None else _one_of("state", state, STATES),
+            since=_time("since", since),
+            text=text,
+            limit=_limit(limit),
+            after=_place(after, "(.+)"),
+        )
+        return await self._store.ledger(self.name, find)
+
+    async def spending(
+        self,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        group: Literal["owner", "model", "day"] = "owner",
+    ) -> list[Spending]:
+        """The tokens and dollars of the requests to models from `since` and before `until`. Days are in UTC."""
+        column, ask = _one_of("group", group, ("owner", "model", "day")), partial(self._store.ledger, self.name)
+        start, end = _period(since, until)
+        rows = []
+        for days in await ask(lambda sql: queries.spans(sql, self.name, start, end)):
+            rows += await ask(partial(queries.spent, agent=self.name, days=days, since=start, until=end, group=column))
+        return queries.spending(rows, column)
+
+    async def writes(
+        self,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        owner: str | None = None,
+        tool: str | None = None,
+        limit: int = 100,
+        after: str | None = None,
+    ) -> list[WriteRecord]:
+        """The writes that started from `since` and before `until`, latest first. It pages as `conversations` does."""
+        start, end = _period(since, until)
+        find = partial(
+            queries.writes,
+            agent=self.name,
+            since=start,
+            until=end,
+            owner=_id("owner", owner),
+            tool=_id("tool", tool),
+            limit=_limit(limit),
+            after=_place(after, "([^:]+):(.+)"),
+        )
+        return await self._store.ledger(self.name, find)
+
+    async def export_owner(self, owner: str, *, by: str, on_progress: OnProgress | None = None) -> dict[str, Any]:
+        """All that is stored of one person, as JSON data. It includes what staff have noted."""
+        owner, by, report = identifier("owner", owner), identifier("by", by), reporter(on_progress)
+        states = await self._store.ledger(self.name, lambda sql: queries.states_of(sql, self.name, owner))
+        conversations = []
+        for done, (conversation, state) in enumerate(states.items()):
+            await report(done, len(states))
+            stored = await self._store.read(Key(self.name, conversation))
+            entries = [entry for commit in stored.commits for entry in _entries(commit)]
+            if entries and entries[0].get("owner", owner) == owner:  # its id may have passed to someone else since
+                conversations.append({"conversation": conversation, "state": state, "entries": entries})
+        writes = page = await self.writes(owner=owner, limit=MAX_PAGE)
+        while len(page) == MAX_PAGE:
+            writes = writes + (page := await self.writes(owner=owner, limit=MAX_PAGE, after=page[-1].cursor))
+        spending = await self._store.ledger(self.name, lambda sql: queries.requests_of(sql, self.name, owner))
+        await report(len(states), len(states))
+        return {
+            "agent": self.name,
+            "owner": owner,
+            "exported_by": by,
+            "conversations": conversations,
+            "writes": [
+                {key: value for key, value in each.items() if key != "cursor"} for each in as_data(writes[::-1])
+            ],
+            "spending": spending,
+        }
+
+    async def migrate(self, *, on_progress: OnProgress | None = None) -> None:
+        """Bring the store's tables up to date, and enter older journals in the ledger, now and not on first use."""
+        await self._store.fill_ledger(self.name, reporter(on_progress))
+
+    async def rebuild_ledger(self, *, on_progress: OnProgress | None = None) -> None:
+        """Work the ledger out again from the journals. It keeps the figures of those that have been deleted."""
+        await self._store.fill_ledger(self.name, reporter(on_progress), again=True)
+
+    conversations_sync = blocking(conversations)
+    spending_sync = blocking(spending)
+    writes_sync = blocking(writes)
+    export_owner_sync = blocking(export_owner)
+    migrate_sync = blocking(migrate)
+    rebuild_ledger_sync = blocking(rebuild_ledger)
+
+
+def reporter(on_progress: OnProgress | None) -> Report:
+    if on_progress is not None and not callable(on_progress):
+        raise InvalidInput("on_progress= takes a function of two numbers: how many are done, and of how many.")
+
+    async def report(done: int, total: int) -> None:
+        if on_progress:
+            await call_within(math.inf, on_progress, done, total)
+
+    return report
+
+
+def _entries(commit: bytes) -> list[dict[str, Any]]:
+    try:
+        return [as_data(entry) for entry in decode([commit])]
+    except StoreError:  # it is stored all the same
+        return [{"kind": "unreadable", "text": commit.decode(errors="replace")}]
+
+
+def _id(name: str, value: str | None) -> str | None:
+    return None if value is None else identifier(name, value)
+
+
+def _one_of(name: str, value: object, known: tuple[str, ...]) -> str:
+    if value not in known:
+        raise InvalidInput(f"There is no {name} {str(value)[:40]!r}. {suggest(str(value)[:40], known)}")
+    return known[known.index(value)]
+
+
+def _limit(limit: object) -> int:
+    if type(limit) is not int or not 0 < limit <= MAX_PAGE:
+        raise InvalidInput(f"limit must be from 1 to {MAX_PAGE}. For more, page with after=.")
+    return limit
+
+
+def _time(name: str, moment: object) -> float | None:
+    if moment is None:
+        return None
+    if not isinstance(moment, datetime) or moment.utcoffset() is None:
+        raise InvalidInput(f"{name}= takes a datetime with a time zone, such as datetime(2030, 1, 1, tzinfo=UTC).")
+    # Times are shown to the nearest microsecond, and `since=row.at` must find that row.
+    return moment.timestamp() - 0.5e-6
+
+
+def _period(since: object, until: object) -> tuple[float | None, float | None]:
+    start, end = _time("since", since), _time("until", until)
+    if start is not None and end is not None and end < start:
+        raise InvalidInput("until= is before since=. Swap them.")
+    return start, end
+
+
+def _place(cursor: object, rest: str) -> tuple[Any, ...]:
+    if cursor is None or cursor == "":
+        return (None,)
+    pattern = rf"(-?[0-9]{{1,16}}\.[0-9]{{1,20}}):{rest}"
+    if isinstance(cursor, str) and (match := re.fullmatch(pattern, clean(cursor), re.DOTALL)):
+        return float(match[1]), *match.groups()[1:]
+    raise InvalidInput("after= takes the `.cursor` of the last item of the page before.")

@@ -1,0 +1,179 @@
+"""Questions about all of an agent's conversations, answered from the ledger alone.
+
+Where a column is given as `x || ''` or `+x`, that keeps the planner off an index that would serve the query worse.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from agentloop.core.ledger import STATES, Spending, Summary, WriteRecord
+from agentloop.core.states import Status
+from agentloop.core.text import json_or_text
+from agentloop.stores.dialects import Transaction
+from agentloop.stores.postings import searchable
+from agentloop.stores.totals import ALIAS, DAY, day_of, dollars, spend_days
+
+DAYS_AT_ONCE = 32  # of spending, so that no statement runs for long
+
+_ERASED = re.compile(f"{ALIAS}([0-9a-f]{{32}})?")
+_SUMMARIES = "SELECT id, owner, state, request, updated FROM agentloop_summaries"
+
+
+class Where(NamedTuple):
+    conditions: tuple[str, ...] = ()
+    values: tuple[Any, ...] = ()
+
+    def also(self, condition: str, *values: Any) -> "Where":
+        """A filter that was not given, and so is None, adds nothing."""
+        return self if None in values else Where((*self.conditions, condition), (*self.values, *values))
+
+    def __str__(self) -> str:
+        return f"WHERE {' AND '.join(self.conditions)}"
+
+
+def conversations(
+    sql: Transaction,
+    agent: str,
+    *,
+    owner: str | None = None,
+    state: str | None = None,
+    since: float | None = None,
+    text: str | None = None,
+    limit: int,
+    after: tuple[Any, ...] = (None,),
+) -> list[Summary]:
+    where = Where().also("agent = ?", agent).also("updated >= ?", since).also("(updated, id) < (?, ?)", *after)
+    has_text = f"{sql.position}(search, ?) > 0", searchable(text) if text else None
+    states = [state] if state else STATES
+    if owner is not None:
+        rows = _latest(sql, [where.also("owner = ?", owner).also("state || '' = ?", state).also(*has_text)], limit)
+    else:
+        # Common text is among the latest. For rare text, reading the table through is quicker than its index.
+        each_state = [where.also("state = ?", each) for each in states]
+        recent = _time_of_nth(sql, each_state, 10 * limit) if text else None
+        rows = _latest(sql, [each.also("updated >= ?", recent).also(*has_text) for each in each_state], limit)
+        if recent is not None and len(rows) < limit:
+            where = Where().also(*has_text).also("agent = ?", agent).also("state || '' = ?", state)
+            where = where.also("+updated >= ?", since).also("(+updated, id) < (?, ?)", *after)
+            rows = sql(f"{_SUMMARIES} {where} ORDER BY +updated DESC, id DESC LIMIT ?", *where.values, limit)
+    return [
+        Summary(name, whose or None, state, request, _moment(updated), f"{updated!r}:{name}")
+        for name, whose, state, request, updated in rows
+    ]
+
+
+def writes(
+    sql: Transaction,
+    agent: str,
+    *,
+    since: float | None = None,
+    until: float | None = None,
+    owner: str | None = None,
+    tool: str | None = None,
+    limit: int,
+    after: tuple[Any, ...] = (None,),
+) -> list[WriteRecord]:
+    where = Where().also("agent = ?", agent).also("owner = ?", owner).also("at >= ?", since)
+    where = where.also("tool = ?" if owner is None else "tool || '' = ?", tool)
+    if after[0] is not None and (until is None or after[0] < until):  # one upper bound, for the index to start from
+        where = where.also("at <= ?", after[0]).also("(+at, journal, call) < (?, ?, ?)", *after)
+    else:
+        where = where.also("at < ?", until)
+    query = f"""SELECT conversation, owner, call, tool, arguments, status, idempotency_key, at, approvers, journal
+        FROM agentloop_writes {where} ORDER BY at DESC, journal DESC, call DESC LIMIT ?"""
+    return [_write(*row) for row in sql(query, *where.values, limit)]
+
+
+def spans(sql: Transaction, agent: str, since: float | None, until: float | None) -> list[range]:
+    """The days between those times on which anything may have been spent, a few at a time."""
+    days = spend_days(sql, agent)
+    first = days.start if since is None else max(days.start, day_of(since))
+    stop = days.stop if until is None else min(days.stop, day_of(until) + 1)
+    return [range(day, min(day + DAYS_AT_ONCE, stop)) for day in range(first, stop, DAYS_AT_ONCE)]
+
+
+def spent(sql: Transaction, agent: str, days: range, since: float | None, until: float | None, group: str) -> list[Any]:
+    """Rows of a key, tokens and nanodollars. `group` is a column's name, and never a user's text."""
+    where = Where().also("agent = ?", agent).also("day >= ? AND day < ?", days.start, days.stop)
+    where = where.also("at >= ?", since).also("at < ?", until)
+    source = f"agentloop_spend {where}"
+    if sql.clustered and group != "day":  # SQLite groups by sorting, so most is first summed in the order of the key
+        key = "day, owner, model" if group == "model" else "day, owner"
+        source = f"(SELECT {group}, SUM(tokens) AS tokens, SUM(nanos) AS nanos FROM {source} GROUP BY {key})"
+    return sql(f"SELECT {group}, SUM(tokens), SUM(nanos) FROM {source} GROUP BY {group}", *where.values)
+
+
+def spending(rows: Iterable[Sequence[Any]], group: str) -> list[Spending]:
+    """From what `spent` gave. Days are in order, and otherwise the dearest is first."""
+    sums: dict[str | None, tuple[int, int]] = {}
+    for found, tokens, nanos in rows:
+        if tokens or nanos:  # a request in flight has a row, and has not been charged
+            key = _date(found) if group == "day" else _owner(found) if group == "owner" else found or None
+            so_far = sums.get(key, (0, 0))
+            sums[key] = so_far[0] + int(tokens), so_far[1] + int(nanos)
+    keys = sorted(sums, key=lambda key: key or "")
+    if group != "day":
+        keys.sort(key=lambda key: sums[key][::-1], reverse=True)
+    return [Spending(key, sums[key][0], dollars(sums[key][1])) for key in keys]
+
+
+def requests_of(sql: Transaction, agent: str, owner: str) -> list[dict[str, Any]]:
+    """Each request to a model that an owner's conversations have been charged for, as JSON data."""
+    days = ", ".join(map(str, spend_days(sql, agent)))
+    query = f"SELECT at, model, tokens, nanos FROM agentloop_spend WHERE agent = ? AND day IN ({days}) AND owner = ?"
+    return [
+        {"at": _moment(at).isoformat(), "model": model, "tokens": tokens, "cost": f"{dollars(nanos):f}"}
+        for at, model, tokens, nanos in sorted(sql(query, agent, owner) if days else ())
+        if tokens or nanos
+    ]
+
+
+def states_of(sql: Transaction, agent: str, owner: str) -> dict[str, str]:
+    """Of each of an owner's conversations, oldest first."""
+    query = "SELECT id, state FROM agentloop_summaries WHERE agent = ? AND owner = ? ORDER BY updated, id"
+    return dict(sql(query, agent, owner))
+
+
+def open_writes(sql: Transaction, agent: str, owner: str) -> list[tuple[str, str, str]]:
+    """The conversation, tool and status of each of an owner's writes that has no final result."""
+    query = (
+        "SELECT conversation, tool, status FROM agentloop_writes WHERE agent = ? AND owner = ? AND status IN (?, ?, ?)"
+    )
+    return sql(query, agent, owner, *map(str, (Status.PENDING, Status.WAITING, Status.UNKNOWN)))
+
+
+def _latest(sql: Transaction, choices: list[Where], limit: int) -> list[Any]:
+    """Each choice is in the order of an index."""
+    order = f"ORDER BY updated DESC, id DESC LIMIT {limit}"
+    each = " UNION ALL ".join(f"SELECT * FROM ({_SUMMARIES} {where} {order}) AS one" for where in choices)
+    return sql(f"{each} {order}", *(value for where in choices for value in where.values))
+
+
+def _time_of_nth(sql: Transaction, choices: list[Where], nth: int) -> float | None:
+    """The latest among the choices, or None if none of them has that many."""
+    order = f"ORDER BY updated DESC LIMIT 1 OFFSET {nth}"
+    each = ", ".join(f"(SELECT updated FROM agentloop_summaries {where} {order})" for where in choices)
+    times = sql(f"SELECT {each}", *(value for where in choices for value in where.values))[0]
+    return max((time for time in times if time is not None), default=None)
+
+
+def _write(*row: Any) -> WriteRecord:
+    conversation, owner, call, tool, arguments, status, key, at, approvers, journal = row
+    given = given if isinstance(given := json_or_text(arguments), dict) else {}
+    rest = Status(status), key, _moment(at), tuple(json.loads(approvers)), f"{at!r}:{journal}:{call}"
+    return WriteRecord(conversation or None, _owner(owner), call, tool, given, *rest)
+
+
+def _owner(stored: str) -> str | None:
+    return None if not stored or _ERASED.fullmatch(stored) else stored
+
+
+def _moment(at: float) -> datetime:
+    return datetime.fromtimestamp(at, UTC)
+
+
+def _date(day: int) -> str:
+    return _moment(day * DAY).date().isoformat()
