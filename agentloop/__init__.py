@@ -6,6 +6,8 @@ from agentloop.lazy import exports
 
 if TYPE_CHECKING:
     from agentloop.agent import Agent, Config, Stream, SyncStream
+    from agentloop.core.allowances import Allowance
+    from agentloop.core.approvers import Staff
     from agentloop.core.budget import UNLIMITED, Budget, Limits, Usage
     from agentloop.core.errors import (
         AgentLoopError,
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
         WrapUp,
     )
     from agentloop.core.journal import Reason, Status
+    from agentloop.core.ledger import Spending, Summary, WriteRecord
     from agentloop.core.model import Model, Price
     from agentloop.core.outcomes import (
         Approval,
@@ -65,6 +68,9 @@ else:
         __name__,
         *("core.errors", "core.model", "core.budget", "core.states", "core.journal", "core.outcomes", "core.events"),
         *(
+            "core.approvers",
+            "core.allowances",
+            "core.ledger",
             "toolkit.context",
             "toolkit.files",
             "toolkit.tools",
@@ -80,6 +86,7 @@ __all__ = [
     "Absent",
     "Agent",
     "AgentLoopError",
+    "Allowance",
     "AnthropicModel",
     "Approval",
     "ApprovalClosed",
@@ -124,11 +131,14 @@ __all__ = [
     "ProgressEvent",
     "Reason",
     "ResultEvent",
+    "Spending",
+    "Staff",
     "State",
     "StateEvent",
     "Status",
     "StoreError",
     "Stream",
+    "Summary",
     "SyncStream",
     "TextDelta",
     "ThinkingDelta",
@@ -143,6 +153,7 @@ __all__ = [
     "Waiting",
     "Working",
     "WrapUp",
+    "WriteRecord",
     "WrongState",
     "tool",
 ]

@@ -3,25 +3,32 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from agentloop.core.approvers import Need
 from agentloop.core.conversation import Conversation
 from agentloop.core.effects import Facts, ValidatedCall
-from agentloop.core.journal import ApprovalAsked, Approver, Decided, Entry, Status
+from agentloop.core.journal import ApprovalAsked, Decided, Entry, Status
 from agentloop.core.repeats import Repeat, is_same_write, repeat_of
 from agentloop.core.results import refuse
 from agentloop.core.rules import LAST_MOMENT, Rules
 from agentloop.core.run import ApprovalRecord, CallRecord, Run
 
+STAFF = Need("staff")
 
-def unasked(write: ValidatedCall, repeat: Repeat | None, rules: Rules) -> list[Approver]:
-    """Those whose approval the call needs, and who have not been asked about it as it now stands."""
-    if not (write.approvers or write.call.approvals or repeat or write.call.is_suspect):
+
+def unasked(write: ValidatedCall, repeat: Repeat | None, rules: Rules) -> list[Need]:
+    """The approvals that the call needs, and that have not been asked for as it now stands."""
+    call = write.call
+    if not (write.approvers or call.approvals or repeat or call.is_suspect or write.excess):
         return []
     # Whoever was asked once is needed still: a deploy can't wave a waiting call through.
-    needed = [*write.approvers, *(each.asked.approver for each in write.call.approvals)]
-    if not needed:  # it is a repeat, or outsiders may have prompted it
-        needed = ["staff" if rules.staffed else "owner"]
-    asked = [each.asked.approver for each in write.call.approvals if each.is_live and _covers(each, repeat, rules)]
-    return [approver for approver in dict.fromkeys(needed) if approver not in asked]
+    needed = [*write.approvers, *(each.need for each in call.approvals), *([STAFF] if write.excess else [])]
+    if call.is_suspect:
+        needed += rules.after_untrusted.get(call.name, [] if needed else [STAFF])
+    if repeat and not needed:
+        needed = [STAFF if rules.staffed else Need("owner")]
+    asked = [each.need for each in call.approvals if _covers(each, write, repeat, rules) and not each.is_short]
+    unmet = [need for need in dict.fromkeys(needed) if not any(each.meets(need) for each in asked)]
+    return [need for need in unmet if not any(each != need and each.meets(need) for each in unmet)]
 
 
 def ask(
@@ -81,18 +88,26 @@ def _expiry(rules: Rules, facts: Facts) -> float:
     return min(facts.now + rules.approval_hours * 3600, LAST_MOMENT)
 
 
-def _covers(approval: ApprovalRecord, repeat: Repeat | None, rules: Rules) -> bool:
-    return not rules.is_outdated(approval) and (repeat is None or approval.asked.repeats == repeat.first.id)
+def _covers(approval: ApprovalRecord, write: ValidatedCall, repeat: Repeat | None, rules: Rules) -> bool:
+    asked = approval.asked
+    if not approval.is_live or rules.is_outdated(approval) or (repeat and asked.repeats != repeat.first.id):
+        return False
+    return asked.approver == "owner" or all(each.is_within(asked.excess) for each in write.excess)
 
 
 def _ask(write: ValidatedCall, repeat: Repeat | None, rules: Rules, facts: Facts) -> list[Entry]:
-    call = write.call
-    stale = [each.asked.approval for each in call.approvals if each.is_live and not _covers(each, repeat, rules)]
-    summary = f"Repeat of a write that has taken effect: {write.summary}" if repeat else write.summary
-    summary = f"Asked for after text that outsiders wrote: {summary}" if call.is_suspect else summary
-    expires = _expiry(rules, facts)
-    details = summary, write.in_full, rules.tools[call.name].fingerprint, expires, repeat.first.id if repeat else None
-    return [
-        *(Decided(approval, "withdrawn", reason="The tool or its arguments changed.") for approval in stale),
-        *(ApprovalAsked(facts.new_id("approval"), call.id, each, *details) for each in unasked(write, repeat, rules)),
-    ]
+    call, expires = write.call, _expiry(rules, facts)
+    holding = [each for each in call.approvals if _covers(each, write, repeat, rules)]
+    stale = [each.asked.approval for each in call.approvals if each.is_live and (each.is_short or each not in holding)]
+    entries: list[Entry] = [Decided(each, "withdrawn", reason="The call or its tool changed.") for each in stale]
+    reasons = ["Repeat of a write that has taken effect"] if repeat else []
+    if call.is_suspect and rules.after_untrusted.get(call.name) != ():
+        reasons.append("Asked for after text that outsiders wrote")
+    details = write.in_full, rules.tools[call.name].fingerprint, expires, repeat.first.id if repeat else None
+    for need in unasked(write, repeat, rules):
+        excess = write.excess if need.approver == "staff" else ()  # no customer is told of the agent's totals
+        summary = ": ".join([*reasons, *(each.in_words for each in excess), write.summary])
+        editor = next((each.approved_by for each in holding if each.is_short and each.need == need), ())
+        people = need.people, need.role, editor, tuple(each.stored for each in excess)
+        entries.append(ApprovalAsked(facts.new_id("approval"), call.id, need.approver, summary, *details, *people))
+    return entries

@@ -117,6 +117,12 @@ class Limits:
             },
         )
 
+    def beside(self, tokens: float, cost: float) -> "Limits":
+        """With no more than these."""
+        if tokens >= self.tokens and cost >= self.cost:
+            return self
+        return replace(self, tokens=min(self.tokens, tokens), cost=min(self.cost, cost))
+
     def less(self, usage: Usage, seconds: float) -> "Limits":
         return Limits(
             self.steps - usage.steps,

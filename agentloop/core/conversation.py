@@ -199,6 +199,7 @@ class Conversation:
         self.weight += len(reply.text) + len(reply.raw)
         self.transcript.add_reply(reply, entry.tokens, entry.least, is_summary=is_summary)
         run.charge(entry.tokens, entry.cost, steps=1)
+        self.has_untrusted |= reply.is_untrusted or entry.tokens.searches > 0
         run.reply, run.is_sent_back, run.offered, run.recoveries, run.unseen = reply, False, run.choice, 0, []
         run.cuts = run.cuts + 1 if reply.stop in (Stop.LENGTH, Stop.CONTEXT) else 0
         run.is_full = reply.stop is Stop.CONTEXT and run.cuts == 1
@@ -273,8 +274,15 @@ class Conversation:
     def _approval_asked(self, entry: j.ApprovalAsked) -> None:
         call = self.calls[entry.call]
         versions = frozenset((entry.fingerprint, *(each.asked.fingerprint for each in call.approvals)))
-        self.approvals[entry.approval] = approval = ApprovalRecord(entry, call.name, versions)
+        self.approvals[entry.approval] = approval = ApprovalRecord(entry, call.name, versions, endorsers=entry.given)
         call.approvals, call.in_full = (*call.approvals, approval), entry.arguments
+
+    def _endorsed(self, entry: j.Endorsed) -> None:
+        approval = self.approvals[entry.approval]
+        approval.endorsers = tuple(dict.fromkeys((*approval.endorsers, entry.by)))
+
+    def _tainted(self, _: j.Tainted) -> None:
+        self.has_untrusted = True
 
     def _decided(self, entry: j.Decided) -> None:
         approval = self.approvals[entry.approval]
@@ -284,6 +292,7 @@ class Conversation:
         if entry.arguments is not None:
             call = self.calls[approval.asked.call]
             call.arguments, call.in_full, call.was_edited = entry.arguments, entry.pinned, True
+            approval.endorsers = ()
             for other in call.approvals:
                 other.is_void = other is not approval
 
@@ -355,6 +364,11 @@ class Conversation:
         run = self.run
         run.limits, run.since, run.interrupted, run.cause, run.reply = entry.limits, entry.at, False, entry, None
         run.failures, run.failed_routes, run.asked = {}, frozenset(), None
+        if any(entry.beyond):
+            tokens, cost = map(
+                sum, zip((run.usage.total_tokens, run.usage.cost or 0), run.granted, entry.beyond, strict=True)
+            )
+            run.exempt_until = tokens, cost
         run.recoveries = run.recoveries + 1 if run.is_working else 0
         if not run.is_working:
             run.returned, run.faults, run.cuts, run.wants_person = [], 0, 0, None

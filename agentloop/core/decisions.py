@@ -16,6 +16,7 @@ from agentloop.core.effects import Facts
 from agentloop.core.errors import ApprovalClosed, BudgetExhausted, InvalidInput, UnsettledWrite, WrongState
 from agentloop.core.journal import Entry, Reason, Status
 from agentloop.core.machine import choose
+from agentloop.core.requests import can_pay
 from agentloop.core.rules import CALLED_OFF, LIMIT_OF, Rules
 from agentloop.core.run import ApprovalRecord, CallRecord, Run
 from agentloop.core.states import State
@@ -70,7 +71,9 @@ def carry_on(conversation: Conversation, rules: Rules, facts: Facts, by: str | N
         yield from _move(run, rules, facts)
 
 
-def reopen(run: Run, rules: Rules, facts: Facts, grant: Budget | None, by: str | None) -> Entries:
+def reopen(
+    run: Run, rules: Rules, facts: Facts, grant: Budget | None, by: str | None, *, is_staff: bool = True
+) -> Entries:
     """After a handoff or a failure. Nothing if it was ended on purpose, or a person must first settle a write."""
     if run.unsettled or (run.stopped and run.stopped.reason in CALLED_OFF):
         return
@@ -84,7 +87,9 @@ def reopen(run: Run, rules: Rules, facts: Facts, grant: Budget | None, by: str |
             f"The budget is still short by {short}, so nothing was changed. "
             f"Resume with a grant that adds at least that: Budget({', '.join(f'{name}=...' for name in gaps)})."
         )
-    yield from then_move(run, rules, facts, [j.Resumed(limits, by)])
+    lifts = grant if is_staff and run.lacks_allowance else None
+    beyond = (lifts.tokens or 0, lifts.cost or 0) if lifts else (0, 0)
+    yield from then_move(run, rules, facts, [j.Resumed(limits, by, beyond)])
     yield from charge_lost(run, rules)
     if was_told_to_stop:
         yield j.Said("note", "The budget has been extended. Carry on with the request, with tools if needed.")
@@ -111,6 +116,9 @@ def decide(
         yield from _close(conversation, rules, decided, f"Denied by the approver. {decided.reason}")
     elif rules.is_outdated(approval):
         yield j.Decided(decided.approval, "withdrawn", reason="The tool changed.")
+    elif decided.by and not edit and len({*approval.endorsers, decided.by}) < approval.asked.count:
+        if decided.by not in approval.endorsers or decided.note:
+            yield j.Endorsed(decided.approval, approval.asked.call, decided.by, decided.note)
     else:
         yield from [edit] if edit else []
         yield decided
@@ -247,7 +255,9 @@ def _make_way(conversation: Conversation, rules: Rules, facts: Facts) -> Entries
     if is_mid_write:
         return
     if run.state is State.HANDED_OFF:
-        if rules.staffed or run.unsettled or (run.stopped and run.stopped.reason is Reason.UNKNOWN_WRITE):
+        has_room = run.lacks_allowance and can_pay(conversation, rules, facts.room)
+        is_unknown = run.unsettled or (run.stopped and run.stopped.reason is Reason.UNKNOWN_WRITE)
+        if is_unknown or (rules.staffed and not has_room):
             return
     elif run.state is State.AWAITING_APPROVAL and run.open_approvals:
         return

@@ -8,7 +8,9 @@ from collections.abc import Callable
 from enum import Enum, StrEnum
 from typing import Any, NamedTuple, TypeAlias
 
-from agentloop.core.journal import Approver, Asked, Broke, Entry, Finished
+from agentloop.core.allowances import Excess, Room
+from agentloop.core.approvers import Need
+from agentloop.core.journal import Asked, Broke, Entry, Finished, Intended
 from agentloop.core.run import CallRecord
 
 
@@ -35,8 +37,9 @@ class ValidatedCall(NamedTuple):
     call: CallRecord
     values: dict[str, Any]
     in_full: str = ""  # a write's arguments with their defaults, as JSON
-    approvers: tuple[Approver, ...] = ()  # whom its code and the policy want, once it is checked
+    approvers: tuple[Need, ...] = ()  # whom its code and the policy want, once it is checked
     summary: str = ""  # for them, once it is described
+    excess: tuple[Excess, ...] = ()  # over allowances, when it was checked
 
 
 # Findings
@@ -87,6 +90,7 @@ class Facts(NamedTuple):
     finding: Finding = None
     is_down: Callable[[int], bool] = lambda model: False  # as other runs of this process have found
     gives_way: bool = False  # to a new message, once its open write has been dealt with
+    room: Room = Room()  # as a reservation that was refused has found it
 
 
 # Steps
@@ -122,6 +126,20 @@ class Compact(NamedTuple):
 class Count(NamedTuple):
     model: int
     wrap_up: bool
+
+
+class ReserveRequest(NamedTuple):
+    """Commit it if the allowances can pay for it. If they can't, the next facts have the room that they leave."""
+
+    asked: Asked
+    sized: Sized
+
+
+class ReserveWrite(NamedTuple):
+    """Commit it if the allowances still have room for it. If they don't, it is checked again."""
+
+    intended: Intended
+    write: ValidatedCall
 
 
 class Send(NamedTuple):
@@ -180,6 +198,8 @@ class AddContext(NamedTuple):
     agent: str
 
 
-ModelEffect: TypeAlias = Transfer | AddContext | Pause | GiveUp | Compact | Count | Send | CheckAnswer
-CallEffect: TypeAlias = CheckReads | RunReads | Validate | CheckWrite | Describe | RunWrite | Reconcile | ShowResult
+ModelEffect: TypeAlias = Transfer | AddContext | Pause | GiveUp | Compact | Count | ReserveRequest | Send | CheckAnswer
+CallEffect: TypeAlias = (
+    CheckReads | RunReads | Validate | CheckWrite | Describe | ReserveWrite | RunWrite | Reconcile | ShowResult
+)
 Step: TypeAlias = list[Entry] | Commit | ModelEffect | CallEffect | Word

@@ -12,7 +12,7 @@ from agentloop.core.journal import Approver
 from agentloop.core.rules import LAST_MOMENT
 from agentloop.core.run import Run
 from agentloop.core.states import State
-from agentloop.core.text import clean
+from agentloop.core.text import clean, digest
 from agentloop.core.turns import Attachment, Text
 
 MAX_ID = 200
@@ -67,6 +67,10 @@ class Access:
         if approver == "owner" and self.by is not None and self.owner is None:
             raise InvalidInput("This approval is for the conversation's owner to decide. Pass owner=, not by=.")
 
+    def check_role(self, role: str | None) -> None:
+        if role is not None and role not in self.roles:
+            raise InvalidInput(f"This approval is for someone with the role {role!r}. Pass the approver's roles=.")
+
     def note(self, note: str | None) -> str:
         if note and self.is_owner:
             raise InvalidInput("note= is for staff, with by=. The owner's words are a message: send them with `run`.")
@@ -106,6 +110,16 @@ def words(name: str, text: object) -> str:
     if not text.strip():
         raise InvalidInput(f"{name} is blank. Send some text.")
     return clean(text)
+
+
+def mark_of(text: str) -> str:
+    """Tells one text from another, and is too short for the text to be worked out from it."""
+    return digest(text)[:4]
+
+
+def receipt(conversation: str, message_id: str, mark: str) -> str:
+    """What is kept of a message once its conversation has been deleted."""
+    return digest(conversation, message_id, mark)
 
 
 def role_names(roles: Iterable[str]) -> tuple[str, ...]:

@@ -72,6 +72,7 @@ class Said(_Entry):
     message_id: str | None = None
     files: tuple[Attachment, ...] = ()
     limit: Reason | None = None  # that calls for the wrap-up
+    original: str = ""  # if a hook replaced the text: enough of a digest to know a redelivery, and too little to undo
     kind: Literal["said"] = "said"
 
 
@@ -252,7 +253,30 @@ class ApprovalAsked(CallEntry):
     fingerprint: str  # of the tool's definition
     expires: float
     repeats: str | None = None  # the call that has made this write already
+    count: int = 1  # of different people
+    role: str | None = None  # that each must have
+    given: tuple[str, ...] = ()  # who has approved already, by making the edit that it is about
+    excess: tuple[tuple[str, str], ...] = ()  # each allowance that it would pass, and by how much if that is known
     kind: Literal["approval_asked"] = "approval_asked"
+
+
+@dataclass(slots=True)
+class Endorsed(CallEntry):
+    """Someone has approved, and others are still needed."""
+
+    approval: str
+    call: str
+    by: str
+    note: str = ""  # for staff alone
+    kind: Literal["endorsed"] = "endorsed"
+
+
+@dataclass(slots=True)
+class Tainted(CallEntry):
+    """This call's result is text that outsiders wrote, so every write that is asked for later needs an approval."""
+
+    call: str
+    kind: Literal["tainted"] = "tainted"
 
 
 @dataclass(slots=True)
@@ -326,6 +350,7 @@ class Stopped(_Entry):
 class Resumed(_Entry):
     limits: Limits
     by: str | None
+    beyond: tuple[float, float] = (0, 0)  # the tokens and dollars that staff let it spend past the allowances
     kind: Literal["resumed"] = "resumed"
 
 
@@ -390,6 +415,8 @@ Entry: TypeAlias = (
     | Decoded
     | Pinned
     | ApprovalAsked
+    | Endorsed
+    | Tainted
     | Decided
     | Intended
     | Progressed

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from agentloop.core.effects import Checked, Facts
 from agentloop.core.journal import Answered, Moved, Resumed, Status, Stopped
-from agentloop.core.rules import CALLED_OFF, FAILURES, LIMIT_OF, Rules
+from agentloop.core.rules import CALLED_OFF, FAILURES, SPENT, Rules
 from agentloop.core.run import Run
 from agentloop.core.states import Move, State
 
@@ -33,7 +33,7 @@ def has_stopped(run: Run, rules: Rules, facts: Facts) -> bool:
 
 
 def is_over_budget(run: Run, rules: Rules, facts: Facts) -> bool:
-    return isinstance(run.cause, Stopped) and run.cause.reason in LIMIT_OF
+    return isinstance(run.cause, Stopped) and run.cause.reason in SPENT
 
 
 def is_called_off(run: Run, rules: Rules, facts: Facts) -> bool:

@@ -6,8 +6,8 @@ from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 
 from agentloop.core.budget import Limits, Usage
 from agentloop.core.errors import NoOutput
-from agentloop.core.journal import ApprovalAsked, Approver, Reason, Status
-from agentloop.core.run import CallRecord
+from agentloop.core.journal import Approver, Reason, Status
+from agentloop.core.run import ApprovalRecord, CallRecord
 from agentloop.core.states import State
 from agentloop.core.text import json_or_text
 
@@ -55,11 +55,15 @@ class Approval:
     approver: Approver
     expires: datetime
     repeats: str | None = None  # the id of the call that has made this very write already
+    count: int = 1  # how many different people must approve
+    role: str | None = None  # that each must have
+    approved_by: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, conversation: str, name: str, asked: ApprovalAsked) -> "Approval":
+    def of(cls, conversation: str, approval: ApprovalRecord) -> "Approval":
+        asked, name = approval.asked, approval.tool
         arguments, expires = json_or_text(asked.arguments), moment(asked.expires)
-        details = asked.summary, asked.approver, expires, asked.repeats
+        details = asked.summary, asked.approver, expires, asked.repeats, asked.count, asked.role, approval.approved_by
         return cls(asked.approval, conversation, asked.call, name, arguments, *details)
 
 

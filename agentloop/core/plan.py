@@ -195,7 +195,10 @@ def start_write(conversation: Conversation, rules: Rules, facts: Facts, write: e
     halting = halt(run, rules, facts)
     if len(call.intents) == tries:
         tool, key = rules.tools[call.name], call.intents[0].key if tries else idempotency_key(conversation, call)
-        return halting or e.Commit([j.Intended(call.id, key, tool.idempotent, tool.reconcilable, write.in_full)])
+        intended = j.Intended(call.id, key, tool.idempotent, tool.reconcilable, write.in_full)
+        if not tries and call.name in rules.allowances:
+            return halting or e.ReserveWrite(intended, write)
+        return halting or e.Commit([intended])
     # A caller who has left, or a shutdown, lets it go ahead, since its intent is stored.
     if facts.signal in (Signal.CANCELLED, Signal.LEASE_LOST) or facts.seconds >= run.limits.seconds:
         assert halting

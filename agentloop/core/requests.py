@@ -6,7 +6,8 @@ from dataclasses import replace
 from agentloop.core import budget
 from agentloop.core import effects as e
 from agentloop.core import journal as j
-from agentloop.core.budget import LEAST_OUTPUT, UNLIMITED
+from agentloop.core.allowances import Room
+from agentloop.core.budget import LEAST_OUTPUT, UNLIMITED, Limits
 from agentloop.core.conversation import Conversation
 from agentloop.core.effects import Facts, Step
 from agentloop.core.journal import Entry, Reason
@@ -71,10 +72,27 @@ def input_size(transcript: Transcript, rules: Rules, route: int) -> Size:
     return size_of_turns(transcript.turns, rules.prefix_size)
 
 
-def reserved(rules: Rules, route: int, tokens: int, cap: int, short_of: Reason | None = None) -> j.Asked:
+def reserved(
+    rules: Rules, route: int, tokens: int, cap: int, short_of: Reason | None = None, bound: int = 0
+) -> j.Asked:
+    """`bound` is the most input that it can have, where `tokens` is only an estimate."""
     model = rules.models[route]
     if_lost = model.pricing and budget.cost_of(Tokens(tokens, min(cap, LEAST_OUTPUT)), model.pricing(tokens))
-    return j.Asked(model.name, rules.prefix, tokens, cap, False, if_lost, route, short_of)
+    asked = j.Asked(model.name, rules.prefix, tokens, cap, False, if_lost, route, short_of)
+    if rules.spending:
+        most = bound or tokens
+        asked.holds = (
+            most + cap,
+            math.ceil(budget.worst_cost(most, cap, model.pricing(most)) * 1e9) if model.pricing else 0,
+        )
+    return asked
+
+
+def can_pay(conversation: Conversation, rules: Rules, room: Room) -> bool:
+    """Whether the allowances leave enough for a step."""
+    tokens, pricing = input_size(conversation.transcript, rules, 0).estimate + NOTES_ROOM, rules.models[0].pricing
+    left, price = Limits(tokens=room.tokens, cost=room.cost), pricing(tokens) if pricing else None
+    return min(budget.output_room(left, tokens, price, keep_wrap_up=False)) >= LEAST_OUTPUT
 
 
 def request_for(conversation: Conversation, rules: Rules, prefix: Prefix, cap: int, *, wrap_up: bool) -> Request:
@@ -174,6 +192,8 @@ def _reserve(conversation: Conversation, rules: Rules, facts: Facts, route: int,
         return asked
     if run.out_of:
         asked = replace(asked, wrap_up=True, short_of=run.out_of)
+    if asked.max_tokens and asked.holds:
+        return e.ReserveRequest(asked, facts.finding if isinstance(facts.finding, e.Sized) else e.Sized(route))
     if asked.max_tokens:
         return e.Commit([asked])
     if run.limits.wrap_up and not run.out_of:
@@ -183,7 +203,8 @@ def _reserve(conversation: Conversation, rules: Rules, facts: Facts, route: int,
 
 def _fit(run: Run, rules: Rules, facts: Facts, route: int, size: Size, turns: int) -> j.Asked | e.Count:
     """The request with the highest output cap that the budget allows. The cap is 0 if it can't pay for a step."""
-    model, whole, left = rules.models[route], window(run, rules, route), run.limits.less(run.usage, facts.seconds)
+    model, whole, own = rules.models[route], window(run, rules, route), run.limits.less(run.usage, facts.seconds)
+    left = own.beside(facts.room.tokens, facts.room.cost)
     wanted, keeps_wrap_up = usual_cap(run, model), run.limits.wrap_up and not run.out_of
 
     def room(tokens: int) -> tuple[float, float]:
@@ -194,7 +215,7 @@ def _fit(run: Run, rules: Rules, facts: Facts, route: int, size: Size, turns: in
     # Some servers refuse a request whose input and cap together pass the window.
     cap = min(wanted, FULL_SHARE * whole - size.estimate)
     if min(room(size.bound)) >= cap >= min(wanted, whole / 5):
-        return reserved(rules, route, size.estimate, int(cap))
+        return reserved(rules, route, size.estimate, int(cap), bound=size.bound)
     if not isinstance(facts.finding, e.Sized) or facts.finding.turns != turns:
         return e.Count(route, wrap_up=run.out_of is not None)
     tokens = facts.finding.tokens or size.estimate
@@ -202,5 +223,8 @@ def _fit(run: Run, rules: Rules, facts: Facts, route: int, size: Size, turns: in
     by_tokens, by_cost = room(tokens)
     if (cap := int(max(min(by_tokens, by_cost, wanted), 0))) == wanted:
         return reserved(rules, route, tokens, cap)
-    short_of = Reason.COST if by_cost < by_tokens else Reason.TOKENS
+    short_of, is_own = (
+        (Reason.COST, left.cost == own.cost) if by_cost < by_tokens else (Reason.TOKENS, left.tokens == own.tokens)
+    )
+    short_of = short_of if is_own else Reason.ALLOWANCE
     return reserved(rules, route, tokens, cap if cap >= LEAST_OUTPUT else 0, short_of)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from agentloop.core.allowances import Allowance
+from agentloop.core.approvers import Need
 from agentloop.core.journal import Reason, Status
 from agentloop.core.model import Price
 from agentloop.core.run import ApprovalRecord, CallRecord
@@ -12,6 +14,7 @@ REPAIRS = 2  # of faulty replies in a row
 MOST_CALLS = 256  # in one reply
 LAST_MOMENT = 253_402_000_000.0  # in the year 9999, the last that a datetime holds
 LIMIT_OF = {Reason.STEPS: "steps", Reason.TIME: "seconds", Reason.TOKENS: "tokens", Reason.COST: "cost"}
+SPENT = (*LIMIT_OF, Reason.ALLOWANCE)
 FAILURES = (Reason.REFUSAL, Reason.TRUNCATED, Reason.INVALID_OUTPUT, Reason.MODEL_ERROR)
 TOOK_EFFECT = (Status.OK, Status.WAITING)  # of a write, at least in part
 CALLED_OFF = (Reason.CANCELLED, Reason.SUPERSEDED)
@@ -47,6 +50,9 @@ class Rules(NamedTuple):
     approval_hours: float
     words: Callable[[str, str], str]  # redacts and cuts a text for a result of the named tool
     has_context: bool = False
+    spending: tuple[Allowance, ...] = ()  # of tokens and cost
+    allowances: Mapping[str, tuple[Allowance, ...]] = {}  # of each write
+    after_untrusted: Mapping[str, tuple[Need, ...]] = {}  # where the policy names a write's approvers, or exempts it
 
     def is_write(self, call: CallRecord) -> bool:
         """One that was taken for a write stays one, whatever a deploy has done to its tool."""

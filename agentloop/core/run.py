@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from agentloop.core import journal as j
+from agentloop.core.approvers import Need
 from agentloop.core.budget import WRITABLE_SHARE, Limits, Usage
 from agentloop.core.journal import Status
 from agentloop.core.model import Choice
@@ -17,6 +18,25 @@ class ApprovalRecord:
     versions: frozenset[str]  # of the tool, for which it holds: its own, and those of the approvals that it replaces
     decided: j.Decided | None = None
     is_void: bool = False  # the arguments have changed since it was asked for
+    endorsers: tuple[str, ...] = ()  # who approved it before it was decided
+
+    @property
+    def need(self) -> Need:
+        return Need(self.asked.approver, self.asked.count, self.asked.role)
+
+    @property
+    def approved_by(self) -> tuple[str, ...]:
+        last = self.decided.by if self.decided and self.decided.verdict == "approved" else None
+        return tuple(dict.fromkeys((*self.endorsers, last))) if last else self.endorsers
+
+    @property
+    def is_short(self) -> bool:
+        """An edit has closed it, with too few people."""
+        return self.decided is not None and self.asked.count > max(len(self.approved_by), 1)
+
+    @property
+    def is_given(self) -> bool:
+        return self.decided is not None and self.is_live and not (self.is_void or self.is_short)
 
     @property
     def is_live(self) -> bool:
@@ -60,8 +80,7 @@ class CallRecord:
 
     @property
     def approvers(self) -> tuple[str, ...]:
-        given = (each for each in self.approvals if each.decided and each.is_live and not each.is_void)
-        return tuple(dict.fromkeys(each.decided.by for each in given if each.decided and each.decided.by))
+        return tuple(dict.fromkeys(name for each in self.approvals if each.is_given for name in each.approved_by))
 
     @property
     def asks_owner(self) -> bool:
@@ -100,6 +119,7 @@ class Run:
     recoveries: int = 0  # since the last reply
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0
+    exempt_until: tuple[float, float] = (0, 0)  # the tokens and cost up to which staff have lifted the allowances
     # What was said
     said: list[j.Said | j.Woken] = field(default_factory=list)  # by the user, by staff and by events
     request: list[Text] = field(default_factory=list)  # the same as turns, which compaction keeps
@@ -152,6 +172,10 @@ class Run:
         return self.stopped.id if self.stopped and self.state in (State.HANDED_OFF, State.FAILED) else None
 
     @property
+    def lacks_allowance(self) -> bool:
+        return self.state is State.HANDED_OFF and self.stopped is not None and self.stopped.reason is j.Reason.ALLOWANCE
+
+    @property
     def answer_id(self) -> str:
         return f"{self.id}_{self.path.count(State.DONE)}"
 
@@ -184,6 +208,12 @@ class Run:
     @property
     def is_half_done(self) -> bool:
         return bool(self.writes) or any(call.approvals for call in self.batch)
+
+    @property
+    def granted(self) -> tuple[float, float]:
+        """The tokens and dollars that it may yet spend past the allowances."""
+        tokens, cost = self.exempt_until
+        return max(tokens - self.usage.total_tokens, 0), max(cost - (self.usage.cost or 0), 0)
 
     def is_in_last_tenth(self, seconds: float) -> bool:
         """Too late to start a write, and time for a wrap-up."""

@@ -58,6 +58,7 @@ class Reason(StrEnum):
     TIME = "time"
     TOKENS = "tokens"
     COST = "cost"
+    ALLOWANCE = "allowance"
     LOOP = "loop"
     UNKNOWN_WRITE = "unknown_write"
     APPROVAL_EXPIRED = "approval_expired"

@@ -32,6 +32,9 @@ def stop(
 
 def exceed(run: Run, facts: Facts, reason: Reason, needs: float = 0.0, detail: str = "is spent") -> list[Entry]:
     """`needs` is the limit at which the run could go on."""
+    if reason is Reason.ALLOWANCE:
+        which = " or of ".join(filter(None, facts.room.words))
+        return stop(run, facts, reason, f"The allowance of {which} {detail}." if which else f"An allowance {detail}.")
     name = LIMIT_OF[reason]
     limit = getattr(run.limits, name)
     budget = f"${limit:g}" if reason is Reason.COST else f"{limit:,.10g} {name[:-1] if limit == 1 else name}"

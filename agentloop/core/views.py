@@ -63,7 +63,7 @@ def outcome_of(
     if run.state is State.WAITING:
         return Waiting(**common)
     if run.state is State.AWAITING_APPROVAL:
-        approvals = (Approval.of(conversation.id, each.tool, each.asked) for each in run.open_approvals)
+        approvals = (Approval.of(conversation.id, each) for each in run.open_approvals)
         return NeedsApproval(tuple(approvals), **common)
     return Working(not held, **common)
 

@@ -5,15 +5,16 @@ import math
 
 from pydantic_core import to_json
 
+from agentloop.core.approvers import Need
 from agentloop.core.effects import Checked, Described, ValidatedCall
 from agentloop.core.errors import suggest
-from agentloop.core.journal import Approver, Decoded, Pinned, Source
+from agentloop.core.journal import Decoded, Pinned, Source, Tainted
 from agentloop.core.outcomes import Call
 from agentloop.core.results import finish, refuse
 from agentloop.core.run import CallRecord
 from agentloop.core.text import clean, json_or_text
 from agentloop.engine.deadline import Halted
-from agentloop.engine.loans import lend, repay
+from agentloop.engine.reservations import excess, lend, repay
 from agentloop.engine.results import clean_failure, success
 from agentloop.engine.session import Session
 from agentloop.toolkit.arguments import pin_stored, read_write
@@ -61,7 +62,8 @@ async def check_write(session: Session, write: ValidatedCall) -> Checked | None:
     if isinstance(approvers, BaseException):
         _end(session, write.call, approvers, "check", UNDECIDED)
         return None
-    return Checked((write._replace(approvers=approvers),))
+    _taint(session, write.call, session.config.tools[write.call.name].untrusted)
+    return Checked((write._replace(approvers=approvers, excess=await excess(session, write)),))
 
 
 async def describe(session: Session, write: ValidatedCall, later: list[CallRecord]) -> Described:
@@ -116,6 +118,10 @@ async def run_reads(session: Session, reads: tuple[ValidatedCall, ...]) -> None:
     def collect() -> None:
         for call, job in list(running.items()):
             if job.ended.done():
+                borrower = loans[call].borrower if call in loans else None
+                _taint(
+                    session, call, tools[call.name].untrusted or bool(borrower and borrower.conversation.has_untrusted)
+                )
                 _finish_read(session, call, running.pop(call).ended.result())
             elif (timeout := tools[call.name].timeout) in passed:
                 running.pop(call).cancel()
@@ -165,17 +171,14 @@ def _parse(session: Session, call: CallRecord) -> tuple[ValidatedCall, list[Pinn
     return write, [pin, *(pin_stored(tool, each) for each in earlier)] if pin else []
 
 
-async def _approvers(session: Session, write: ValidatedCall) -> tuple[Approver, ...] | BaseException:
+async def _approvers(session: Session, write: ValidatedCall) -> tuple[Need, ...] | BaseException:
     """They fail closed: from a function, only False means nobody."""
     tool, rules = session.config.tools[write.call.name], session.config.policy.rules_for(write.call.name)
     declared, error = (
         await session.consult(write, "approval") if callable(tool.approval) else (tool.approval or False, None)
     )
-    needed: tuple[Approver | None, ...] = (
-        None if declared is False else "owner" if isinstance(declared, str) and declared == "owner" else "staff",
-        *(each.approver(write.values) for each in rules),
-    )
-    return error or tuple(each for each in needed if each)
+    named = [*([] if declared is False else [declared]), *filter(None, (each.approver(write.values) for each in rules))]
+    return error or tuple(map(Need.of, named))
 
 
 async def _with_summary(session: Session, write: ValidatedCall) -> ValidatedCall:
@@ -201,6 +204,12 @@ def _end(session: Session, call: CallRecord, error: BaseException, source: Sourc
     """End a call that had no effect with its error, or with `otherwise` if that is not meant for the model."""
     finished = clean_failure(session, call, error, source)
     session.record(*(finish(call, finished) if finished else refuse(call, session.config.rules, source, otherwise)))
+
+
+def _taint(session: Session, call: CallRecord, is_untrusted: bool) -> None:
+    """Ahead of its result, so that no commit has the one without the other."""
+    if is_untrusted and not session.conversation.has_untrusted:
+        session.record(Tainted(call.id))
 
 
 def _refusal() -> ToolError:

@@ -12,6 +12,7 @@ from agentloop.core.sizing import PREAMBLE, Size, size_of_text, size_of_turns
 from agentloop.core.text import capped
 from agentloop.core.turns import Results, Stop, Text, Tokens, Turn
 from agentloop.engine.attempts import attempt, count_input
+from agentloop.engine.reservations import hold
 from agentloop.engine.session import Session
 
 SUMMARY_OUTPUT = 4000
@@ -58,13 +59,9 @@ async def _summarise(session: Session, route: int, before: int, tokens: int) -> 
     price, summary, billed = model.pricing(size.bound) if model.pricing else None, "", Tokens()
     reply = None
     # Half of what is left stays for the run itself.
-    if (
-        LEAST_OUTPUT
-        <= cap
-        <= min(output_room(left, 2 * size.bound if price else size.bound, price, keep_wrap_up=False))
-    ):
-        session.record(asked := reserved(rules, route, size.estimate, cap))
-        await session.commit()
+    most = min(output_room(left, 2 * size.bound if price else size.bound, price, keep_wrap_up=False))
+    asked = reserved(rules, route, size.estimate, cap, bound=size.bound)
+    if LEAST_OUTPUT <= cap <= most and await hold(session, [asked], rules.spending):
         answer = await attempt(session, asked, Request(SUMMARISER, [Text("user", text)], cap, Choice("none")), OUTAGES)
         if not isinstance(answer, ModelFailure):
             reply, billed = answer

@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self, TypeAlias, runtime_checkable
 
 from pydantic_core import to_json
 
+from agentloop.core.allowances import SPENDING
 from agentloop.core.budget import UNLIMITED, Budget, Limits
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConfigError, InvalidInput, suggest
@@ -28,6 +29,7 @@ from agentloop.toolkit.files import File, attachments
 from agentloop.toolkit.offers import offer
 from agentloop.toolkit.outputs import TextOutput
 from agentloop.toolkit.policy import Policy
+from agentloop.toolkit.redaction import Redactor
 from agentloop.toolkit.tools import Tool
 
 ToolChoice: TypeAlias = str | Tool[..., Any] | Sequence[str | Tool[..., Any]]
@@ -106,6 +108,9 @@ class Config:
                         "They share one record of writes, so rename one."
                     )
         self.policy.check_against(tools)
+        policies = [self.policy, *(each.policy for each in self.team.values())]
+        if any(each.measure == "cost" for policy in policies for each in policy.allowances):
+            self.enforceable(Limits(cost=1))
         self.limits(None)
         self.choice(None)
         return self
@@ -147,6 +152,9 @@ class Config:
         size = size_of_text("".join(parts), TOOL_PREAMBLE if len(parts) > 1 else PREAMBLE)
         # OpenAI's own search shows the model every deferred tool's name and description.
         index = "".join(spec.name + spec.description for spec in prefix.deferred)
+        # Of two for the same total, the lower.
+        allowances = {each.name: each for each in sorted(self.policy.allowances, key=lambda each: -each.most)}.values()
+        measured = {each.measure.split(".")[0] for each in allowances}
         return Rules(
             self.agent,
             {name: tool.traits for name, tool in tools.items()},
@@ -159,7 +167,25 @@ class Config:
             self.policy.approval_hours,
             self.policy.words,
             bool(self.contexts),
+            tuple(each for each in allowances if each.measure in SPENDING),
+            {
+                name: tuple(each for each in allowances if each.measure.split(".")[0] == name)
+                for name in measured - {*SPENDING}
+            },
+            self.policy.after_untrusted(),
         )
+
+    @cached_property
+    def input_redactors(self) -> list[Redactor]:
+        """Every agent's, since any of them may get the message in the end."""
+        return [
+            each.policy.input_redactor for each in (self.first or self, *self.team.values()) if each.policy.redact_input
+        ]
+
+    def redacted(self, text: str) -> str:
+        for redactor in self.input_redactors:
+            text = redactor(text)
+        return text
 
     @property
     def contexts(self) -> list[Callable[..., Any]]:

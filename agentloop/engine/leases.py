@@ -27,7 +27,7 @@ async def holding(session: Session, access: Access | None, patience: float) -> A
 
     Within one event loop, verbs get the lease in the order in which they were called.
     """
-    config, lease = session.config, session.lease
+    config, lease, session.access = session.config, session.lease, access
     name, turn, give_up = (lease.loop, id(config.store), lease.key), asyncio.Event(), lease.loop.time() + patience
     queue = _queues.setdefault(name, [])
     queue.append(turn)

@@ -5,7 +5,7 @@ from typing import Any
 
 from agentloop.core import effects as e
 from agentloop.core.plan import plan
-from agentloop.engine import calls, compaction, request, writes
+from agentloop.engine import calls, compaction, request, reservations, writes
 from agentloop.engine.deadline import Halted
 from agentloop.engine.session import Session
 from agentloop.stores.base import LeaseLost
@@ -17,6 +17,7 @@ PERFORM: dict[type, Callable[..., Awaitable[e.Finding]]] = {
     e.GiveUp: request.give_up,
     e.Compact: compaction.compact,
     e.Count: request.count,
+    e.ReserveRequest: reservations.reserve_request,
     e.Send: request.send,
     e.CheckAnswer: request.check_answer,
     e.CheckReads: calls.check_reads,
@@ -24,6 +25,7 @@ PERFORM: dict[type, Callable[..., Awaitable[e.Finding]]] = {
     e.Validate: calls.validate,
     e.CheckWrite: calls.check_write,
     e.Describe: calls.describe,
+    e.ReserveWrite: reservations.reserve_write,
     e.RunWrite: writes.run_write,
     e.Reconcile: writes.reconcile,
     e.ShowResult: writes.show_result,

@@ -16,7 +16,7 @@ from agentloop.core.codec import decode
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConversationNotFound
 from agentloop.core.inputs import Access
-from agentloop.core.journal import Decided, Entry
+from agentloop.core.journal import Decided, Endorsed, Entry
 from agentloop.core.run import Run
 from agentloop.engine.config import Config
 from agentloop.observers.projection import View
@@ -110,7 +110,9 @@ async def history(config: Config, access: Access) -> list[Entry]:
     entries: list[Entry] = []
     async with aclosing(follow(config, access, lambda _, entry: entries.append(entry))) as changes:
         await anext(changes)
-    return [replace(each, note="") if access.is_owner and isinstance(each, Decided) else each for each in entries]
+    return [
+        replace(each, note="") if access.is_owner and isinstance(each, Decided | Endorsed) else each for each in entries
+    ]
 
 
 async def views(config: Config, access: Access) -> AsyncGenerator[View]:

@@ -77,10 +77,17 @@ def completed(config: Config, call: CallRecord, result: Any, error: str | None) 
     if not (call.wait or promised or (is_untyped and call.intents and call.source != "tool")):
         raise InvalidInput(f"{call.name} ({call.id}) does not return Later, so it can't be completed.")
     if error is not None:
-        words = with_edit(envelope(Status.ERROR, error=config.policy.words(call.name, error)), call, config.rules)
-        return Finished(call.id, Status.ERROR, words, "complete", completion=(digest("error", error),))
-    dumped, digests = read_completion(result, promised or ANYTHING)
+        words = with_edit(
+            envelope(
+                Status.ERROR, error=config.policy.words(call.name, config.redacted(error) if call.asks_owner else error)
+            ),
+            call,
+            config.rules,
+        )
+        return Finished(call.id, Status.ERROR, words, "complete", completion=(digest(words),))
     try:
+        hide = [config.policy.redactor, *(config.input_redactors if call.asks_owner else ())]
+        dumped, digests = read_completion(result, promised or ANYTHING, hide)
         return replace(success(config, call, dumped, "complete"), completion=digests)
     except Unshowable as fault:
         raise InvalidInput(f"This result was not stored. {fault}") from None

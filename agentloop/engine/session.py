@@ -2,17 +2,19 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from agentloop.core import journal as j
 from agentloop.core import ledger
+from agentloop.core.allowances import Room
 from agentloop.core.budget import Limits
 from agentloop.core.codec import encode
 from agentloop.core.conversation import Conversation
 from agentloop.core.effects import Facts, Finding, ValidatedCall
+from agentloop.core.inputs import Access
 from agentloop.core.outcomes import Call
 from agentloop.core.run import CallRecord, Run
 from agentloop.core.turns import Attachment
@@ -29,7 +31,7 @@ from agentloop.toolkit.jobs import Ended, Job, within
 from agentloop.toolkit.objects import copied
 from agentloop.toolkit.results import as_words
 
-_DURABLE = {j.Intended, j.ApprovalAsked, j.Decided, j.Stopped, j.Woken}
+_DURABLE = {j.Intended, j.ApprovalAsked, j.Endorsed, j.Decided, j.Stopped, j.Woken}
 _HAVE_FILES = j.Said, j.Finished
 _ARRIVALS = j.Finished, j.Woken
 LONGEST_PROGRESS = 1000  # characters
@@ -54,7 +56,9 @@ class Session:
         self.deadline = Deadline(config.clock.monotonic)
         self.lease = Lease(Key(config.name, conversation), self.deadline.halt)
         self.holds_lease = False
+        self.access: Access | None = None  # None for the runtime's own work
         self.deps: Any = None
+        self.room = Room()
         self.write: WriteInFlight | None = None
         self.memos: dict[int, dict[object, Any]] = {}  # the models' scratch space, for one edition of the transcript
         self.uncommitted: list[j.Entry] = []
@@ -86,7 +90,9 @@ class Session:
 
     def facts(self, finding: Finding = None, gives_way: bool = False) -> Facts:
         config, signal = self.config, self.deadline.signal
-        return Facts(config.clock.time(), self.seconds, config.new_id, signal, finding, config.is_down, gives_way)
+        return Facts(
+            config.clock.time(), self.seconds, config.new_id, signal, finding, config.is_down, gives_way, self.room
+        )
 
     def outcome(self, run: Run | None = None) -> Any:
         return self.config.outcome(self.conversation, run or self.run)
@@ -120,16 +126,20 @@ class Session:
                 entry.at = now
                 if change := ledger.change(conversation, entry):
                     self._changes.append(change)
-            conversation.add(entry, now)
             self.uncommitted.append(entry)
-            if self.live:
-                self.live.saw(conversation, entry)
-            if self.trace:
-                self.trace.saw(entry)
-            elif isinstance(entry, _ARRIVALS) and (trace := self._new_trace()):
-                trace.arrived(entry)
-            if self._log and type(entry) in self._log.kinds:
-                self._log.write(entry, conversation, self.config.tools)
+            self._apply(entry, now)
+
+    def _apply(self, entry: j.Entry, now: float) -> None:
+        conversation = self.conversation
+        conversation.add(entry, now)
+        if self.live:
+            self.live.saw(conversation, entry)
+        if self.trace:
+            self.trace.saw(entry)
+        elif isinstance(entry, _ARRIVALS) and (trace := self._new_trace()):
+            trace.arrived(entry)
+        if self._log and type(entry) in self._log.kinds:
+            self._log.write(entry, conversation, self.config.tools)
 
     def record_each(self, entries: Iterable[j.Entry]) -> None:
         """For what `core.decisions` yields, where each entry depends on the one before."""
@@ -143,15 +153,34 @@ class Session:
         if self.write and self.write.is_answered:
             self.write = None
 
-    async def _store(self, release: bool = False) -> None:
-        config, count, attention = self.config, len(self.uncommitted), self.config.attention(self.conversation)
+    async def commit_if(self, entries: Sequence[j.Entry], claims: Sequence[ledger.Claim], now: float) -> None:
+        """Record and commit these if the claims hold. Else raise `NoRoom`, and leave everything as it was."""
+        for entry in entries:
+            entry.at = now
+            if isinstance(entry, j.Lent | j.Intended):
+                entry.tool = self.conversation.calls[entry.call].name
+        await self._store(False, entries, claims)
+        for entry in entries:
+            self._apply(entry, now)
+
+    async def _store(
+        self, release: bool = False, more: Sequence[j.Entry] = (), claims: Sequence[ledger.Claim] = ()
+    ) -> None:
+        config, conversation, entries = self.config, self.conversation, [*self.uncommitted, *more]
+        count, changes = len(self.uncommitted), self._changes.copy()
         # What a verb returns is on disk. With workers, each of a verb's commits may be its last.
-        durable = release or config.workers is not None or self._must_survive()
-        requests = [entry.text for entry in self.uncommitted if type(entry) is j.Said and entry.role == "user"]
-        posting, commit = ledger.Posting(self.conversation, self._changes.copy(), requests), encode(self.uncommitted)
-        await config.store.append(self.lease, commit, attention, durable=durable, release=release, posting=posting)
-        del self._changes[: len(posting.changes)]
-        self.uncommitted, self.holds_lease = self.uncommitted[count:], not release  # tools may have run meanwhile
+        durable = release or config.workers is not None or self._must_survive(entries)
+        requests = [entry.text for entry in entries if type(entry) is j.Said and entry.role == "user"]
+        claimed = [change for entry in more if (change := ledger.change(conversation, entry))]
+        posting, attention = (
+            ledger.Posting(conversation, changes + claimed, requests, tuple(claims)),
+            config.attention(conversation),
+        )
+        await config.store.append(
+            self.lease, encode(entries), attention, durable=durable, release=release, posting=posting
+        )
+        del self._changes[: len(changes)], self.uncommitted[:count]  # tools may have run meanwhile
+        self.holds_lease = not release
 
     def _stored_once(self, files: Iterable[Attachment]) -> Iterator[Attachment]:
         stored = set(self.conversation.files)
@@ -159,8 +188,8 @@ class Session:
             yield replace(file, data="") if file.id in stored else file
             stored.add(file.id)
 
-    def _must_survive(self) -> bool:
-        for entry in self.uncommitted:
+    def _must_survive(self, entries: list[j.Entry]) -> bool:
+        for entry in entries:
             if type(entry) in _DURABLE:
                 return True
             if type(entry) is j.Finished and (entry.completion or self.conversation.calls[entry.call].intents):
@@ -171,7 +200,8 @@ class Session:
 
     def context(self, call: str = "", key: str = "") -> Context[Any]:
         conversation, roles, progress = self.conversation, self.run.started.roles, partial(self.progress.put, call)
-        return Context(self.deps, conversation.owner, conversation.id, roles, self.left, key, call, progress)
+        approvers = conversation.calls[call].approvers if call and conversation.calls[call].approvals else ()
+        return Context(self.deps, conversation.owner, conversation.id, roles, self.left, key, call, approvers, progress)
 
     def _report(self, call: str, text: str, is_kept: bool) -> bool:
         """Whether the call is running, as nothing else may report progress."""

@@ -7,7 +7,7 @@ from agentloop.core.errors import ConfigError, InvalidInput
 from agentloop.core.inputs import Access, Message, words
 from agentloop.core.outcomes import Done, HandedOff, Waiting
 from agentloop.engine.config import Config
-from agentloop.engine.loans import Loan
+from agentloop.engine.reservations import Loan
 from agentloop.engine.session import Session
 from agentloop.engine.tasks import serve
 from agentloop.engine.verbs import receive

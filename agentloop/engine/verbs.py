@@ -11,7 +11,7 @@ from agentloop.core import journal as j
 from agentloop.core.budget import LIMIT_NAMES, UNLIMITED, Budget
 from agentloop.core.decisions import Entries
 from agentloop.core.errors import ApprovalClosed, InvalidInput, MessageConflict, UnsettledWrite, WrongState, suggest
-from agentloop.core.inputs import Access, Message
+from agentloop.core.inputs import Access, Message, mark_of, receipt, words
 from agentloop.core.outcomes import Call
 from agentloop.core.results import ABSENT, with_edit
 from agentloop.core.run import ApprovalRecord, CallRecord, Run
@@ -20,6 +20,7 @@ from agentloop.core.text import clean
 from agentloop.core.views import to_notify
 from agentloop.engine.calls import objection_to
 from agentloop.engine.loop import advance
+from agentloop.engine.reservations import room
 from agentloop.engine.results import completed, settled
 from agentloop.engine.session import Session
 from agentloop.toolkit import deps as scoped
@@ -30,13 +31,24 @@ from agentloop.toolkit.jobs import Ended, within
 
 async def receive(session: Session, message: Message) -> Any:
     config, conversation = session.config, session.conversation
+    sent = message.text
+    if config.input_redactors:
+        history = tuple(replace(turn, text=config.redacted(turn.text)) for turn in message.history)
+        message = replace(message, text=config.redacted(sent), history=history)
     if message.id is not None and message.id in conversation.messages:
         first, run = conversation.messages[message.id]
-        if first.text != message.text or [file.id for file in first.files] != [file.id for file in message.files]:
+        is_same = first.original == mark_of(message.text) if first.original else first.text in (sent, message.text)
+        if not is_same or [file.id for file in first.files] != [file.id for file in message.files]:
             raise MessageConflict(
                 f"message_id {message.id!r} was used for other text or files. Give each message its own id."
             )
         return await _join(session, run, message.deps, None)
+    if message.id and await config.store.has_receipt(
+        config.name, receipt(conversation.id, message.id, mark_of(message.text))
+    ):
+        raise MessageConflict(
+            f"Message {message.id!r} was taken before its conversation was deleted, so nothing was run."
+        )
     if conversation.exists and message.history:
         raise InvalidInput("history= can only begin a conversation, and this one has begun. Leave it out.")
     began, choice, limits = (
@@ -53,6 +65,8 @@ async def receive(session: Session, message: Message) -> Any:
         await _prepare(session, session.deps)
         session.record_each(decisions.carry_on(conversation, config.rules, session.facts()))
         await advance(session, gives_way=True)  # only as far as the open write: the rest is no longer wanted
+    elif session.run.lacks_allowance:
+        session.room = await room(session, config.rules.spending)
     started = j.Started(config.new_id("run"), limits, message.roles, session.deps is not None, choice)
     opening = config.opening(started, said)
     session.record_each(decisions.receive(conversation, config.rules, session.facts(), opening, handoff))
@@ -79,12 +93,12 @@ async def resume(session: Session, before: Run, grant: Budget | None, note: str,
                 raise InvalidInput(
                     f"This grant passes the policy's limit on {name}, which only staff may do. Pass by=."
                 )
-        entries = decisions.reopen(run, rules, session.facts(), grant, access.by)
-    words = note and f"A member of staff adds: {note}"
+        entries = decisions.reopen(run, rules, session.facts(), grant, access.by, is_staff=not access.is_owner)
+    said = note and f"A member of staff adds: {note}"
     if await _record_with_deps(session, entries, deps):
-        session.record(*([j.Said("note", words, access.by)] if words else []))
+        session.record(*([j.Said("note", said, access.by)] if said else []))
         await (advance(session) if has_stopped else _go_on(session))
-    elif words and words not in run.notes:
+    elif said and said not in run.notes:
         error = UnsettledWrite if run.unsettled else WrongState
         raise error(f"The run is {run.state} and can't be resumed now, so the note was not stored. See `status`.")
     return session.outcome()
@@ -98,6 +112,7 @@ async def decide(
         raise InvalidInput(f"This conversation has no approval {decided.approval!r}. See `status` for the open ones.")
     call, edit = conversation.calls[approval.asked.call], None
     access.check_approver(approval.asked.approver, conversation.owner)
+    access.check_role(approval.asked.role if decided.verdict == "approved" else None)
     given = None if arguments is None else as_json(arguments)
     if approval.decided:
         differs = approval.decided.arguments if arguments is None else not is_current(call, given)
@@ -125,6 +140,8 @@ async def complete(session: Session, access: Access, call_id: str, result: Any, 
     is_unfinished = not call.returned and session.run.is_working and not session.is_queued  # as a first try left it
     maker, is_news = session.config.of(call.agent), not call.completion or is_unfinished
     finished = replace(completed(maker, call, result, error), by=access.source or access.owner)
+    if (tool := maker.tools.get(call.name)) and tool.untrusted and not conversation.has_untrusted:
+        session.record(j.Tainted(call.id))  # its worker died before it could
     session.record_each(arrivals.complete(conversation, session.config.rules, session.facts(), finished))
     await session.commit()  # whatever goes wrong from here on
     with _stored("The result"):
@@ -227,7 +244,17 @@ async def erase(session: Session, idle_since: float | None = None) -> bool:
     decisions.refuse_if_unsettled(conversation)
     for call in (each for each in conversation.waits.values() if each.intents):
         raise UnsettledWrite(f"{call.name} ({call.id}) is still waiting for its result. First `complete` it.")
-    await session.config.store.erase(session.lease, ())
+    run, rules = session.run, session.config.rules
+    is_case = run.state is State.HANDED_OFF or any(each.asked.approver == "staff" for each in run.open_approvals)
+    if is_case and rules.staffed and session.access and session.access.is_owner:
+        raise WrongState("Staff are dealing with this conversation, so it can't be deleted until they have finished.")
+    session.record(*decisions.charge_lost(run, rules))  # or what a dead worker held would never be given up
+    await session.commit()
+    taken = (
+        receipt(conversation.id, name, said.original or mark_of(said.text))
+        for name, (said, _) in conversation.messages.items()
+    )
+    await session.config.store.erase(session.lease, list(taken))
     session.holds_lease = conversation.exists = False
     return True
 
@@ -312,7 +339,7 @@ async def _join(session: Session, run: Run, deps: Any, by: str | None) -> Any:
 
 async def _admit(session: Session, message: Message, deadline: float) -> tuple[j.Said, decisions.Handoff | None]:
     """The message as it will be stored, and why a hook wants a person for it. Errors here leave no record."""
-    config, handoff = session.config, None
+    config, text, handoff = session.config, message.text, None
     ctx = Context(session.deps, message.owner, session.conversation.id, message.roles, message.limits)
 
     async def call(function: Callable[..., Any], *args: Any) -> Ended:
@@ -321,13 +348,15 @@ async def _admit(session: Session, message: Message, deadline: float) -> tuple[j
 
     try:
         for hook in config.methods["on_message"]:
-            if error := (await call(hook, message.text)).objection(InvalidInput("A hook refused this message.")):
+            if error := (ended := await call(hook, text)).objection(InvalidInput("A hook refused this message.")):
                 raise error
+            text = config.redacted(words("A hook's text", ended.value)) if isinstance(ended.value, str) else text
     except HandOff as request:
         handoff = decisions.Handoff(str(request), config.policy.words("", request.say))
     texts = [(await call(each)).get() for each in config.contexts]
     context = clean("\n".join(str(each) for each in texts if each))
-    return j.Said("user", message.text, None, context, message.id, message.files), handoff
+    original = mark_of(message.text) if message.id and text != message.text else ""
+    return j.Said("user", text, None, context, message.id, message.files, original=original), handoff
 
 
 def _refuse_another_decision(approval: ApprovalRecord, decided: j.Decided, other_arguments: object) -> None:

@@ -160,7 +160,7 @@ class View:
         """Open or not. An owner sees only their own."""
         name, records = self._conversation.id, self._conversation.approvals.values()
         shown = (each for each in records if self._for_staff or each.asked.approver == "owner")
-        return {each.asked.approval: Approval.of(name, each.tool, each.asked) for each in shown}
+        return {each.asked.approval: Approval.of(name, each) for each in shown}
 
     def has_call(self, call: str) -> bool:
         """Open or not. An owner knows only of the questions that were put to them."""
@@ -244,6 +244,6 @@ def _moments(conversation: Conversation, entry: j.Entry) -> list[Moment]:
             return [one(entry.text, "note")]
         case j.Claimed():
             return [one("released" if entry.released else "")]
-        case j.Intended() | j.Started() | j.Resumed() | j.Answered() | j.Interrupted():
+        case j.Intended() | j.Endorsed() | j.Tainted() | j.Started() | j.Resumed() | j.Answered() | j.Interrupted():
             return [one()]
     return []

@@ -1,6 +1,9 @@
 """A result that comes later, checked against the type that its tool promised."""
 
 import json
+import sys
+from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -9,13 +12,17 @@ from pydantic_core import PydanticSerializationError, to_json
 from agentloop.core.errors import InvalidInput
 from agentloop.core.text import digest
 from agentloop.toolkit.dumps import Dump, dump
+from agentloop.toolkit.redaction import Redactor
+from agentloop.toolkit.results import as_data
 from agentloop.toolkit.shapes import Invalid
 from agentloop.toolkit.signatures import ANYTHING
 
 WRONG = "This result is not of the type that its tool declares, so it was not stored."
 
 
-def read_completion(result: Any, promised: TypeAdapter[Any]) -> tuple[Dump, tuple[str, ...]]:
+def read_completion(
+    result: Any, promised: TypeAdapter[Any], hide: Sequence[Redactor] = ()
+) -> tuple[Dump, tuple[str, ...]]:
     """It may be a value of that type, or the JSON data of one. Gives its dump, and the digests by which it is known."""
     try:
         try:
@@ -30,6 +37,8 @@ def read_completion(result: Any, promised: TypeAdapter[Any]) -> tuple[Dump, tupl
         raise InvalidInput(f"This result was not stored. {dumped.fault}")
     # As it was given, too: a value that the type makes up, such as the time, must not make a redelivery look different.
     forms = [dumped, dump(result, ANYTHING)] if isinstance(result, dict | list) else [dumped]
+    for each, redactor in product(forms, filter(None, hide)):  # first, since a card can be worked out from its digest
+        each.text = "" if each.fault else as_data(each, ANYTHING, redactor, sys.maxsize)[0]
     return dumped, tuple(dict.fromkeys(_digest(each) for each in forms if not each.fault))
 
 

@@ -34,6 +34,7 @@ class Context(Generic[Deps_co]):
     remaining: Limits = field(default_factory=Limits)
     idempotency_key: str = ""  # set for a write, and for its `reconcile`
     call: str = ""  # the id of the call, for `complete`
+    approvers: tuple[str, ...] = ()  # who has approved the write
     # Tells whoever watches the run, the customer included, what a tool is doing. Safe to call from any thread.
     progress: Callable[[str], None] = field(default=lambda text: None, repr=False, compare=False)
 
@@ -89,7 +90,10 @@ class Hook:
     """Watches a run, or stops part of it by raising. Override what you need, as sync or async methods."""
 
     def on_message(self, ctx: Context[Any], text: str) -> Any:
-        """Before a message is stored. `HandOff` gives it to a person; any other error goes to the caller."""
+        """Before a message is stored. `HandOff` gives it to a person; any other error goes to the caller.
+
+        Text that it returns replaces the message.
+        """
 
     def on_call(self, ctx: Context[Any], call: Call) -> Any:
         """With a call's other checks, so perhaps more than once. Raising stops the call as a `check` would."""

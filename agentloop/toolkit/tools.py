@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypedDic
 
 from pydantic_core import to_json
 
+from agentloop.core.approvers import Staff
 from agentloop.core.errors import ConfigError, suggest
 from agentloop.core.journal import Approver
 from agentloop.core.model import ToolSpec
@@ -35,7 +36,7 @@ class Options(TypedDict, total=False):
     description: str
     schema: Any  # a JSON Schema or a whole definition, which an SDK may have given a type of its own
     check: Callable[..., Any]
-    approval: bool | Approver | Callable[..., Any]
+    approval: bool | Approver | Staff | Callable[..., Any]
     describe: Callable[..., Any]
     idempotent: bool
     repeatable: bool
@@ -43,6 +44,7 @@ class Options(TypedDict, total=False):
     clean_errors: CleanErrors
     timeout: float
     examples: Sequence[Mapping[str, Any]]
+    untrusted: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,7 @@ class Tool(Generic[P, R]):
     signature: Signature = field(repr=False)
     description: str | None = None
     check: Callable[..., Any] | None = None
-    approval: bool | Approver | Callable[..., Any] = False
+    approval: bool | Approver | Staff | Callable[..., Any] = False
     describe: Callable[..., Any] | None = None
     idempotent: bool = False
     repeatable: bool = False
@@ -63,6 +65,7 @@ class Tool(Generic[P, R]):
     clean_errors: CleanErrors = ()
     timeout: float | None = None
     examples: Sequence[Mapping[str, Any]] = ()
+    untrusted: bool = False  # outsiders write its results
     agent: Any = field(default=None, repr=False)  # the set-up of the agent that it runs, on its caller's budget
     transfer: str = ""  # the agent that it hands the conversation to
 
@@ -205,8 +208,9 @@ def check_options(name: str, effect: Effect, options: Mapping[str, Any]) -> None
             raise ConfigError(f'Tool {name!r} is a read, and {option}= is for writes. Set effect="write".')
         if option in ("check", "describe", "reconcile") and value is not None and not callable(value):
             raise ConfigError(f"Tool {name!r} needs a function for {option}=.")
-    if not callable(approval := options.get("approval", False)) and approval not in (False, True, "staff", "owner"):
-        raise ConfigError(f'Tool {name!r} needs True, "owner", False or a function for approval=.')
+    approval = options.get("approval", False)
+    if not (callable(approval) or isinstance(approval, Staff) or approval in (False, True, "staff", "owner")):
+        raise ConfigError(f'Tool {name!r} needs True, "owner", False, Staff(...) or a function for approval=.')
     if (timeout := options.get("timeout")) is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise ConfigError(f"Tool {name!r} needs a timeout above zero, in seconds.")
     if not _are_clean_errors(options.get("clean_errors", ())):

@@ -6,7 +6,7 @@ from agentloop.core.turns import Reply, Results, Text
 from agentloop.core.views import attention
 
 PASSING = ("tool_requested", "transferring", "returning_results", "budget_exceeded")
-BUDGETS = ("steps", "time", "tokens", "cost")
+BUDGETS = ("steps", "time", "tokens", "cost", "allowance")
 FAILURES = ("model_error", "truncated", "invalid_output")
 
 
@@ -114,13 +114,16 @@ def started(world, conversation, facts, start, approvers):
     assert all(each.status in ("ok", "repeated") for each in earlier), "A write began out of turn, or after a failure."
 
     given = _given(entries, call.id, call.arguments)
-    assert set(approvers.get(call.name, ())) <= {each.approver for each in given}, "A write was not approved."
+    for need in approvers.get(call.name, ()):
+        people = [_people(entries, each) for each in given if each.approver == need.approver]
+        assert people, "A write was not approved."
+        assert max(map(len, people)) >= need.people, "Too few people approved."
     assert call.intents[1:] or not world.is_deployed or all(each.fingerprint == "v2" for each in given), "Outdated."
 
     tries = [each for each in world.starts if each.call == start.call]
     assert not tries or (call.name == "wire" and [each.key for each in tries] == [start.key]), "A call ran twice."
     assert not tries or facts.now - call.intents[0].at < 3600, "A key was trusted for too long."
-    if call.name == "tip" or tries or any(each.repeats for each in given):
+    if call.name in ("tip", "give") or tries or any(each.repeats for each in given):
         return
     for other in world.starts:
         if other.write == start.write:
@@ -129,6 +132,40 @@ def started(world, conversation, facts, start, approvers):
         if other.write == start.write and is_guarded and not other.has_failed:
             assert other.key == start.key, "A write was doubled, under a new key."
             assert conversation.calls[other.call].status != "ok", "A write that had taken effect was sent again."
+
+
+def reserved(world, conversation, entry, most_gifts, most_tokens):
+    """Just after a request or a write has been reserved."""
+    entries = world.entries()
+    if entry.kind == "asked":
+        billed = [each.tokens for each in entries if each.kind in ("replied", "broke")]
+        total = world.elsewhere[1] + sum(each.input + each.output for each in billed) + entry.input + entry.max_tokens
+        granted = sum(each.beyond[0] for each in entries if each.kind == "resumed")
+        assert total <= most_tokens + granted, "A request could pass the allowance."
+        return
+    total = world.elsewhere[0] + sum(
+        call.name == "give" and call.status not in ("error", "skipped") for call in conversation.writes
+    )
+    approved = [
+        int(each.excess[0][1])
+        for each in _given(entries, entry.call, conversation.calls[entry.call].arguments)
+        if each.excess
+    ]
+    assert total <= most_gifts + max(approved, default=0), (
+        "A write passed the allowance, or the excess that was approved."
+    )
+
+
+def _people(entries, asked):
+    """Who has approved these very arguments."""
+    arguments, people, shown = None, {}, {}
+    for entry in entries:
+        if entry.kind == "approval_asked" and entry.call == asked.call:
+            shown[entry.approval] = entry.arguments
+        elif getattr(entry, "approval", None) in shown and getattr(entry, "verdict", "approved") == "approved":
+            arguments = getattr(entry, "arguments", None) or shown[entry.approval]
+            people.setdefault(arguments, set()).add(entry.by)
+    return people[arguments]
 
 
 def believed(world, conversation, start, is_ok):

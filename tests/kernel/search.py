@@ -3,7 +3,7 @@
 from heapq import heappop, heappush
 from itertools import count, product
 
-from tests.kernel.world import TOOLS, Frozen, World
+from tests.kernel.world import KINDS, Frozen, World
 
 HELPFUL = ("a message", "sweep", "resume", "approve", "settle", "complete")  # what ends a run without giving up on it
 
@@ -13,7 +13,7 @@ class Broken(AssertionError):
 
 
 def replies(most_calls):
-    return [names for size in range(most_calls) for names in product(TOOLS, repeat=size + 1)]
+    return [names for size in range(most_calls) for names in product(KINDS, repeat=size + 1)]
 
 
 def explore(first_replies, disturbances):

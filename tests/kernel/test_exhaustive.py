@@ -6,14 +6,29 @@ import textwrap
 
 import pytest
 
-from agentloop.core import approvals, arrivals, decisions, machine, plan, repeats, requests, results, stops, views
+from agentloop.core import (
+    approvals,
+    arrivals,
+    claims,
+    decisions,
+    machine,
+    plan,
+    repeats,
+    requests,
+    results,
+    stops,
+    views,
+)
 from tests.kernel.search import Broken, explore, replies
 
 AT_ONCE = [names for names in replies(3) if not {"track", "ask", "send", "transfer"} & set(names)]
 # The model's first replies, how many disturbances there may be, and into how many parts that run side by side.
 BOUNDS = {"two calls, undisturbed": (replies(2), 0, 1), "one call, disturbed once": (replies(1), 1, 2)}
+BOUNDS |= {"allowances, disturbed once": ([("give",)], 1, 1), "two approvers, disturbed once": ([("loan",)], 1, 1)}
 if os.environ.get("CI"):
     BOUNDS = {
+        "allowances, disturbed twice": ([("give",), ("give", "give")], 2, 2),
+        "two approvers, disturbed twice": ([("loan",), ("give", "loan")], 2, 2),
         "three calls, undisturbed": (replies(3), 0, 2),
         "three calls that neither wait nor transfer, disturbed once": (AT_ONCE, 1, 12),
         "two calls, disturbed once": (replies(2), 1, 4),
@@ -74,7 +89,7 @@ FAULTS = {
         2,
         "doubled",
     ),
-    "a repeat needs no approval": (approvals.unasked, "if not needed", "if False", "pay wire", 0, "doubled"),
+    "a repeat needs no approval": (approvals.unasked, "if repeat and not needed", "if False", "pay wire", 0, "doubled"),
     "a deploy keeps an approval": (
         approvals._covers,
         "not rules.is_outdated(approval)",
@@ -108,6 +123,25 @@ FAULTS = {
     ),
     "an event is left lying": (views.work_due, "if conversation.unseen_events and", "if False and", "look", 1, "lost"),
     "a completion counts twice": (arrivals.complete, "if call.completion:", "if False:", "send", 0, "counted twice"),
+    "a write is not reserved": (
+        plan.start_write,
+        "not tries and call.name in rules.allowances",
+        "False",
+        "give",
+        1,
+        "not reserved",
+    ),
+    "a grown excess runs": (
+        claims.to_write,
+        "EXACT.add(each.most, beyond)",
+        "each.most + 9 * beyond",
+        "give",
+        1,
+        "excess",
+    ),
+    "a request is not held back": (claims.to_spend, "whole <= granted", "True", "give", 0, "pass the allowance"),
+    "one person is enough": (decisions.decide, "< approval.asked.count", "< 0", "loan", 0, "end|Too few"),
+    "an edit needs no second person": (approvals.unasked, " and not each.is_short", "", "loan", 1, "Too few"),
     "a transfer is lost": (plan.transferring, "if conversation.run.transfer", "if False", "transfer", 0, "wrong agent"),
     "a transfer outlives its run": (results.unfinished, " or call is transfer", "", "transfer book", 1, "wrong agent"),
 }

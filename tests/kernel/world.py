@@ -7,14 +7,17 @@ are disturbances, of which a search allows only so many.
 
 import math
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from itertools import count
 from typing import NamedTuple
 
-from agentloop.core import arrivals, decisions, requests
+from agentloop.core import arrivals, claims, decisions, ledger, requests
 from agentloop.core import effects as e
 from agentloop.core import journal as j
 from agentloop.core import plan as planning
+from agentloop.core.allowances import Allowance, Room
+from agentloop.core.approvers import Need
 from agentloop.core.budget import Budget, Limits
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import AgentLoopError, WrongState
@@ -39,7 +42,12 @@ TOOLS = {
     "send": ToolTraits(True, False, False, False, "v1"),  # waits for the bank
     "transfer": ToolTraits(False, False, False, False, "v1", is_transfer=True),
 }
-APPROVERS = {"refund": ("staff",), "book": ("owner",)}
+KINDS = list(TOOLS)
+# Only a first reply that names one of these has them, and one that names "give" has allowances too.
+TOOLS |= {"give": ToolTraits(True, True, False, False, "v1"), "loan": ToolTraits(True, False, False, False, "v1")}
+APPROVERS = {"refund": (Need("staff"),), "book": (Need("owner"),), "loan": (Need("staff", 2),)}
+GIFTS, TOKENS = Allowance("give", 1), Allowance("tokens", 2800)
+CAPPED = {"spending": (TOKENS,), "allowances": {"give": (GIFTS,)}}
 MODEL = ModelTraits("model", "origin", 1000, None, math.inf, None)
 RULES = Rules("triage", TOOLS, (MODEL,), "prefix", Size(100, 100), True, True, (), 24, lambda tool, text: text)
 DEPLOYED = RULES._replace(tools={name: each._replace(fingerprint="v2") for name, each in TOOLS.items()})
@@ -59,6 +67,7 @@ class Worker(NamedTuple):
     finding: object = None
     has_message: bool = False  # to receive, once the open write has been dealt with
     is_deployed: bool = False
+    room: Room = Room()
 
 
 class Start(NamedTuple):
@@ -81,6 +90,8 @@ class Frozen(NamedTuple):
     now: float = 0.0
     cancelled: int = -1  # the run for which `cancel` has returned
     is_deployed: bool = False
+    elsewhere: tuple[int, int] = (0, 0)  # the gifts and tokens that other conversations have used
+    reserved: str = ""  # the call that last was
 
 
 class Option(NamedTuple):
@@ -95,6 +106,7 @@ class World:
     def __init__(self, frozen, first_replies, was_disturbed):
         vars(self).update(frozen._asdict())
         self.first_replies, self.was_disturbed, self._folds = first_replies, was_disturbed, {}
+        self.is_capped = "give" in first_replies[0]
 
     def freeze(self):
         return Frozen(*(getattr(self, name) for name in Frozen._fields))
@@ -125,12 +137,52 @@ class World:
         def new_id(prefix):
             return f"{prefix}_{len(worker.journal)}_{next(made)}"
 
-        facts = e.Facts(self.now, worker.seconds, new_id, worker.signal, finding, gives_way=worker.has_message)
-        return (
-            conversation,
-            DEPLOYED if worker.is_deployed else BILLING if conversation.agent == "billing" else RULES,
-            facts,
+        facts = e.Facts(
+            self.now, worker.seconds, new_id, worker.signal, finding, gives_way=worker.has_message, room=worker.room
         )
+        rules = DEPLOYED if worker.is_deployed else BILLING if conversation.agent == "billing" else RULES
+        return conversation, rules._replace(**CAPPED) if self.is_capped else rules, facts
+
+    def _total(self, allowance, worker):
+        """As a store would have it, from the real ledger's changes."""
+        changes = ledger.replay(Conversation("c", "triage"), (_entries[each] for each in worker.journal)).changes
+        if allowance is GIFTS:
+            gifts = sum(each.counts for each in changes if type(each) is ledger.Write and each.tool == "give")
+            return ledger.Total(Decimal(self.elsewhere[0] + gifts), Decimal(0))
+        spends = [each for each in changes if type(each) is ledger.Spend]
+        assert not sum(each.held_tokens for each in spends) or self.fold(worker.journal).run.asking, "A hold leaked."
+        return ledger.Total(Decimal(self.elsewhere[1] + sum(each.tokens for each in spends)), Decimal(0))
+
+    def _reserve(self, step):
+        worker = self.worker
+        run, is_write = self.fold(worker.journal).run, type(step) is e.ReserveWrite
+        total = self._total(GIFTS if is_write else TOKENS, worker)
+        if is_write:
+            (claim,) = claims.to_write(step.write.call, "{}", [GIFTS], self.now)
+        else:
+            (claim,) = claims.to_spend(run, [TOKENS], [step.asked], self.now)
+        if total.used <= claim.most:
+            finding = _freeze(e.Checked((step.write,)) if is_write else step.sized)
+            self.worker = worker._replace(finding=finding, room=Room())
+            self._commit(e.Commit([step[0]]))
+            if self.worker:
+                self.reserved = step.write.call.id if is_write else ""
+                promises.reserved(self, self.fold(self.journal), step[0], GIFTS.limit, TOKENS.limit)
+        elif is_write:
+            self.worker = worker._replace(finding=None)
+        else:
+            room = claims.room(run, [TOKENS], [total])
+            assert not claims.fits([step.asked], room), "It would wait, though nobody holds anything."
+            self.worker = worker._replace(finding=_freeze(step.sized), room=room)
+
+    def _elsewhere(self, journal):
+        """Another conversation takes what is left, or has an excess approved."""
+        if self.is_capped and journal:
+            gifts, tokens = self.elsewhere
+            left = TOKENS.limit - int(self._total(TOKENS, Worker(journal, 0, 0.0)).used)
+            yield Option("a gift elsewhere", partial(setattr, self, "elsewhere", (gifts + 1, tokens)), 1)
+            if left > 0 and not self.fold(journal).run.asking:
+                yield Option("tokens go elsewhere", partial(setattr, self, "elsewhere", (gifts, tokens + left)), 1)
 
     def _record(self, worker, entries):
         journal = worker.journal
@@ -163,6 +215,9 @@ class World:
         if step is e.REST or type(step) is e.Commit:
             yield Option("commit", partial(then, self._commit, step))
             yield Option("the commit is lost", partial(then, self._lose_commit), 1)
+        elif type(step) in (e.ReserveRequest, e.ReserveWrite):
+            yield Option(type(step).__name__, partial(then, self._reserve, step))
+            yield Option("the commit is lost", partial(then, self._lose_commit), 1)
         else:
             for label, cost, outcome in self._outcomes(worker, step):
                 yield Option(
@@ -170,6 +225,7 @@ class World:
                 )
         if not self.disturbances:
             return
+        yield from self._elsewhere(self.journal)
         yield Option("crash", partial(setattr, self, "worker", None), 1)
         if type(step) is e.RunWrite:
             yield Option("the lease is lost", partial(then, self._lose_lease, step), 1)
@@ -228,6 +284,7 @@ class World:
             promises.sent(self.worker, conversation, rules, facts, step.asked, _entries)
         elif type(step) is e.RunWrite:
             promises.intended(self.worker, step, _entries)
+            assert step.write.call.name != "give" or self.reserved == step.write.call.id, "A write was not reserved."
             promises.started(self, conversation, facts, start := self._start(step), APPROVERS)
             self.starts += (start,)
         entries, finding = outcome()
@@ -284,7 +341,12 @@ class World:
             case e.Validate(call):
                 yield ends(call.name, _pins([call]), _validated(call))
             case e.CheckWrite(write):
-                yield ends("", finding=e.Checked((_validated(write.call, checked=True),)))
+                over = (
+                    claims.excess("give", "{}", [GIFTS], [self._total(GIFTS, worker)])
+                    if write.call.name == "give"
+                    else ()
+                )
+                yield ends("", finding=e.Checked((_validated(write.call, checked=True)._replace(excess=over),)))
                 yield ends("refuses", finish(write.call, result(write.call, False, "check")), cost=1)
             case e.Describe(write, later):
                 later = [call for call in later if call.name in APPROVERS or call.approvals]
@@ -357,6 +419,8 @@ class World:
             self.worker = self._receive(Worker(self.journal, len(self.journal), 0.0, is_deployed=self.is_deployed))
 
     def _receive(self, worker):
+        if self.is_capped and worker.journal and (run := self.fold(worker.journal).run).lacks_allowance:
+            worker = worker._replace(room=claims.room(run, [TOKENS], [self._total(TOKENS, worker)]))
         _, rules, facts = self._facts(worker)
         self.cancelled = -1  # a new message may ask for anything
         opening = [j.Started(facts.new_id("run"), LIMITS, (), False, Choice()), j.Said("user", "Go.")]
@@ -403,10 +467,12 @@ class World:
         for approval in run.open_approvals if run.state is State.AWAITING_APPROVAL or self.disturbances else ():
             if not approval.has_expired(self.now):
                 asked, cost = approval.asked, run.state is not State.AWAITING_APPROVAL
-                yield verb(f"approve {asked.call}", partial(_decide, asked, "approved"), cost)
+                for by in ("ann", "bob")[: asked.count]:
+                    yield verb(f"approve {asked.call} as {by}", partial(_decide, asked, "approved", by=by), cost)
                 yield verb(f"deny {asked.call}", partial(_decide, asked, "denied"), 1)
                 yield verb(f"edit {asked.call}", partial(_decide, asked, "approved", edit='{"n":1}'), 1)
         yield Option("a new message", self._message, 1)
+        yield from self._elsewhere(self.journal)
         if not run.is_over:
             yield verb("cancel", self._cancel, 1, goes_on=False)
         if run.state is State.HANDED_OFF and not run.unsettled:
@@ -468,7 +534,7 @@ def _sweep(conversation, rules, facts):
 
 def _resume_while_waiting(conversation, rules, facts):
     for entry in decisions.carry_on(conversation, rules, facts):
-        assert rules is DEPLOYED and conversation.run.open_approvals, "A run that only waits was moved."
+        assert rules.tools is DEPLOYED.tools and conversation.run.open_approvals, "A run that only waits was moved."
         yield entry
 
 
@@ -486,9 +552,9 @@ def _resolve(conversation, rules, facts):
     assert conversation.run.state is State.DONE, "Resolve left the run open."
 
 
-def _decide(asked, verdict, conversation, rules, facts, edit=None):
+def _decide(asked, verdict, conversation, rules, facts, edit=None, by="ann"):
     call = conversation.calls[asked.call]
-    decided = j.Decided(asked.approval, verdict, asked.approver, arguments=edit, pinned=edit or "")
+    decided = j.Decided(asked.approval, verdict, by, arguments=edit, pinned=edit or "")
     try:
         yield from decisions.decide(conversation, rules, facts, decided, edit and _pin(call, edit))
     except AgentLoopError as error:
