@@ -34,7 +34,7 @@ def erase(sql: Transaction, agent: str, conversation: str, journal: str, receipt
 
 def has_receipt(sql: Transaction, agent: str, receipt: str) -> bool:
     any_at_all = "EXISTS (SELECT 1 FROM agentloop_receipts WHERE agent = ?)"
-    for (secret,) in sql(f"SELECT secret FROM agentloop_secret WHERE {any_at_all}", agent):
+    for (secret,) in sql(f"SELECT value FROM agentloop_hash_key WHERE {any_at_all}", agent):
         query = "SELECT 1 FROM agentloop_receipts WHERE agent = ? AND receipt = ?"
         return bool(sql(query, agent, totals.hashed(secret, agent, receipt)))
     return False

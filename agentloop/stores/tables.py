@@ -51,8 +51,8 @@ _LEDGER = [
         agent TEXT NOT NULL, alias TEXT NOT NULL, ends DOUBLE PRECISION NOT NULL, PRIMARY KEY (agent, alias))""",
     """CREATE TABLE agentloop_receipts (
         agent TEXT NOT NULL, receipt TEXT NOT NULL, PRIMARY KEY (agent, receipt)) {clustered}""",
-    "CREATE TABLE agentloop_secret (secret TEXT NOT NULL)",
-    "INSERT INTO agentloop_secret VALUES ('{secret}')",
+    "CREATE TABLE agentloop_hash_key (value TEXT NOT NULL)",
+    "INSERT INTO agentloop_hash_key VALUES ('{secret}')",
 ]
 
 # MIGRATIONS[n] takes the tables from version n to version n + 1. The entries' `FORMAT` is another number.

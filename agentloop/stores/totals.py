@@ -14,7 +14,7 @@ from agentloop.stores.dialects import Transaction, Upsert, placeholders
 
 DAY = 86_400
 ALIAS = "erased:"  # begins what stands for an owner's id
-SECRET_IF_ANY = """SELECT secret FROM agentloop_secret
+SECRET_IF_ANY = """SELECT value FROM agentloop_hash_key
     WHERE EXISTS (SELECT 1 FROM agentloop_totals WHERE agent = ? AND ends > ?)"""
 
 _EXACT = Context(prec=400)  # enough for sums of whatever `amount_of` gives
@@ -44,7 +44,7 @@ def dollars(nanos: int) -> Decimal:
 
 
 def secret_of(sql: Transaction) -> str:
-    return str(sql("SELECT secret FROM agentloop_secret")[0][0])
+    return str(sql("SELECT value FROM agentloop_hash_key")[0][0])
 
 
 def hashed(secret: str, agent: str, text: str) -> str:
