@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from starlette.types import ASGIApp
 
 from agentloop.core.inputs import MAX_ID
-from agentloop.service import customers, integrations, operators, shapes
+from agentloop.service import customers, integrations, operators, records, shapes
 from agentloop.service.bodies import VISIBLE
 from agentloop.service.exchanges import Exchange
 from agentloop.service.feeds import Json
@@ -45,6 +45,7 @@ OPERATIONS = [
     *customers.OPERATIONS,
     *integrations.OPERATIONS,
     *operators.OPERATIONS,
+    *records.OPERATIONS,
     Operation("GET", "/openapi.json", describe, dict[str, Any]),
 ]
 
@@ -84,6 +85,13 @@ def _operation(operation: Operation, contents: dict[Any, Any]) -> dict[str, Any]
     return described
 
 
+def _never_null(schema: dict[str, Any]) -> dict[str, Any]:
+    """A query string has no null: a filter is left out instead."""
+    if "anyOf" not in schema:
+        return schema
+    return {**schema["anyOf"][0], **{key: value for key, value in schema.items() if key not in ("anyOf", "default")}}
+
+
 def _parameters(operation: Operation) -> list[dict[str, Any]]:
     query = operation.query.model_json_schema()["properties"] if operation.query else {}
     return [
@@ -91,7 +99,7 @@ def _parameters(operation: Operation) -> list[dict[str, Any]]:
             {"name": name, "in": "path", "required": True, "schema": _ID}
             for name in re.findall(r"{(\w+)", operation.path)
         ),
-        *({"name": name, "in": "query", "schema": schema} for name, schema in query.items()),
+        *({"name": name, "in": "query", "schema": _never_null(schema)} for name, schema in query.items()),
         *(
             {"name": name, "in": "header", "description": words, "schema": _HEADERS[name]}
             for name, words in operation.headers.items()

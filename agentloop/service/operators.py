@@ -10,7 +10,8 @@ from starlette.types import ASGIApp
 
 from agentloop.core.budget import Budget
 from agentloop.core.errors import UnsettledWrite, WrongState
-from agentloop.core.outcomes import HandedOff
+from agentloop.core.journal import Reason
+from agentloop.core.outcomes import Approval, HandedOff, NeedsApproval
 from agentloop.observers.projection import View
 from agentloop.observers.records import as_data
 from agentloop.service import bodies, shapes
@@ -66,26 +67,32 @@ async def history(exchange: Exchange) -> ASGIApp:
     return Json(shapes.History(entries=as_data(entries)))
 
 
-async def _staff_approval(exchange: Exchange) -> str:
+def _refuse_if_own(exchange: Exchange, seen: View) -> None:
+    if seen.outcome.owner == exchange.principal.id:
+        raise Problem(403, "own_conversation", "This conversation is your own, so a colleague must decide.")
+
+
+async def _staff_approval(exchange: Exchange) -> Approval:
     seen = await _read(exchange)
     asked = approval_named(exchange, seen)
     if asked.approver != "staff":
         raise Problem(403, "forbidden", "This approval is the customer's to decide.")
-    if seen.outcome.owner == exchange.principal.id:
-        raise Problem(403, "own_conversation", "This conversation is your own, so a colleague must decide.")
-    return asked.id
+    _refuse_if_own(exchange, seen)
+    return asked
 
 
 async def approve(exchange: Exchange, body: bodies.Approve) -> ASGIApp:
-    """Allow a write, and carry the run on."""
-    approval = await _staff_approval(exchange)
-    return await _act(exchange, exchange.agent.approve, approval, arguments=body.arguments, note=body.note.strip())
+    """Allow a write. The run carries on once as many different people have as the approval's `count`."""
+    asked, roles, note = await _staff_approval(exchange), exchange.principal.roles, body.note.strip()
+    if asked.role and asked.role not in roles:
+        raise Problem(403, "forbidden", f"Approving this needs the role `{asked.role}`.")
+    return await _act(exchange, exchange.agent.approve, asked.id, arguments=body.arguments, note=note, roles=roles)
 
 
 async def deny(exchange: Exchange, body: bodies.DenyAsStaff) -> ASGIApp:
-    """Refuse a write, and carry the run on."""
-    approval = await _staff_approval(exchange)
-    return await _act(exchange, exchange.agent.deny, approval, reason=body.reason.strip(), note=body.note.strip())
+    """Refuse a write, and carry the run on. One denial is enough."""
+    asked, roles, note = await _staff_approval(exchange), exchange.principal.roles, body.note.strip()
+    return await _act(exchange, exchange.agent.deny, asked.id, reason=body.reason.strip(), note=note, roles=roles)
 
 
 async def resume(exchange: Exchange, body: bodies.Resume) -> ASGIApp:
@@ -95,6 +102,8 @@ async def resume(exchange: Exchange, body: bodies.Resume) -> ASGIApp:
         raise WrongState("The case has moved on since you saw it, so nothing was changed.")
     if body.grant and body.handoff is None:
         raise WrongState("There is no handoff to grant budget for.")
+    if body.grant and isinstance(stop := seen.outcome, HandedOff) and stop.reason is Reason.ALLOWANCE:
+        _refuse_if_own(exchange, seen)  # or an allowance would not bind an operator
     _refuse_if_unsettled(seen)
     refuse_without_deps(exchange, seen)
     grant = Budget(**body.grant.model_dump()) if body.grant else None
@@ -130,6 +139,10 @@ async def cancel(exchange: Exchange, body: bodies.Cancel) -> ASGIApp:
 
 async def delete(exchange: Exchange) -> ASGIApp:
     """Erase the conversation for good."""
+    outcome = (seen := await _read(exchange)).outcome
+    awaits_staff = isinstance(outcome, NeedsApproval) and any(each.approver == "staff" for each in outcome.approvals)
+    if exchange.agent.setup.staffed and (awaits_staff or isinstance(outcome, HandedOff)):
+        _refuse_if_own(exchange, seen)
     await _act(exchange, exchange.agent.delete)
     return Response(status_code=204)
 

@@ -12,10 +12,11 @@ from agentloop.toolkit.context import NeedsInfo, ToolError
 
 LOOK_AGAIN = "Read the conversation again to see where it stands."
 AGAIN = "Try again shortly. A message with the same Idempotency-Key is never answered twice."
+KEY_REUSED = "This Idempotency-Key was used for other text, or before the conversation was deleted. Nothing was run."
 
 # The first row that fits applies.
 KNOWN: list[tuple[type[Exception], int, str, str]] = [
-    (errors.MessageConflict, 409, "key_reused", "This Idempotency-Key was used for other text. Use a new key."),
+    (errors.MessageConflict, 409, "key_reused", KEY_REUSED),
     (errors.BudgetExhausted, 409, "budget_exhausted", "Send a grant that adds at least that."),
     (errors.ApprovalClosed, 409, "approval_closed", f"The approval is no longer open. {LOOK_AGAIN}"),
     (errors.UnsettledWrite, 409, "unsettled_write", "Settle that call first or, if it waits, have it completed."),

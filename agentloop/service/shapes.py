@@ -1,9 +1,12 @@
 """What responses hold. Outcomes are described by `observers.records`, which makes them."""
 
-from typing import Any
+from datetime import datetime
+from typing import Annotated, Any
 
+from pydantic import Field
 from typing_extensions import TypedDict
 
+from agentloop.core.journal import Status
 from agentloop.core.outcomes import Call
 from agentloop.observers.projection import HeldEvent, Message, Moment, Stage, Standing
 from agentloop.observers.records import outcome_shape, shape_of
@@ -36,6 +39,61 @@ class History(TypedDict):
     entries: list[dict[str, Any]]
 
 
+class OwnSummary(TypedDict):
+    """`request` is the start of the first message."""
+
+    conversation: str
+    state: Stage
+    request: str
+    updated: datetime
+
+
+class Summary(TypedDict):
+    """`request` is the start of the first message."""
+
+    conversation: str
+    owner: str | None
+    state: Stage
+    request: str
+    updated: datetime
+
+
+class Spending(TypedDict):
+    """`key` is an owner, a model or a day in UTC. It is null for those with no owner, or whose owner was deleted."""
+
+    key: str | None
+    tokens: int
+    cost: Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?$", description="US dollars, as an exact decimal.")]
+
+
+class Spendings(TypedDict):
+    items: list[Spending]
+
+
+class Write(TypedDict):
+    """Deleting its conversation leaves only the figures in `arguments`. Deleting its owner also nulls both ids."""
+
+    conversation: str | None
+    owner: str | None
+    call: str
+    tool: str
+    arguments: dict[str, Any]
+    status: Status
+    idempotency_key: str
+    at: datetime
+    approvers: list[str]
+
+
+class Deleted(TypedDict):
+    """The ids of the conversations that were erased."""
+
+    deleted: list[str]
+
+
+def _page(name: str, item: Any) -> Any:
+    return shape_of(name, {"items": list[item], "next": str | None})
+
+
 Outcome = outcome_shape("Outcome", "A run, as staff see it. Which of the optional keys it has depends on its `state`.")
 Case = outcome_shape(
     "Case",
@@ -48,4 +106,7 @@ Case = outcome_shape(
     progress=str | None,
     timeline=list[Moment],
 )
-Inbox = shape_of("Inbox", {"items": list[Outcome], "next": str | None})  # type: ignore[valid-type]
+Inbox = _page("Inbox", Outcome)
+OwnSummaries = _page("OwnSummaries", OwnSummary)
+Summaries = _page("Summaries", Summary)
+Writes = _page("Writes", Write)

@@ -30,9 +30,9 @@ class Visits:
     def __init__(self, browser, stack):
         self.browser, self.stack, self.complaints, self.refusals = browser, stack, [], []
 
-    async def mounted(self, shop, case="c", *, user="sam", **looks):
-        """The console under a prefix, in an app that has its own sign-in."""
-        service = create_app(shop.agent, authenticate=by_cookie)
+    async def mounted(self, shop, case="c", *, user="sam", beside=None, authenticate=by_cookie, **looks):
+        """The console under a prefix, in an app that has its own sign-in. `beside` is another tenant's shop."""
+        service = create_app([beside.agent, shop.agent] if beside else shop.agent, authenticate=authenticate)
         url, page = await self._open(Starlette(routes=[Mount("/a/desk", service)], lifespan=service.lifespan), looks)
         await page.context.add_cookies([{"name": "user", "value": user, "url": url}])
         await page.goto(f"{url}/a/desk/console" + (f"#/cases/{case}" if case else ""))

@@ -14,7 +14,7 @@ WIDE, NARROW = {"width": 1440, "height": 900}, {"width": 360, "height": 740}
 
 async def by_cookie(request):
     name = request.cookies.get("user")
-    return name and Principal(name, [] if name == "ann" else ["operator"])
+    return name and Principal(name, {"ann": [], "fay": ["operator", "finance"]}.get(name, ["operator"]))
 
 
 class Shop:

@@ -97,6 +97,9 @@ class Caller:
     async def post(self, path, headers=None, **body):
         return await self.http.post(path, headers=self.headers | (headers or {}), json=body)
 
+    async def delete(self, path):
+        return await self.http.delete(path, headers=self.headers)
+
     async def say(self, text="Hello", to="c", headers=None):
         return await self.post(f"/conversations/{to}/messages", headers, text=text)
 
@@ -170,8 +173,8 @@ async def serving(app):
 
 
 class Desk(Shop):
-    async def open(self, stack, script=(), *, service=None, **settings):
-        self.model = ScriptedModel(script)
+    async def open(self, stack, script=(), *, service=None, price=None, **settings):
+        self.model = ScriptedModel(script, price)
         self.agent = Agent(self.model, **{"tools": self.tools, "store": "memory://"} | settings)
         self.app = create_app(self.agent, **{"authenticate": by_name} | (service or {}))
         self.http = await stack.enter_async_context(serving(self.app))

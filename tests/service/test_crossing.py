@@ -48,6 +48,12 @@ USES = {
     "claim": Use("handed"),
     "cancel": Use("handed", lambda case: {"run": case["run"]}),
     "delete": ANY,
+    "list_conversations": ANY,
+    "list_cases": ANY,
+    "spending": ANY,
+    "list_writes": ANY,
+    "export_owner": ANY,
+    "delete_owner": ANY,
 }
 CALLERS = {None: "ann", "operator": "op", "integration": "bank"}
 
@@ -84,7 +90,8 @@ class Tenant(Shop):
 
     async def everything(self, *conversations):
         journals = [await self.agent.history(each, by="test") for each in conversations]
-        return journals, len(self.model.requests), list(self.effects)
+        ledger = await self.agent.conversations(), await self.agent.spending(), await self.agent.writes()
+        return journals, ledger, len(self.model.requests), list(self.effects)
 
 
 def ids_of(case):
@@ -121,9 +128,9 @@ async def check(operation, store, headers, names=("north", "south")):
         assert status in (200, 202, 204) and not re.search(f"{theirs.name}|elsewhere|zoe", text), text
         if "{" in operation.path:
             status, text = await send(http, operation, only_theirs, ours.name, headers, "zoe")
-            assert theirs.name not in text
-            # A first message begins a conversation of the sender's own.
-            assert status == (200 if operation.path.endswith("/messages") else 404), text
+            assert theirs.name not in text and ("elsewhere" not in text or operation.path.endswith("/messages"))
+            # A first message begins a conversation of the sender's own, and an owner who is not known has nothing.
+            assert status == (200 if re.search("/messages|/owners", operation.path) else 404), text
         await ours.agent.drain()
         assert await theirs.everything("c", "elsewhere") == before
 
@@ -143,6 +150,22 @@ def test_every_route_is_tried():
 async def test_no_route_crosses_between_tenants(operation):
     for headers in ways(operation):
         await check(operation, MemoryStore(), headers)
+
+
+async def test_no_filter_or_sum_takes_in_another_tenant(store_url):
+    north, south = (Tenant(name, store_url) for name in ("north", "south"))
+    paid = (await north.begin("done", "c", "ann"))["usage"]["total_tokens"]
+    await south.begin("done", "c", "ann")
+    async with serving(create_app([south.agent, north.agent], authenticate=by_name)) as http:
+        op = Caller(http, "op", "north")
+        for group in ("owner", "model", "day"):
+            assert [row["tokens"] for row in (await op.read("/spending", group=group))["items"]] == [paid]
+        for path, query in [
+            *(("/cases", each) for each in ({"owner": "ann"}, {"state": "done"}, {"text": "done"})),
+            *(("/writes", each) for each in ({"owner": "ann"}, {"tool": "note"}, {"since": "2020-01-01T00:00:00Z"})),
+        ]:
+            assert len((await op.read(path, **query))["items"]) == 1
+        assert (await op.read("/cases", text="south"))["items"] == []
 
 
 @pytest.mark.slow

@@ -32,7 +32,7 @@ function* cards(run, me) {
   const notice = (title, tone, words) => [`${title} ${stop}`, () => card(title, tone, prose(words))];
   const resume = [`resume ${stop}`, () => resumeCard(run)];
 
-  for (const approval of run.approvals ?? []) yield [approval.id, () => approvalCard(approval)];
+  for (const each of run.approvals ?? []) yield [`${each.id} ${each.approved_by.length}`, () => approvalCard(each, me)];
   for (const call of run.unknown) yield [`settle ${call.id} ${stop}`, () => settleCard(run, call)];
   if (run.state === "handed_off") {
     const statuses = [...run.earlier_calls, ...run.calls].map((call) => call.status);

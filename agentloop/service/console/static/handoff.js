@@ -8,6 +8,10 @@ import { action, field, jsonField, readJson, submit } from "./forms.js";
 import { editable, json, literal, prose } from "./text.js";
 import { statusBadge } from "./words.js";
 
+const ALLOWANCE =
+  "An allowance is shared with other conversations. A grant of dollars or tokens lets this run alone spend that much " +
+  "more. Without one, it can resume only once there is room.";
+
 export function briefingCard({ briefing, text, draft, say }) {
   return card(
     "Briefing",
@@ -36,7 +40,9 @@ function tally(calls) {
 }
 
 export function resumeCard(run) {
-  const limits = run.handoff ? LIMITS.filter(({ name }) => run.limits[name] !== null) : [];
+  const isAllowance = run.reason === "allowance"; // it binds even a run that has no such limit of its own
+  const isGrantable = ({ name }) => run.limits[name] !== null || (isAllowance && ["tokens", "cost"].includes(name));
+  const limits = run.handoff ? LIMITS.filter(isGrantable) : [];
   const inputs = limits.map(({ name, reason, step }) => {
     const value = reason === run.reason && run.limits[name]; // as much again of what ran out
     return h("input", { name, type: "number", min: 0, step, value, placeholder: "0" });
@@ -55,6 +61,7 @@ export function resumeCard(run) {
   return card(
     "Let the agent carry on",
     "plain",
+    isAllowance && h("p.quiet", ALLOWANCE),
     action(
       resume,
       grants.length > 0 && h("div.grants", { oninput: () => (go.textContent = label()) }, grants),

@@ -8,6 +8,8 @@ import { clock, sentence, statusBadge } from "./words.js";
 const LABELS = {
   started: "Run began",
   approval_asked: "Approval asked for",
+  endorsed: "One approval given",
+  tainted: "Text from outsiders came in",
   intended: "Write started",
   note: "Note to the model",
   interrupted: "The caller left",

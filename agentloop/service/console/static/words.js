@@ -7,6 +7,7 @@ const REASONS = {
   time: "Out of time",
   tokens: "Out of tokens",
   cost: "Cost limit reached",
+  allowance: "Allowance used up",
   loop: "Stuck in a loop",
   requested: "Asked for a person",
 };
@@ -29,8 +30,10 @@ export function kindOf(run) {
   const kind = (group, label, tone) => ({ group, label, tone });
   switch (run.state) {
     case "awaiting_approval": {
-      const isOurs = run.approvals.some((each) => each.approver === "staff");
-      return kind("approvals", isOurs ? "Needs approval" : "Customer to approve", isOurs ? "wait" : "plain");
+      const ours = run.approvals.find((each) => each.approver === "staff");
+      if (!ours) return kind("approvals", "Customer to approve", "plain");
+      const tally = ours.count > 1 ? `: ${ours.approved_by.length} of ${ours.count}` : "";
+      return kind("approvals", `Needs approval${tally}`, "wait");
     }
     case "waiting":
       return kind(null, run.waits.some((each) => each.ask_owner) ? "Customer to answer" : "Waiting", "wait");
