@@ -20,7 +20,7 @@ from tests.support.stores import store_at
 pytestmark = pytest.mark.slow
 
 NOON = datetime(2031, 3, 10, 12, tzinfo=UTC).timestamp()
-REFUNDS, COST = Allowance("refund.dollars", 60, period="day"), Allowance("cost", 3, period="day")
+REFUNDS, COST = Allowance("refund.dollars", 60, period="day"), Allowance("cost", 2, period="day")
 
 
 class SharedClock:
@@ -30,12 +30,13 @@ class SharedClock:
     def time(self):
         return time.time() + self.ahead.value
 
-    monotonic = staticmethod(time.monotonic)
+    def monotonic(self):
+        return time.monotonic()
 
 
 def model(request):
     if request.last != "text":
-        return reply("word " * 600, delay=0.002)
+        return reply("word " * 1500, delay=0.002)
     return [call("helper", task="Look"), call("refund", dollars=request.texts[0])]
 
 

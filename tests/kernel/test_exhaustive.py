@@ -56,8 +56,8 @@ def plant(monkeypatch, function, old, new):
 FAULTS = {
     "no intent is stored": (
         plan.start_write,
-        "e.Commit([j.Intended(",
-        "list([j.Intended(",
+        "e.Commit([intended])",
+        "[intended]",
         "pay",
         0,
         "before its intent",
@@ -92,8 +92,8 @@ FAULTS = {
     "a repeat needs no approval": (approvals.unasked, "if repeat and not needed", "if False", "pay wire", 0, "doubled"),
     "a deploy keeps an approval": (
         approvals._covers,
-        "not rules.is_outdated(approval)",
-        "True",
+        "rules.is_outdated(approval)",
+        "False",
         "book refund",
         1,
         "Outdated",

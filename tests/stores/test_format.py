@@ -29,7 +29,7 @@ def old_store(store_url, stored, request):
             connection.executescript(f"BEGIN; {stored} COMMIT;")
     else:
         script = stored.replace("CAST(", "convert_to(").replace(" AS BLOB)", ", 'UTF8')").replace("BLOB", "BYTEA")
-        request.getfixturevalue("postgres").execute(script, store_url)
+        request.getfixturevalue("postgres").execute(script.replace(" WITHOUT ROWID", ""), store_url)
     return store_url
 
 
@@ -39,6 +39,7 @@ async def test_each_format_opens_and_holds_every_kind_of_entry(old_store, reques
     entries = await agent.history("handoff", by="ops") + await agent.history("long")
     if request.node.callspec.params["stored"] == FORMAT:
         newer = await agent.history("waiting", by="ops") + await agent.history("traced")
+        newer += await agent.derive(name="finance").history("two", by="ops")
         assert set(map(type, entries + newer)) == set(get_args(Entry)), (
             "Add the new kinds with tests/stores/make_fixture.py."
         )
@@ -60,6 +61,16 @@ async def test_a_wait_that_was_stored_is_completed_with_its_agent_and_events(old
     assert (await agent.complete("waiting", wait.call, result="T-1", source="bank")).output == "It has arrived."
     assert "The parcel has come." in model.requests[-1].texts[-1]
     assert [each["id"] for each in (await agent.read("waiting", by="ops")).data()["events"]] == ["e2"]
+
+
+@pytest.mark.parametrize("stored", range(2, FORMAT + 1), indirect=True)
+async def test_a_vote_that_was_stored_counts_and_so_does_the_ledger(old_store):
+    bank = Bank("Done.", store=old_store)
+    agent = bank.agent({"name": "finance"})
+    (approval,) = (await agent.status("two", by="ops")).approvals
+    assert (await agent.spending())[0].tokens == (await agent.status("two", by="ops")).usage.total_tokens
+    await agent.approve("two", approval.id, by="kim")
+    assert [(each.arguments, each.approvers) for each in await agent.writes()] == [({"amount": 70}, ("sam", "kim"))]
 
 
 async def test_a_conversation_that_was_stored_takes_an_event_a_wait_and_a_transfer(old_store):
