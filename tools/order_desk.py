@@ -29,6 +29,7 @@ INSTRUCTIONS = """You work at a shop's order desk. Look an order up before you s
 customer asks for. If it is not clear which item they mean, use ask_which_item. Say that a refund is done only once
 refund_order has succeeded: a large one waits for the bank. Amounts are in US dollars. Answer briefly, in plain text."""
 
+UNAPPROVED = Decimal(50)  # the largest refund that needs nobody's approval
 UNAPPROVED_TOTAL = Decimal(100)  # of one order's refunds, so that many small ones can't avoid an approval
 CARD_LIMIT = Decimal(100)  # a larger refund goes by bank transfer
 BANK_TIME = timedelta(days=3)  # after which a person must find out what became of one
@@ -45,11 +46,13 @@ CREATE TABLE IF NOT EXISTS orders (
     paid_cents INTEGER NOT NULL, refunded_cents INTEGER NOT NULL CHECK (refunded_cents BETWEEN 0 AND paid_cents)
 );
 INSERT OR IGNORE INTO shoppers VALUES ('demo', 'Ada'), ('bo', 'Bo');
-INSERT OR IGNORE INTO stock VALUES ('kettle', 14), ('espresso machine', 2), ('toaster', 0), ('blender', 6);
+INSERT OR IGNORE INTO stock VALUES
+    ('kettle', 14), ('espresso machine', 2), ('toaster', 0), ('cooker', 1), ('blender', 6);
 INSERT OR IGNORE INTO orders VALUES
     ('A-1001', 'demo', 'kettle', 'delivered', 'Left with a neighbour, on 202-555-0143.', 3990, 0),
     ('A-1002', 'demo', 'espresso machine', 'delivered', '', 24900, 0),
     ('A-1003', 'demo', 'toaster', 'disputed', '', 4500, 0),
+    ('A-1004', 'demo', 'cooker', 'delivered', '', 145000, 0),
     ('B-2001', 'bo', 'blender', 'shipped', '', 8900, 0);
 """
 
@@ -126,7 +129,7 @@ class OrderDesk(Hook):
             return _refundable(db, ctx.deps, order_id, amount)
 
     def needs_staff(self, ctx: Context[Shopper], order_id: str, amount: Decimal) -> bool:
-        return self.can_refund(ctx, order_id, amount).refunded + amount > UNAPPROVED_TOTAL
+        return amount > UNAPPROVED or self.can_refund(ctx, order_id, amount).refunded + amount > UNAPPROVED_TOTAL
 
     def describe_refund(self, ctx: Context[Shopper], order_id: str, amount: Decimal) -> str:
         order = self.can_refund(ctx, order_id, amount)

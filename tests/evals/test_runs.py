@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from agentloop import Agent, Budget, Context, Hook, Policy, Price, ToolRules, tool
+from agentloop import Agent, Allowance, Budget, Context, Hook, Policy, Price, ToolRules, tool
 from agentloop.testing import ScriptedModel, call, error, reply
 from tests.evals.kit import wrong
 
@@ -174,3 +174,18 @@ async def test_cases_run_together_up_to_the_limit(score, desk):
     report = await score(agent, *({"owner": owner, "calls": []} for owner in "abcdef"), concurrency=3)
 
     assert (report.summary.passed.count, max(crowds)) == (6, 3)
+
+
+async def test_each_case_has_the_whole_of_an_allowance_and_a_pretended_write_counts(score, desk):
+    def respond(request):
+        amounts = request.texts[0].split()[len(request.results) :]
+        return call("refund", amount=amounts[0]) if amounts else "Done."
+
+    allowances = [Allowance("refund.amount", 50, period="day"), Allowance("cost", 5)]
+    agent = desk.agent(respond, policy=Policy(allowances=allowances))
+    cases = [{"prompt": prompt, "outcome": "done"} for prompt in ("40", "41", "30 31")]
+
+    report = await score(agent, *cases)
+
+    assert [wrong(result) for result in report.results] == [{}, {}, {"outcome": "needs_approval"}]
+    assert desk.effects == []

@@ -23,9 +23,9 @@ class Stage:
     async def says(self, text, owner="demo", conversation=None):
         return await self._verb("run", "stream", text, conversation=conversation or owner, owner=owner)
 
-    async def approves(self, waiting, **more):
+    async def approves(self, waiting, by="sam", **more):
         [approval] = waiting.approvals
-        return await self._verb("approve", "stream_approve", waiting.conversation, approval.id, by="sam", **more)
+        return await self._verb("approve", "stream_approve", waiting.conversation, approval.id, by=by, **more)
 
     async def denies(self, waiting, reason):
         [approval] = waiting.approvals

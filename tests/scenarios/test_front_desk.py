@@ -33,3 +33,14 @@ async def test_one_conversation_goes_through_both_desks_a_wait_and_an_event(stag
         ("find_slots", "ok"),
     ]
     assert stage.rows("SELECT order_id, cents FROM refunds") == [("A-1002", 24900)]
+
+
+async def test_the_order_desks_cap_and_approvers_hold_behind_the_front_desk(stage):
+    stage.open(front_desk.build)
+    refund = call("refund_order", order_id="A-1004", amount=1450, reason="Dead.")
+    stage.model_will(call("transfer_to_order_desk"), refund)
+
+    [approval] = (await stage.says("Refund the cooker to 4242 4242 4242 4242.")).approvals
+
+    assert (approval.count, approval.role) == (2, "finance") and "by 950" in approval.summary
+    assert "4242 4242" not in str([request.body for request in stage.vendor.requests])

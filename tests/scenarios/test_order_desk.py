@@ -3,11 +3,11 @@ import json
 
 import pytest
 
-from agentloop import Done, NeedsApproval, Waiting
+from agentloop import Done, InvalidInput, NeedsApproval, Waiting
 from agentloop.testing import call
 from tools import order_desk
 
-KETTLE, ESPRESSO, DISPUTED, BOS = "A-1001", "A-1002", "A-1003", "B-2001"
+KETTLE, ESPRESSO, DISPUTED, COOKER, BOS = "A-1001", "A-1002", "A-1003", "A-1004", "B-2001"
 
 
 @pytest.fixture
@@ -134,3 +134,39 @@ async def test_a_disputed_payment_goes_to_a_person(desk):
     assert outcome.reason == "requested" and "disputed" in outcome.briefing.why
     assert "colleague" in outcome.say and "disputed" not in outcome.say
     assert refunds(desk) == []
+
+
+async def test_a_refund_above_a_thousand_dollars_needs_two_people_from_finance(desk):
+    desk.model_will(refund(COOKER, "1000.01"))
+    waiting = await desk.says("The cooker is dead.")
+
+    with pytest.raises(InvalidInput, match="finance"):
+        await desk.approves(waiting)
+    for _ in range(2):
+        waiting = await desk.approves(waiting, roles=["finance"])
+
+    assert waiting.approvals[0].approved_by == ("sam",) and refunds(desk) == []
+    assert isinstance(await desk.approves(waiting, by="kim", roles=["finance"]), Waiting)
+    assert refunds(desk) == [(COOKER, 100001)]
+
+
+async def test_a_customers_refunds_are_capped_for_the_day_over_all_their_conversations(desk):
+    desk.model_will(refund(COOKER, 490), refund(KETTLE, 10), "Done.", refund(KETTLE, 0.5), refund(BOS, 5), "Done.")
+    await desk.approves(await desk.says("The cooker is scratched.", conversation="phone"))
+
+    within = await desk.says("The kettle is dented.", conversation="laptop")
+    beyond = await desk.says("And its lid is loose.", conversation="tablet")
+    bos = await desk.says("The blender is loud.", owner="bo")
+
+    assert [type(outcome) for outcome in (within, beyond, bos)] == [Done, NeedsApproval, Done]
+    assert "a day for each owner by 0.5" in beyond.approvals[0].summary
+    assert refunds(desk) == [(COOKER, 49000), (KETTLE, 1000), (BOS, 500)]
+
+
+async def test_a_card_number_reaches_neither_the_model_nor_the_journal(desk):
+    desk.model_will("I do not need your card.")
+
+    await desk.says("Refund A-1001 to 4242 4242 4242 4242.")
+
+    assert desk.vendor.requests[-1].texts[-1] == "Refund A-1001 to [card]."
+    assert "4242 4242" not in repr(await desk.agent.history("demo", owner="demo"))
