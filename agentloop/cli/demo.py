@@ -18,6 +18,7 @@ from agentloop.cli.loader import load_file
 from agentloop.cli.models import demo_model
 from agentloop.cli.reading import echo, reader
 from agentloop.cli.repl import Repl, converse
+from agentloop.cli.staff import Part
 from agentloop.cli.stand_in_bank import paying
 
 # A wheel carries the desks inside the package. A checkout has them at its root.
@@ -58,6 +59,7 @@ DESKS = {
         [
             Scene("A question, and a small refund", ["Something came dented. Please refund $10.", "The kettle."]),
             Scene("An approval, and a wait for the bank", [DEAD_MACHINE, "Is there any news?"]),
+            Scene("Two approvers, past the day's allowance", ["Refund the cooker. My card is 4242 4242 4242 4242."]),
             Scene("A request for a person", ["Refund the toaster too: it never came."]),
         ],
     ),
@@ -87,7 +89,7 @@ def front() -> Agent[Any, Any]:
 def run_demo(name: str, model: str | None, owner: str, *, tour: bool) -> None:
     desk = DESKS[name]
     with _throwaway(name, model) as (agent, _):
-        repl = Repl(agent, owner, STAFF)
+        repl = Repl(agent, owner, Part(STAFF, plays_all=True))
         if sys.stdin.isatty() and not tour:
             converse(repl, reader(repl), *desk.tips)
         elif not tour and (first := _first_line()):
@@ -100,7 +102,7 @@ def serve_demo(name: str, model: str | None, owner: str, port: int) -> None:
     from agentloop.cli import web
 
     with _throwaway(name, model) as (agent, database), paying(agent, database):
-        web.serve(agent, web.Parts(STAFF, owner), port, tips=DESKS[name].tips)
+        web.serve(agent, web.Parts(STAFF, owner, staff_roles=["finance"], plays_all=True), port, tips=DESKS[name].tips)
 
 
 @contextmanager

@@ -7,8 +7,8 @@ from datetime import datetime
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from agentloop import UNLIMITED, HandedOff, NeedsApproval, Working
-from agentloop.cli.views import MARKS, gist, line, marked, prose, rows, signature
+from agentloop import UNLIMITED, Approval, HandedOff, NeedsApproval, Working
+from agentloop.cli.views import MARKS, endorsements, gist, line, marked, prose, rows, signature, whom
 from agentloop.core import journal as j
 from agentloop.core.budget import LIMIT_NAMES
 from agentloop.core.conversation import Conversation
@@ -28,7 +28,7 @@ def _item(item: Item, has_team: bool) -> RenderableType:
     match item:
         case NeedsApproval():
             kind, colour = "needs approval", "yellow"
-            details = [Text.assemble(line(each.id, "cyan"), " ", line(each.summary)) for each in item.approvals]
+            details = [text for each in item.approvals for text in _approval(each)]
         case HandedOff():
             kind, colour = f"handed off: {item.reason}", "magenta"
             details = [line(f"“{item.briefing.request}”", longest=200), line(item.briefing.why, longest=200)]
@@ -39,6 +39,13 @@ def _item(item: Item, has_team: bool) -> RenderableType:
     details += [line(f"{wait.call} {wait.name} waits for its result", "dim") for wait in item.waits]
     heading = Text("  ").join([line(item.conversation, "bold"), Text(kind, colour), line(about, "dim")])
     return marked("●", colour, Group(heading, *details))
+
+
+def _approval(approval: Approval) -> Iterator[Text]:
+    yield Text.assemble(line(approval.id, "cyan"), " ", line(approval.summary))
+    if approval.count > 1 or approval.role:
+        yield line(f"It is for {whom(approval.approver, approval.count, approval.role)}.", "dim")
+    yield from endorsements(approval)
 
 
 def timeline(entries: Sequence[j.Entry]) -> RenderableType:
@@ -68,6 +75,8 @@ def _lines(entry: j.Entry, folded: Conversation) -> Iterator[tuple[str, str, Ren
         case j.Progressed():
             yield entry.call, "blue", line(entry.text, "dim")
         case j.Replied():
+            if entry.reply.is_untrusted:
+                yield "model", "yellow", line("It has read outsiders' text, so writes need approval.", "dim")
             if entry.reply.text.strip():
                 yield "model", "cyan", prose(entry.reply.text)
             if entry.reply.stop != "end":
@@ -77,7 +86,12 @@ def _lines(entry: j.Entry, folded: Conversation) -> Iterator[tuple[str, str, Ren
         case j.Broke():
             yield "model", "red", line(entry.error)
         case j.ApprovalAsked():
-            yield entry.call, "yellow", line(f"{entry.approval} asked of {entry.approver}: {entry.summary}")
+            asked = whom(entry.approver, entry.count, entry.role).removeprefix("the ")
+            yield entry.call, "yellow", line(f"{entry.approval} asked of {asked}: {entry.summary}")
+        case j.Endorsed():
+            yield entry.call, "yellow", line(f"{entry.approval} approved{by}, and waits for others.")
+        case j.Tainted():
+            yield entry.call, "yellow", line("Outsiders wrote its result, so later writes need approval.", "dim")
         case j.Decided():
             edit = f", with {entry.arguments}" if entry.arguments else ""
             call_id = folded.approvals[entry.approval].asked.call
@@ -85,8 +99,8 @@ def _lines(entry: j.Entry, folded: Conversation) -> Iterator[tuple[str, str, Ren
         case j.Intended():
             yield entry.call, "blue", line(f"started, with idempotency key {entry.key}", "dim")
         case j.Finished(status=j.Status.WAITING):
-            whom = "the owner's answer" if entry.ask_owner else "its result"
-            words = f"{entry.call} waits for {whom} until {datetime.fromtimestamp(entry.expires):%Y-%m-%d %H:%M}"
+            what = "the owner's answer" if entry.ask_owner else "its result"
+            words = f"{entry.call} waits for {what} until {datetime.fromtimestamp(entry.expires):%Y-%m-%d %H:%M}"
             yield entry.call, "blue", marked(*MARKS[entry.status], line(words, "dim"))
         case j.Finished():
             is_outside = entry.source in ("late", "reconcile", "settle", "complete")
@@ -101,6 +115,9 @@ def _lines(entry: j.Entry, folded: Conversation) -> Iterator[tuple[str, str, Ren
             limits = ((name, getattr(entry.limits, name)) for name in LIMIT_NAMES)
             ceilings = ", ".join(f"{name} {limit:,.10g}" for name, limit in limits if limit != UNLIMITED)
             yield "resumed", "magenta", line(f"{by} with limits: {ceilings or 'none'}".strip())
+            forms = zip(("{:,.10g} tokens", "${:,.10g}"), entry.beyond, strict=True)
+            if beyond := " and ".join(form.format(amount) for form, amount in forms if amount):
+                yield "resumed", "magenta", line(f"It may spend {beyond} past the allowances.")
         case j.Answered() if entry.by:
             yield "resolved", "green", line(by.strip())
         case j.Claimed():

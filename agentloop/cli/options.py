@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import agentloop
+from agentloop.cli.safe import safe_line
 
 SAMPLE_OWNER = "demo"
 
@@ -54,6 +55,12 @@ def print_json(value: Any) -> None:
     from agentloop.observers.records import as_data
 
     click.echo(json.dumps(as_data(value), indent=2))  # in ASCII, so that it can't drive a terminal either
+
+
+def print_list(verb: str, lines: list[str]) -> None:
+    click.echo(f"{verb} {len(lines)} conversation{'s' * (len(lines) != 1)}.")
+    for line in lines:
+        click.echo(f"  {safe_line(line)}")
 
 
 def print_outcome(agent: "agentloop.Agent[Any, Any]", outcome: Any, as_json: bool) -> None:

@@ -29,6 +29,7 @@ from agentloop.cli.app import explain
 from agentloop.cli.lists import timeline
 from agentloop.cli.options import has_unseen_events, parse_arguments, parse_json, parse_output
 from agentloop.cli.results import form_of, promised, read_result
+from agentloop.cli.staff import Part
 from agentloop.cli.turn import Turn
 from agentloop.core.budget import LIMIT_NAMES
 from agentloop.core.errors import suggest
@@ -39,6 +40,7 @@ COMMANDS = {
     "approve": ("", "run the write that is shown"),
     "edit": ("JSON", "change some of its arguments, and run it"),
     "deny": ("[REASON]", "refuse it"),
+    "as": ("NAME [ROLE ...]", "be that member of staff from now on"),
     "reply": ("TEXT", "answer the user yourself"),
     "grant": ("[steps=N ...]", "add to the budget, or double it, and carry on"),
     "resume": ("[NOTE]", "carry on"),
@@ -63,16 +65,20 @@ class Repl:
         self,
         agent: Agent[Any, Any],
         owner: str | None,
-        by: str,
+        staff: Part,
         roles: Iterable[str] = (),
         conversation: str | None = None,
     ) -> None:
-        self.agent, self.owner, self.by, self.roles = agent, owner, by, roles
+        self.agent, self.owner, self.staff, self.roles = agent, owner, staff, roles
         self.conversation = conversation or _new_id()
         self.console = views.console()
         self.standing: Standing | None = None
         self.is_over = False
         self._shown: object = None  # the `_mark` of the standing that is on the screen
+
+    @property
+    def by(self) -> str:
+        return self.staff.name
 
     @property
     def approval(self) -> Approval | None:
@@ -146,7 +152,7 @@ class Repl:
                 raise InvalidInput(f"There is no command {name!r}. {suggest(name, [f'/{each}' for each in COMMANDS])}")
             if rest and not COMMANDS[name[1:]][0]:
                 raise InvalidInput(f"{name} takes nothing after it.")
-            getattr(self, name[1:])(*rest)
+            getattr(self, "act_as" if name == "/as" else name[1:])(*rest)
         elif self.approval or isinstance(self.standing, HandedOff):
             self.console.print(views.marked("!", "yellow", "The run waits for you. Choose one of these:"))
             self.help(*self._choices(), "say")
@@ -185,7 +191,7 @@ class Repl:
             self._confirm("The event is stored. The model sees it when the run goes on.")
 
     def approve(self, arguments: dict[str, Any] | None = None) -> None:
-        approval, who = self._decision()
+        approval, who = self._decision(approves=arguments is None)
         self._play(self.agent.stream_approve_sync(self.conversation, approval.id, arguments=arguments, **who))
 
     def edit(self, changes: str = "") -> None:
@@ -195,6 +201,12 @@ class Repl:
         approval, who = self._decision()
         self._play(self.agent.stream_deny_sync(self.conversation, approval.id, reason=reason, **who))
 
+    def act_as(self, entered: str = "") -> None:
+        if not (words := entered.split()):
+            raise InvalidInput("Give a name and any roles, such as /as kim finance.")
+        self.staff = Part(words[0], tuple(words[1:]))
+        self._confirm(f"As staff, you are {self.by}.")
+
     def reply(self, text: str = "") -> None:
         self.standing = self.agent.reply_sync(self.conversation, text, by=self.by)
         self._confirm("The reply is on record, and the model will see it.")
@@ -202,6 +214,8 @@ class Repl:
     def grant(self, amounts: str = "") -> None:
         if not isinstance(self.standing, HandedOff):
             raise InvalidInput("There is no handoff to grant more to.")
+        if self.standing.reason == "allowance" and not amounts:
+            raise InvalidInput("Say how far it may pass the allowance, such as /grant cost=0.5 or /grant tokens=10000.")
         doubled = {name: getattr(self.standing.limits, name) for name in LIMIT_NAMES}
         self.resume(grant=Budget(**(dict(map(_amount, amounts.split())) or doubled)))
 
@@ -299,19 +313,21 @@ class Repl:
 
     def _choices(self) -> tuple[str, ...]:
         if self.approval:
-            return "approve", "edit", "deny"
+            needs_others = (self.approval.count > 1 or self.approval.role) and not self.staff.plays_all
+            return ("approve", "edit", "deny", "as") if needs_others else ("approve", "edit", "deny")
         if self.question:
             return ("say",)
         if not isinstance(self.standing, HandedOff):
             return ("complete", "fail", "wake") if self.waits else ()
         if self._unknown:
             return "settle", "reply"
-        return "reply", "grant" if self.standing.reason in ("time", *LIMIT_NAMES) else "resume", "resolve"
+        return "reply", "grant" if self.standing.reason in ("time", "allowance", *LIMIT_NAMES) else "resume", "resolve"
 
-    def _decision(self) -> tuple[Approval, dict[str, Any]]:
+    def _decision(self, *, approves: bool = False) -> tuple[Approval, dict[str, Any]]:
         if not (approval := self.approval):
             raise InvalidInput("Nothing waits for approval.")
-        return approval, {"owner": self.owner} if approval.approver == "owner" else {"by": self.by}
+        is_owners = approval.approver == "owner"
+        return approval, {"owner": self.owner} if is_owners else self.staff.deciding(approval, approves=approves)
 
     def _waiting_call(self, entered: str) -> tuple[str, str, str]:
         """The call's id and tool, and the rest of the line. The id may be short, or left out if only one call waits."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from agentloop.agent import Config
 from agentloop.cli.advice import Advice, advise
+from agentloop.cli.safeguards import advise_on_policy, safeguards
 from agentloop.core.model import Schema, ToolSpec
 from agentloop.core.sizing import size_of_text
 from agentloop.providers.codec import dumps
@@ -35,6 +36,7 @@ class Review:
     models: dict[str, str | None]  # each with the vendor whose schema rules it follows
     vendors: dict[str, Vendor]
     deferred: dict[str, int]  # the tokens of each, once it is found
+    safeguards: list[tuple[str, str]]  # each subject, with a rule that binds it
     advice: list[Advice]
     transfers: list["Review"]  # of the first agent: each other one that a transfer can reach
 
@@ -43,12 +45,14 @@ def review(config: Config, vendors: Iterable[str]) -> Review:
     prefix, vendors = config.prefix, list(vendors)
     vague = "It has no description=, so no model is told when to transfer to it. Say what it deals with."
     is_target = bool(config.first or config.transfers)  # the first agent is offered for a transfer back
+    advice = [*advise(prefix, OUTPUT), *advise_on_policy(config)]
     return Review(
         config.agent,
         {route.model.name: getattr(route.model, "quirks", {}).get("schemas") for route in config.routes},
         {vendor: _vendor(config, vendor) for vendor in vendors},
         {spec.name: _tokens(spec.schema, spec) for spec in prefix.deferred},
-        advise(prefix, OUTPUT) + [Advice("(agent)", "description", vague)] * (is_target and not config.description),
+        safeguards(config),
+        advice + [Advice("(agent)", "description", vague)] * (is_target and not config.description),
         [] if config.first else [review(member, vendors) for member in config.team.values()],
     )
 

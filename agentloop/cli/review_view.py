@@ -36,6 +36,7 @@ def _page(review: Review) -> Group:
         "Told to the model in words, and enforced locally": _remarks(review.vendors, lambda each: _local(each.local)),
         "Deferred: sent only once found": deferred,
         "Deferred tools are found by": searches if deferred else [],
+        "Safeguards": [(line(subject), line(rule)) for subject, rule in review.safeguards],
         "Advice": advice or [(Text("✓", "green"), Text("None."))],
     }
     return Group(*parts, *(section(title, rows(pairs, gap=2)) for title, pairs in sections.items() if pairs))

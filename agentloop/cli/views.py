@@ -191,17 +191,30 @@ def _terms(wait: Wait, form: str) -> Text:
     return line(f"{wait.call} · expires {wait.expires.astimezone():%Y-%m-%d %H:%M}{takes}", "dim")
 
 
+def whom(approver: str, count: int, role: str | None) -> str:
+    people = "the owner" if approver == "owner" else "staff" if count == 1 else f"{count} staff"
+    return f"{people} with the role {role}" if role else people
+
+
+def endorsements(approval: Approval) -> list[Text]:
+    """Nothing until somebody has approved."""
+    left = approval.count - len(approval.approved_by)
+    words = f"Approved by {', '.join(approval.approved_by)}. It needs {left} more."
+    return [line(words, "green")] if approval.approved_by else []
+
+
 def approval_box(approval: Approval) -> Panel:
     """Every argument, whole: this is what will run."""
     arguments = [(line(name, "dim"), line(compact(value))) for name, value in approval.arguments.items()]
     return box(
-        f"Needs {'the owner' if approval.approver == 'owner' else 'staff'} to approve",
+        f"Needs {whom(approval.approver, approval.count, approval.role)} to approve",
         "yellow",
         line(approval.summary),
         "",
         line(approval.name, "bold"),
         marked(" ", "", rows(arguments, gap=2)),
         "",
+        *endorsements(approval),
         line(f"{approval.id} · expires {approval.expires.astimezone():%a %H:%M}", "dim"),
     )
 
@@ -254,6 +267,8 @@ def standing(outcome: Standing, *, has_team: bool) -> Group:
     parts += [question_box(wait) for wait in outcome.waits if wait.ask_owner]
     if others := [wait for wait in outcome.waits if not wait.ask_owner]:
         parts.append(waits_box(others, {}))
+    if isinstance(outcome, HandedOff) and outcome.reason == "allowance":
+        parts.append(marked(" ", "", Text("`agentloop resume` with --cost or --tokens lets it spend more.", "dim")))
     if outcome.waits:
         parts.append(marked(" ", "", Text("`agentloop complete` gives a call its result.", "dim")))
     return Group(*parts, footer_of(outcome, has_team=has_team))

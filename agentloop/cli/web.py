@@ -1,6 +1,7 @@
 """The API and its console on loopback, for whoever holds the link."""
 
 import os
+import re
 import secrets
 import signal
 import socket
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentloop import Agent
+from agentloop import Agent, AgentLoopError, NeedsApproval
 from agentloop.cli.safe import safe_line
 
 if not (find_spec("starlette") and find_spec("uvicorn")):
@@ -38,20 +39,24 @@ class Parts:
     by: str
     owner: str
     roles: Sequence[str] = ()
+    staff_roles: Sequence[str] = ()
+    plays_all: bool = False  # in the demo, where nobody else could give a second approval
     token: str = field(default_factory=secrets.token_urlsafe, repr=False)
 
 
 def local_app(agent: Agent[Any, Any], parts: Parts, *, tips: Sequence[str] | None = None) -> "ASGIApp":
     """With `tips`, even none, the console has a customer's chat that offers them."""
-    staff, customer = Principal(parts.by, ["operator"]), Principal(parts.owner, parts.roles)
-    system = Principal(parts.by, ["integration"])
+    staff, customer = Principal(parts.by, ["operator", *parts.staff_roles]), Principal(parts.owner, parts.roles)
+    others = {"conversations": customer, "webhooks": Principal(parts.by, ["integration"])}
 
     async def authenticate(request: "Request") -> Principal | None:
         section = request.scope["path"].removeprefix("/").partition("/")[0]
         if section in ("", "console"):  # the page must load before it can send the token, and it holds no data
             return Principal("visitor")
         if secrets.compare_digest(request.headers.get("authorization", "").encode(), f"Bearer {parts.token}".encode()):
-            return {"conversations": customer, "webhooks": system}.get(section, staff)
+            if section in others:
+                return others[section]
+            return await _in_the_demo(agent, staff, request.scope["path"]) if parts.plays_all else staff
         return None
 
     agent.store_was_chosen = True  # the default one is right here: the other commands share it
@@ -60,6 +65,17 @@ def local_app(agent: Agent[Any, Any], parts: Parts, *, tips: Sequence[str] | Non
     app.routes[:0] = [Route("/", console.redirect), console.settings_route(token=True, chat=chat)]
     # Another site can point its own name at loopback.
     return TrustedHostMiddleware(app, [LOOPBACK, "localhost"])
+
+
+async def _in_the_demo(agent: Agent[Any, Any], staff: Principal, path: str) -> Principal:
+    """Each approval but the last is a colleague's, as the console offers none to someone who has given theirs."""
+    if match := re.fullmatch(r"/cases/(.+)/approvals/([^/]+)/approve", path):
+        with suppress(AgentLoopError):  # the route says what is wrong
+            status = await agent.status(match[1], by=staff.id)
+            for approval in status.approvals if isinstance(status, NeedsApproval) else ():
+                if approval.id == match[2] and (number := len(approval.approved_by) + 1) < approval.count:
+                    return Principal(f"colleague {number}", staff.roles)
+    return staff
 
 
 def serve(agent: Agent[Any, Any], parts: Parts, port: int, *, tips: Sequence[str] | None = None) -> None:

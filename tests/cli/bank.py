@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from agentloop import UNLIMITED, Agent, Budget, tool
+from agentloop import UNLIMITED, Agent, Allowance, Budget, Policy, Price, Staff, tool
 from agentloop.testing import ScriptedModel, call, cut_stream, hang, reply
 
 print("loading the bank")
@@ -65,3 +65,8 @@ class Balance(BaseModel):
 model = ScriptedModel(obey)
 agent = Agent(model, name="bank", tools=[transfer, close_account, count], budget=Budget(steps=3, seconds=UNLIMITED))
 typed = Agent(ScriptedModel(lambda _: '{"dollars": 7}'), name="typed", output=Balance)
+priced = Agent(
+    ScriptedModel(lambda _: reply("Hello.", input_tokens=1, output_tokens=1), price=Price(0.1, 0.2)), name="priced"
+)
+careful = agent.derive(policy=Policy(tools={"transfer": {"approval": Staff(count=2, role="finance")}}))
+rationed = agent.derive(policy=Policy(allowances=[Allowance("tokens", 10, per="owner", period="month")]))

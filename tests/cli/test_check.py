@@ -124,3 +124,33 @@ def test_an_example_that_does_not_fit_fails_the_check(check, shell):
     Path("bad.py").write_text(DESK.replace('effect="write"', 'effect="write", examples=[{"unit": "W"}]'))
 
     assert "Example 1 of tool 'poor'" in shell.run("check", "bad.py", status=1).stderr
+
+
+GUARDED = """
+from agentloop import Agent, Allowance, Policy, Staff, tool
+
+@tool(effect="read", untrusted=True)
+def mail() -> str: ...
+
+@tool(effect="write")
+def pay(cents: int) -> str: ...
+
+@tool(effect="write", approval="owner")
+def tip(cents: int | None = None, times: int = 1) -> str: ...
+
+rules = {"approval_above": {"cents": 1000}, "approval": Staff(2, "finance"), "after_untrusted": "nobody"}
+allowances = [Allowance("tip.cents", 500, per="owner", period="day"), Allowance("tip.times", 9)]
+policy = Policy(redact=["card"], tools={"pay": rules}, allowances=allowances)
+agent = Agent("openai:x", tools=[mail, pay, tip], policy=policy)
+"""
+
+
+def test_safeguards_are_listed_and_their_gaps_get_advice(shell, check):
+    Path("desk.py").write_text(GUARDED)
+
+    screen = shell.run("check", "desk.py").stdout
+    advice = [(each["subject"], each["rule"]) for each in check()["advice"] if "description" not in each["rule"]]
+
+    assert advice == [("(policy)", "card_in_message"), ("pay", "no_allowance"), ("tip", "optional_amount")]
+    assert "It needs 2 staff with the role finance to approve if cents is above 1,000." in screen
+    assert "500 tip.cents a day for each owner" in screen and "Its results are untrusted" in screen

@@ -1,14 +1,27 @@
 """A module for each group of commands. `--help` lists them in this order."""
 
-from agentloop.cli.commands import chatting, deciding, looking, measuring, reporting, serving, upkeep, working
+from agentloop.cli.commands import (
+    chatting,
+    deciding,
+    looking,
+    measuring,
+    owners,
+    querying,
+    reporting,
+    serving,
+    upkeep,
+    working,
+)
 
 COMMANDS = [
     *chatting.COMMANDS,
     *serving.COMMANDS,
     *measuring.COMMANDS,
     *looking.COMMANDS,
+    *querying.COMMANDS,
     *deciding.COMMANDS,
     *reporting.COMMANDS,
+    *owners.COMMANDS,
     *upkeep.COMMANDS,
     *working.COMMANDS,
 ]

@@ -39,8 +39,9 @@ def chat(target: str, conversation: str | None, owner: str, roles: tuple[str, ..
     from agentloop.cli.loader import load_agent
     from agentloop.cli.reading import reader
     from agentloop.cli.repl import Repl, converse
+    from agentloop.cli.staff import Part
 
-    repl = Repl(load_agent(target), owner or None, by, roles, conversation)
+    repl = Repl(load_agent(target), owner or None, Part(by), roles, conversation)
     converse(repl, reader(repl))
 
 

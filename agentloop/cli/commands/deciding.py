@@ -9,6 +9,7 @@ from agentloop.cli import options
 from agentloop.cli.loader import opened, opened_to_end
 
 staff_note = click.option("--note", default="", help="Words for staff alone, kept in the history.")
+staff_roles = click.option("--role", "roles", multiple=True, help="A role of yours. Repeat it for more.")
 as_owner = click.option("--owner", help="Decide as this user, for an approval that is the owner's.")
 
 
@@ -20,9 +21,10 @@ as_owner = click.option("--owner", help="Decide as this user, for an approval th
 @staff_note
 @as_owner
 @options.by
+@staff_roles
 @options.as_json
 def approve(target: str, conversation: str, approval: str, as_json: bool, **given: Any) -> None:
-    """Allow a write, and carry the run on."""
+    """Allow a write. The last approver carries the run on."""
     with opened(target) as agent:
         outcome = agent.approve_sync(conversation, approval, **given)
     options.print_outcome(agent, outcome, as_json)
@@ -36,6 +38,7 @@ def approve(target: str, conversation: str, approval: str, as_json: bool, **give
 @staff_note
 @as_owner
 @options.by
+@staff_roles
 @options.as_json
 def deny(target: str, conversation: str, approval: str, as_json: bool, **given: Any) -> None:
     """Refuse a write, and carry the run on."""
@@ -49,8 +52,8 @@ def deny(target: str, conversation: str, approval: str, as_json: bool, **given: 
 @options.conversation
 @click.option("--steps", type=int, help="Steps to add to the budget.")
 @click.option("--seconds", type=float, help="Seconds to add.")
-@click.option("--tokens", type=int, help="Tokens to add.")
-@click.option("--cost", type=float, help="US dollars to add.")
+@click.option("--tokens", type=int, help="Tokens to add, also past a spent allowance.")
+@click.option("--cost", type=float, help="US dollars to add, also past a spent allowance.")
 @click.option("--note", help="Words for the model.")
 @options.by
 @options.as_json

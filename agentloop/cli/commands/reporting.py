@@ -7,6 +7,7 @@ import click
 
 from agentloop.cli import options
 from agentloop.cli.loader import opened
+from agentloop.cli.times import parse_time
 
 source = click.option("--source", metavar="NAME", help="Who reports it.  [default: AGENTLOOP_BY, else your login]")
 
@@ -36,16 +37,6 @@ def complete(
             conversation, call, result=result, error=given["error"], source=source, owner=owner
         )
     options.print_outcome(agent, outcome, as_json)
-
-
-def parse_time(text: str) -> datetime:
-    try:
-        time = datetime.fromisoformat(text)
-    except ValueError:
-        raise click.BadParameter("Give a date, a time and a zone, such as 2030-01-31T09:00+01:00.") from None
-    if time.utcoffset() is None:
-        raise click.BadParameter(f"That time has no zone. Add Z for UTC, or an offset: {time.isoformat()}+01:00.")
-    return time
 
 
 @click.command()

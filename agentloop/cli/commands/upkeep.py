@@ -1,6 +1,5 @@
-"""Commands for a timer to run."""
+"""Commands for a timer or a deploy to run."""
 
-import re
 from datetime import timedelta
 
 import click
@@ -9,14 +8,7 @@ from agentloop.cli import options
 from agentloop.cli.app import explain
 from agentloop.cli.loader import opened
 from agentloop.cli.safe import safe_line
-
-UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
-
-
-def parse_age(text: str) -> timedelta:
-    if not (match := re.fullmatch(r"(\d{1,8})([smhd])", text)):
-        raise click.BadParameter("Give a number and a unit (s, m, h or d), such as 30d.")
-    return timedelta(**{UNITS[match[2]]: int(match[1])})
+from agentloop.cli.times import parse_age
 
 
 @click.command()
@@ -31,7 +23,9 @@ def sweep(target: str, as_json: bool) -> None:
         options.print_json(outcomes)
     else:
         who = (f", with {each.agent}" if agent.transfers else "" for each in outcomes)
-        _print_list("Swept", [f"{each.conversation}: {each.state}{at}" for each, at in zip(outcomes, who, strict=True)])
+        options.print_list(
+            "Swept", [f"{each.conversation}: {each.state}{at}" for each, at in zip(outcomes, who, strict=True)]
+        )
     _exit_on(failures)
 
 
@@ -47,14 +41,24 @@ def prune(target: str, older_than: timedelta, as_json: bool) -> None:
     if as_json:
         options.print_json(erased)
     else:
-        _print_list("Erased", erased)
+        options.print_list("Erased", erased)
     _exit_on(failures)
 
 
-def _print_list(verb: str, lines: list[str]) -> None:
-    click.echo(f"{verb} {len(lines)} conversation{'s' * (len(lines) != 1)}.")
-    for line in lines:
-        click.echo(f"  {safe_line(line)}")
+@click.command()
+@options.agent
+@click.option("--rebuild", is_flag=True, help="Then make the ledger again from the journals.")
+def migrate(target: str, rebuild: bool) -> None:
+    """Bring the store up to date. It is safe to stop and repeat."""
+    from agentloop.cli.progress import progress
+
+    with opened(target, needs_key=False) as agent:
+        with progress("Migrating") as on_progress:
+            agent.migrate_sync(on_progress=on_progress)
+        if rebuild:
+            with progress("Rebuilding") as on_progress:
+                agent.rebuild_ledger_sync(on_progress=on_progress)
+    click.echo("The store is up to date, and its ledger is rebuilt." if rebuild else "The store is up to date.")
 
 
 def _exit_on(failures: dict[str, Exception]) -> None:
@@ -64,4 +68,4 @@ def _exit_on(failures: dict[str, Exception]) -> None:
         raise click.exceptions.Exit(1)
 
 
-COMMANDS = [sweep, prune]
+COMMANDS = [sweep, prune, migrate]
