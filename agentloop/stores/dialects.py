@@ -1,5 +1,6 @@
 """One transaction, in the SQL of SQLite or of PostgreSQL. The ledger is written once, on top of this."""
 
+import re
 from collections.abc import Callable, Sequence, Sized
 from typing import Any, ClassVar, TypeAlias
 from zlib import crc32
@@ -10,6 +11,9 @@ from pydantic_core import to_json
 Execute: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
 Statement: TypeAlias = tuple[str, Sequence[Any]]
 Row: TypeAlias = tuple[Any, ...]
+
+_WILDCARD = re.compile(r"[*?\[]")
+_SHARED = ", pg_advisory_xact_lock_shared(?) IS NULL AS everyone, pg_advisory_xact_lock_shared(?) IS NULL AS owner"
 
 
 class Upsert:
@@ -31,7 +35,6 @@ class Transaction:
     clustered: ClassVar[str] = "WITHOUT ROWID"
     for_update: ClassVar[str] = ""
     skip_locked: ClassVar[str] = ""
-    position: ClassVar[str] = "instr"  # of one text in another
 
     def __init__(self, execute: Execute) -> None:
         self.execute = execute
@@ -49,9 +52,22 @@ class Transaction:
             rows = self.execute(statement, parameters)
         return rows
 
-    def sharing(self, agent: str, owner: str) -> Statement:
-        """More columns for a statement to return, which hold off `exclude` until this transaction ends."""
-        return "", ()
+    def contains(self, column: str, text: str) -> tuple[str, str]:
+        """A condition and its parameter. GLOB is twice as quick as `instr`, and in brackets a wildcard is itself."""
+        return f"{column} GLOB ?", f"*{_WILDCARD.sub(lambda match: f'[{match[0]}]', text)}*"
+
+    def append(self, changes: Statement, where: Statement, commit: Row, sharing: tuple[str, str] | None) -> list[Any]:
+        """Change a conversation's row and add its next commit. Gives `cancel` and `in_ledger`, if there is such a row.
+
+        `commit` is a format and entries. For the agent and owner in `sharing`, `exclude` waits until this has ended.
+        """
+        # RETURNING would cost a temporary table.
+        query = f"SELECT cancel, in_ledger, rowid, journal, length FROM agentloop_conversations WHERE {where[0]}"
+        if rows := self.execute(query, where[1]):
+            _, _, row, journal, position = rows[0]
+            self.execute(f"UPDATE agentloop_conversations SET {changes[0]} WHERE rowid = ?", (*changes[1], row))
+            self.execute("INSERT INTO agentloop_commits VALUES (?, ?, ?, ?)", (journal, position, *commit))
+        return rows
 
     def exclude(self, agent: str, owner: str | None) -> None:
         """Wait for the commits in flight of this owner, or of everyone, and hold off the rest."""
@@ -65,7 +81,6 @@ class PostgresTransaction(Transaction):
     clustered = ""
     for_update = "FOR UPDATE"
     skip_locked = "FOR UPDATE SKIP LOCKED"
-    position = "strpos"
 
     def upsert(self, into: Upsert, rows: Sequence[Row]) -> list[Statement]:
         if not rows:
@@ -78,9 +93,18 @@ class PostgresTransaction(Transaction):
         parts = ", ".join([f"s{number} AS ({text})" for number, (text, _) in enumerate(statements[:-1])])
         return self.execute(f"WITH {parts} {statements[-1][0]}", [each for _, some in statements for each in some])
 
-    def sharing(self, agent: str, owner: str) -> Statement:
-        locks = ", pg_advisory_xact_lock_shared(?) IS NULL, pg_advisory_xact_lock_shared(?) IS NULL"
-        return locks, (_lock(agent, None), _lock(agent, owner))
+    def contains(self, column: str, text: str) -> tuple[str, str]:
+        return f"strpos({column}, ?) > 0", text
+
+    def append(self, changes: Statement, where: Statement, commit: Row, sharing: tuple[str, str] | None) -> list[Any]:
+        keys = (_lock(sharing[0], None), _lock(*sharing)) if sharing else ()
+        return self.execute(
+            f"""WITH held AS (UPDATE agentloop_conversations SET {changes[0]} WHERE {where[0]}
+                RETURNING cancel, in_ledger, journal, length {_SHARED if keys else ""}),
+            added AS (INSERT INTO agentloop_commits SELECT journal, length - 1, {commit[0]}, ? FROM held)
+            SELECT cancel, in_ledger FROM held""",
+            (*changes[1], *where[1], *keys, commit[1]),
+        )
 
     def exclude(self, agent: str, owner: str | None) -> None:
         self("SELECT pg_advisory_xact_lock(?)", _lock(agent, owner))

@@ -194,14 +194,16 @@ def _parse(url: str) -> dict[str, Any]:
 
 
 def _transaction(connection: _Connection, work: Callable[[Execute], T], path: str, *, writes: bool) -> T:
+    cursor = connection.cursor()
+
     def execute(statement: str, parameters: Sequence[Any]) -> list[Any]:
-        cursor = connection.execute(_dialect(statement), parameters, binary=True)
+        cursor.execute(_dialect(statement), parameters, binary=True)
         return cursor.fetchall() if cursor.rownumber is not None else []
 
     # The server ends a wait for a lock before the client gives up, so that no abandoned session stays in the queue.
     lock = int(connection.patience * 900)
     idle = int(connection.patience * 1000) if writes else 30_000  # a read locks no row
-    connection.execute(_BEGIN.format(path=path, idle=idle, lock=lock).encode())
+    cursor.execute(_BEGIN.format(path=path, idle=idle, lock=lock).encode())
     try:
         result = work(execute)
     except (NoRoom, NotReady):

@@ -9,11 +9,9 @@ from pydantic_core import to_json
 
 from agentloop.core.ledger import Claim, Heading, Posting, Spend, Write, heading
 from agentloop.core.states import Status
-from agentloop.core.text import clean
-from agentloop.stores import totals
-from agentloop.stores.dialects import Row, Statement, Transaction, Upsert
+from agentloop.stores import search, totals
+from agentloop.stores.dialects import Row, Transaction, Upsert
 
-_BETWEEN = "\x1f"  # the texts of one conversation, so that no search matches across two
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _FIGURES = "tokens", "nanos", "held_tokens", "held_nanos"
 _LARGEST = 10**15  # whatever a server reports, sums must fit in 64 bits
@@ -23,14 +21,19 @@ def _replacing(*columns: str) -> str:
     return ", ".join(f"{column} = excluded.{column}" for column in columns)
 
 
-_SUMMARY = "agentloop_summaries", "agent, id", "updated, owner, state, request, search"
+_SUMMARISED = *search.COLUMNS, "updated", "owner", "state", "request", "search"
+_SUMMARY = "agentloop_summaries", "agent, id", ", ".join(_SUMMARISED)
+_MORE_TEXT = ", ".join(
+    ["search = old.search || excluded.search", *(f"{c} = old.{c} | excluded.{c}" for c in search.COLUMNS)]
+)
 _SPEND = "agentloop_spend", "agent, day, owner, model, at, journal", ", ".join(_FIGURES)
 _WRITTEN = "agent, conversation, owner, at, tool, status, idempotency_key, approvers, arguments"
 _WRITE = "agentloop_writes", "journal, call", _WRITTEN
-_ADD_SUMMARY = Upsert(*_SUMMARY, f"{_replacing('updated', 'state', 'request')}, search = old.search || excluded.search")
+_ADD_SUMMARY = Upsert(*_SUMMARY, f"{_replacing('updated', 'state', 'request')}, {_MORE_TEXT}")
+_ADD_TEXT = Upsert(*_SUMMARY, _MORE_TEXT)  # which leaves the indexes alone
 _ADD_SPEND = Upsert(*_SPEND, ", ".join(f"{column} = old.{column} + excluded.{column}" for column in _FIGURES))
 _ADD_WRITE = Upsert(*_WRITE, _replacing("status", "approvers"))
-_SET_SUMMARY = Upsert(*_SUMMARY, _replacing("updated", "owner", "state", "request", "search"))
+_SET_SUMMARY = Upsert(*_SUMMARY, _replacing(*_SUMMARISED))
 _SET_SPEND = Upsert(*_SPEND, _replacing(*_FIGURES))
 _SET_WRITE = Upsert(*_WRITE, _replacing(*_WRITTEN.split(", ")))
 
@@ -55,11 +58,11 @@ class Post(NamedTuple):
         return cls(agent, conversation.id, journal, now, not position, now != stored, changes, requests, claims)
 
 
-def add(sql: Transaction, post: Post, *others: Statement) -> None:
-    """Enter one commit, in the same round trip as `others`. After an exception, roll the transaction back."""
-    statements = list(others)
-    if (summary := _summary(post))[-1] or post.is_news:
-        statements += sql.upsert(_ADD_SUMMARY, [summary])
+def add(sql: Transaction, post: Post) -> None:
+    """Enter one commit. After an exception, roll the transaction back."""
+    statements = []
+    if (texts := _texts(post)) or post.is_news:
+        statements = sql.upsert(_ADD_SUMMARY if post.is_news else _ADD_TEXT, [_summary(post, texts)])
     if not post.changes and not post.claims:
         sql.together(statements)
         return
@@ -78,27 +81,25 @@ def add(sql: Transaction, post: Post, *others: Statement) -> None:
 def replace(sql: Transaction, posts: Sequence[Post]) -> None:
     """Enter whole journals. Their rows are set and not added to, so doing it twice doubles nothing."""
     sql.together(
-        sql.upsert(_SET_SUMMARY, [_summary(post) for post in posts])
+        sql.upsert(_SET_SUMMARY, [_summary(post, _texts(post)) for post in posts])
         + sql.upsert(_SET_SPEND, [row for post in posts for row in _spend(post)])
         + sql.upsert(_SET_WRITE, [row for post in posts for row in _writes(post)])
     )
 
 
-def searchable(text: str) -> str:
-    """Case is folded here, since each database does that in its own way."""
-    return clean(text).casefold().replace(_BETWEEN, "\ufffd")
+def _summary(post: Post, texts: list[str]) -> Row:
+    (owner, state, request, updated), (text, bits) = post.heading, search.stored(texts)
+    return post.agent, post.conversation, *bits, updated, owner, state, request, text
 
 
-def _summary(post: Post) -> Row:
-    owner, state, request, updated = post.heading
-    texts = [post.conversation, owner, *post.requests] if post.is_first else list(post.requests)
+def _texts(post: Post) -> list[str]:
+    texts = [post.conversation, post.heading.owner, *post.requests] if post.is_first else list(post.requests)
     for change in post.changes:
         if type(change) is Write and change.status is Status.PENDING:
             texts.append(change.arguments)
             if "\\" in change.arguments:  # people search for what was meant, and not for JSON's escapes
                 texts += [json.loads(each) for each in _STRING.findall(change.arguments) if "\\" in each]
-    search = "".join([searchable(text) + _BETWEEN for text in texts]) if texts else ""
-    return post.agent, post.conversation, updated, owner, state, request, search
+    return texts
 
 
 def _spend(post: Post) -> list[Row]:

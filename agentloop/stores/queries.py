@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from agentloop.core.ledger import STATES, Spending, Summary, WriteRecord
 from agentloop.core.states import Status
 from agentloop.core.text import json_or_text
+from agentloop.stores import search
 from agentloop.stores.dialects import Transaction
-from agentloop.stores.postings import searchable
 from agentloop.stores.totals import ALIAS, DAY, day_of, dollars, spend_days
 
 DAYS_AT_ONCE = 32  # of spending, so that no statement runs for long
@@ -46,7 +46,7 @@ def conversations(
     after: tuple[Any, ...] = (None,),
 ) -> list[Summary]:
     where = Where().also("agent = ?", agent).also("updated >= ?", since).also("(updated, id) < (?, ?)", *after)
-    has_text = f"{sql.position}(search, ?) > 0", searchable(text) if text else None
+    has_text = _has_text(sql, search.folded(text)) if text else ("", None)
     states = [state] if state else STATES
     if owner is not None:
         rows = _latest(sql, [where.also("owner = ?", owner).also("state || '' = ?", state).also(*has_text)], limit)
@@ -143,6 +143,16 @@ def open_writes(sql: Transaction, agent: str, owner: str) -> list[tuple[str, str
         "SELECT conversation, tool, status FROM agentloop_writes WHERE agent = ? AND owner = ? AND status IN (?, ?, ?)"
     )
     return sql(query, agent, owner, *map(str, (Status.PENDING, Status.WAITING, Status.UNKNOWN)))
+
+
+def _has_text(sql: Transaction, text: str) -> tuple[Any, ...]:
+    """A condition and its parameters. CASE makes the cheap test come first."""
+    wanted = {column: bits for column, bits in zip(search.COLUMNS, search.bits(text), strict=True) if bits}
+    contains, parameter = sql.contains("search", text)
+    if not wanted:
+        return contains, parameter
+    has_bits = " AND ".join(f"(~{column}) & ? = 0" for column in wanted)
+    return f"CASE WHEN {has_bits} THEN {contains} ELSE FALSE END", *wanted.values(), parameter
 
 
 def _latest(sql: Transaction, choices: list[Where], limit: int) -> list[Any]:

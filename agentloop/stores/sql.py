@@ -33,7 +33,6 @@ _TAKE = """INSERT INTO agentloop_conversations AS held (agent, id, journal, toke
     SET token = excluded.token, lease_until = excluded.lease_until,
     cancel = CASE WHEN held.token IS NULL THEN 0 ELSE held.cancel END
     WHERE held.lease_until = 0 OR held.token = ? RETURNING journal, length, cancel"""
-_COMMIT = "INSERT INTO agentloop_commits VALUES (?, ?, ?, ?)"
 
 
 class SQLStore(ABC):
@@ -133,21 +132,17 @@ class SQLStore(ABC):
         holder, position, renewal = self._holder(lease), lease.length, () if release else (self._lease_seconds,)
         agent, conversation = lease.key
         post = postings.Post.of(agent, lease.journal, position, posting, lease.heading)
+        sharing = (agent, post.heading.owner) if post.changes or post.claims else None
+        changes = f"""length = length + 1, updated = ?, {"since = ?, working = ?, due = ?," if changed else ""}
+            {"token = NULL, lease_until = 0" if release else "lease_until = NOW() + ?"}"""
 
         def work(execute: Execute) -> tuple[bool, float]:
             safe_until, sql = time.monotonic() + self._lease_seconds, self.dialect(execute)
-            locks, keys = sql.sharing(agent, post.heading.owner) if post.changes or post.claims else ("", ())
-            rows = execute(
-                f"""UPDATE agentloop_conversations SET length = length + 1, updated = ?,
-                {"since = ?, working = ?, due = ?," if changed else ""}
-                {"token = NULL, lease_until = 0" if release else "lease_until = NOW() + ?"}
-                WHERE {_HELD} AND length = ? RETURNING cancel, in_ledger{locks}""",
-                (time.time(), *changed, *renewal, *holder, position, *keys),
-            )
-            if rows:
+            where = f"{_HELD} AND length = ?", (*holder, position)
+            if rows := sql.append((changes, (time.time(), *changed, *renewal)), where, (FORMAT, commit), sharing):
                 if not rows[0][1]:
                     backlog.enter_one(sql, agent, backlog.Journal(conversation, lease.journal, position))
-                postings.add(sql, post, (_COMMIT, (lease.journal, position, FORMAT, commit)))
+                postings.add(sql, post)
                 return bool(rows[0][0]), safe_until
             # The commit is there already if only the answer to an earlier try was lost.
             if _commits(execute, lease.journal, position)[:1] == [commit]:

@@ -23,8 +23,10 @@ _LEDGER = [
     "ALTER TABLE agentloop_conversations ADD COLUMN in_ledger INTEGER NOT NULL DEFAULT 0",
     "CREATE INDEX agentloop_backlog ON agentloop_conversations (agent, id) WHERE in_ledger = 0",
     """CREATE TABLE agentloop_summaries (
-        agent TEXT NOT NULL, id TEXT NOT NULL, updated DOUBLE PRECISION NOT NULL, owner TEXT NOT NULL,
-        state TEXT NOT NULL, request TEXT NOT NULL, search TEXT NOT NULL, PRIMARY KEY (agent, id)) {clustered}""",
+        agent TEXT NOT NULL, id TEXT NOT NULL,
+        bits0 BIGINT NOT NULL, bits1 BIGINT NOT NULL, bits2 BIGINT NOT NULL, bits3 BIGINT NOT NULL,
+        updated DOUBLE PRECISION NOT NULL, owner TEXT NOT NULL, state TEXT NOT NULL, request TEXT NOT NULL,
+        search TEXT NOT NULL, PRIMARY KEY (agent, id)) {clustered}""",
     "CREATE INDEX agentloop_summaries_by_state ON agentloop_summaries (agent, state, updated, id)",
     "CREATE INDEX agentloop_summaries_by_owner ON agentloop_summaries (agent, owner, updated, id)",
     # A row for each request. With the day before the owner, this one key serves both an agent's month and an owner's.

@@ -1,7 +1,7 @@
 """Running totals, against which allowances are claimed.
 
 A total is summed from the ledger's rows on first use, and every later commit keeps it up to date. So dropping one
-loses nothing. A commit holds `sharing` locks before it looks for totals, and a new total is summed under `exclude`:
+loses nothing. A commit takes shared locks before it looks for totals, and a new total is summed under `exclude`:
 either the commit finds the total, or the total finds the commit's rows.
 """
 
