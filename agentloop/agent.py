@@ -22,7 +22,7 @@ from agentloop.core.text import digest
 from agentloop.engine import maintenance, reader, remote, tasks, verbs
 from agentloop.engine.config import Clock, ToolChoice, Workers
 from agentloop.engine.config import Config as Config
-from agentloop.engine.leases import signalling
+from agentloop.engine.leases import keeping_place, signalling
 from agentloop.engine.session import Session
 from agentloop.engine.streams import Stream as Stream
 from agentloop.engine.streams import SyncStream as SyncStream
@@ -326,13 +326,14 @@ class Agent(LedgerVerbs, Generic[DepsT, OutputT]):
     ) -> Outcome[OutputT]:
         """End the open run, or only the one named, in whatever process. A write in flight is first left to finish."""
         access = Access(conversation, owner, by)
-        seen, is_held = await reader.latest_run(self.setup, access)
-        if run not in (None, seen.id):
-            raise WrongState("That is not the latest run, so nothing was changed.")
-        if run is not None and seen.is_over:  # whoever holds the conversation is at work on the next run
-            is_held = False
-        async with signalling(self.setup, access, seen, is_held=is_held):
-            outcome = await self._record(access, lambda session: verbs.cancel(session, seen, is_held, access))
+        async with keeping_place(self.setup, access):
+            seen, is_held = await reader.latest_run(self.setup, access)
+            if run not in (None, seen.id):
+                raise WrongState("That is not the latest run, so nothing was changed.")
+            if run is not None and seen.is_over:  # whoever holds the conversation is at work on the next run
+                is_held = False
+            async with signalling(self.setup, access, seen, is_held=is_held):
+                outcome = await self._record(access, lambda session: verbs.cancel(session, seen, is_held, access))
         await maintenance.follow_up(self.setup, access)
         return outcome
 

@@ -18,3 +18,8 @@ def test_each_name_is_the_one_that_the_source_declares(package):
         assert getattr(package, name) is getattr(import_module(homes[name]), name)
     assert set(package.__all__) <= set(dir(package))
     assert not hasattr(package, "Agnet")
+
+
+def test_no_export_is_shadowed_by_another_librarys_name():
+    classes = [each for name in agentloop.__all__ if isinstance(each := getattr(agentloop, name), type)]
+    assert [each for each in classes if not each.__module__.startswith("agentloop")] == []

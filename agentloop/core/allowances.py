@@ -1,16 +1,17 @@
 """Ceilings across conversations. The store keeps the totals, and takes a commit only while its claims hold."""
 
+import decimal
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
-from decimal import Context, Decimal
+from decimal import Decimal
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from agentloop.core.errors import ConfigError, suggest
 
-EXACT = Context(prec=300)  # the default would round a sum to 28 digits
+EXACT = decimal.Context(prec=300)  # the default would round a sum to 28 digits
 SPENDING = ("tokens", "cost")
 
 

@@ -22,10 +22,10 @@ def unasked(write: ValidatedCall, repeat: Repeat | None, rules: Rules) -> list[N
         return []
     # Whoever was asked once is needed still: a deploy can't wave a waiting call through.
     needed = [*write.approvers, *(each.need for each in call.approvals), *([STAFF] if write.excess else [])]
+    if repeat and not write.approvers:
+        needed.append(STAFF if rules.staffed else Need("owner"))
     if call.is_suspect:
         needed += rules.after_untrusted.get(call.name, [] if needed else [STAFF])
-    if repeat and not needed:
-        needed = [STAFF if rules.staffed else Need("owner")]
     asked = [each.need for each in call.approvals if _covers(each, write, repeat, rules) and not each.is_short]
     unmet = [need for need in dict.fromkeys(needed) if not any(each.meets(need) for each in asked)]
     return [need for need in unmet if not any(each != need and each.meets(need) for each in unmet)]
@@ -98,7 +98,7 @@ def _covers(approval: ApprovalRecord, write: ValidatedCall, repeat: Repeat | Non
 def _ask(write: ValidatedCall, repeat: Repeat | None, rules: Rules, facts: Facts) -> list[Entry]:
     call, expires = write.call, _expiry(rules, facts)
     holding = [each for each in call.approvals if _covers(each, write, repeat, rules)]
-    stale = [each.asked.approval for each in call.approvals if each.is_live and (each.is_short or each not in holding)]
+    stale = [each.asked.approval for each in call.approvals if each.is_live and each not in holding]
     entries: list[Entry] = [Decided(each, "withdrawn", reason="The call or its tool changed.") for each in stale]
     reasons = ["Repeat of a write that has taken effect"] if repeat else []
     if call.is_suspect and rules.after_untrusted.get(call.name) != ():
@@ -107,7 +107,8 @@ def _ask(write: ValidatedCall, repeat: Repeat | None, rules: Rules, facts: Facts
     for need in unasked(write, repeat, rules):
         excess = write.excess if need.approver == "staff" else ()  # no customer is told of the agent's totals
         summary = ": ".join([*reasons, *(each.in_words for each in excess), write.summary])
-        editor = next((each.approved_by for each in holding if each.is_short and each.need == need), ())
+        latest = [each for each in call.approvals if each.need == need][-1:]
+        editor = next((each.approved_by for each in latest if each.is_short and each in holding), ())
         people = need.people, need.role, editor, tuple(each.stored for each in excess)
         entries.append(ApprovalAsked(facts.new_id("approval"), call.id, need.approver, summary, *details, *people))
     return entries

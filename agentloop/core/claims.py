@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import reduce
 
 from agentloop.core import journal as j
 from agentloop.core.allowances import EXACT, SPENDING, Allowance, Excess, Room
@@ -47,11 +48,14 @@ def to_write(call: CallRecord, arguments: str, allowances: Sequence[Allowance], 
     return claims
 
 
-def excess(tool: str, arguments: str, allowances: Sequence[Allowance], totals: Sequence[Total]) -> tuple[Excess, ...]:
+def excess(
+    tool: str, arguments: str, allowances: Sequence[Allowance], totals: Sequence[Total], earlier: Sequence[str] = ()
+) -> tuple[Excess, ...]:
     found = []
     for each, total in zip(allowances, totals, strict=True):
+        used = reduce(EXACT.add, (amount_of(each.measure, tool, other) or 0 for other in earlier), total.used)
         if (amount := amount_of(each.measure, tool, arguments)) is None:
             found.append(Excess(each, None))
-        elif amount and (over := EXACT.subtract(EXACT.add(total.used, amount), each.most)) > 0:
+        elif amount and (over := EXACT.subtract(EXACT.add(used, amount), each.most)) > 0:
             found.append(Excess(each, over))
     return tuple(found)

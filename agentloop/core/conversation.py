@@ -111,7 +111,8 @@ class Conversation:
         if entry.role == "user":
             run.unseen += [entry] if run.said else []
             run.said.append(entry)
-            run.is_cancelled = False  # what was called off has been skipped, and this wants an answer
+            if run.is_cancelled:  # and yet it is open, because of a write. From here on it serves this message
+                run.request, run.is_cancelled = [self._show(note(CANCELLED))], False
             if entry.message_id is not None:
                 self.messages[entry.message_id] = entry, run
             text = f"{note(entry.context)}\n{quoted(entry.text)}" if entry.context else quoted(entry.text)
@@ -257,7 +258,8 @@ class Conversation:
         self.run.loans[entry.call] = entry
 
     def _repaid(self, entry: j.Repaid) -> None:
-        del self.run.loans[entry.call]
+        if not entry.model:
+            del self.run.loans[entry.call]
         self.run.charge(entry.tokens, entry.cost)
 
     def _decoded(self, entry: j.Decoded) -> None:
@@ -395,6 +397,7 @@ class Conversation:
         return turn
 
 
+CANCELLED = "The request above has been cancelled. Do not carry it out, or try its calls again. Answer what follows."
 _AS_PLANNED = (Status.OK, Status.REPEATED, Status.WAITING)
 _APPLY: dict[str, Any] = {kind: getattr(Conversation, f"_{kind}") for kind in j.KINDS}
 

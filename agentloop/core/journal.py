@@ -215,11 +215,12 @@ class Lent(CallEntry):
 
 @dataclass(slots=True)
 class Repaid(CallEntry):
-    """What a sub-agent spent."""
+    """What a sub-agent spent on one `model`, or with none named, on its first. That last entry ends the loan."""
 
     call: str
     tokens: Tokens
     cost: float | None
+    model: str = ""
     kind: Literal["repaid"] = "repaid"
 
 

@@ -134,6 +134,9 @@ def change(conversation: Conversation, entry: j.Entry) -> Spend | Write | None:
             return Spend(entry.at, entry.model, 0, 0, *entry.holds) if entry.holds else None
         case j.Replied() | j.Broke() | j.Summarised():
             return _charge(run.asking, entry)
+        case j.Repaid() if entry.model:
+            tokens = entry.tokens.input + entry.tokens.output
+            return Spend(run.loans[entry.call].at, entry.model, tokens, nanos(entry.cost))
         case j.Repaid():
             return _charge(run.loans.get(entry.call), entry)
         case j.Intended():

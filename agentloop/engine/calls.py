@@ -80,7 +80,8 @@ async def describe(session: Session, write: ValidatedCall, later: list[CallRecor
             if await objection_to(session, write):
                 break
             session.record(*pins)
-            described.append(await _with_summary(session, write._replace(approvers=approvers)))
+            write = write._replace(approvers=approvers, excess=await excess(session, write, described))
+            described.append(await _with_summary(session, write))
     return Described(tuple(described))
 
 

@@ -3,12 +3,14 @@
 import math
 
 from agentloop.core import compaction
+from agentloop.core.allowances import Room
 from agentloop.core.budget import LEAST_OUTPUT, output_room
 from agentloop.core.effects import Sized
-from agentloop.core.journal import Cleared, Summarised
+from agentloop.core.journal import Cleared, Reason, Summarised
 from agentloop.core.model import Choice, Fault, ModelFailure, Prefix, Request
 from agentloop.core.requests import FULL_SHARE, reserved, window
 from agentloop.core.sizing import PREAMBLE, Size, size_of_text, size_of_turns
+from agentloop.core.stops import exceed
 from agentloop.core.text import capped
 from agentloop.core.turns import Results, Stop, Text, Tokens, Turn
 from agentloop.engine.attempts import attempt, count_input
@@ -39,7 +41,7 @@ async def compact(session: Session, route: int, size: int, limit: float) -> Size
         if _estimate(compaction.cleared(turns, before, 0, run.request)) <= room / 2:
             session.record(Cleared(before, 0))
         elif not await _summarise(session, route, before, min(max(int(room / 8), LEAST_OUTPUT), SUMMARY_OUTPUT)):
-            return None
+            return _without_summary(session, route, size)
     # The model has not seen the latest results yet, so they are cut only if they really don't fit.
     turns, full = transcript.turns, FULL_SHARE * window(run, rules, route) - LEAST_OUTPUT
     if (fixed + _estimate(turns)) * scale > full and (await count_input(session, route) or math.inf) > full:
@@ -50,18 +52,29 @@ async def compact(session: Session, route: int, size: int, limit: float) -> Size
     return Sized(route, is_compacted=True)
 
 
+def _without_summary(session: Session, route: int, size: int) -> Sized | None:
+    """Excerpts would lose for good what a summary can keep once an allowance has room again."""
+    if session.room[:2] == Room()[:2]:
+        return None  # it was an outage
+    if size > FULL_SHARE * window(session.run, session.config.rules, route) - LEAST_OUTPUT:
+        session.record(*exceed(session.run, session.facts(), Reason.ALLOWANCE, detail="leaves no room for a summary"))
+    return Sized(route, is_compacted=True)
+
+
 async def _summarise(session: Session, route: int, before: int, tokens: int) -> bool:
-    """False if the model could not be reached."""
+    """False if the model could not be reached, or the allowances can't pay it."""
     rules, left, old = session.config.rules, session.left, session.conversation.transcript.turns[:before]
     model, room = rules.models[route], int(min(left.tokens / 4, window(session.run, rules, route) / 2, SUMMARY_INPUT))
     cap = min(SUMMARY_OUTPUT, room // 2, model.output_limit or SUMMARY_OUTPUT)
     text, size = _fitted(old, room, f"Condense this into at most {tokens // 2} words.\n\n")
     price, summary, billed = model.pricing(size.bound) if model.pricing else None, "", Tokens()
     reply = None
-    # Half of what is left stays for the run itself.
-    most = min(output_room(left, 2 * size.bound if price else size.bound, price, keep_wrap_up=False))
+    # Half of the money that is left stays for the run itself. Of the tokens, `room` has seen to that.
+    most = min(output_room(left.beside(left.tokens, left.cost / 2), size.bound, price, keep_wrap_up=False))
     asked = reserved(rules, route, size.estimate, cap, bound=size.bound)
-    if LEAST_OUTPUT <= cap <= most and await hold(session, [asked], rules.spending):
+    if LEAST_OUTPUT <= cap <= most:
+        if not await hold(session, [asked], rules.spending):
+            return False
         answer = await attempt(session, asked, Request(SUMMARISER, [Text("user", text)], cap, Choice("none")), OUTAGES)
         if not isinstance(answer, ModelFailure):
             reply, billed = answer

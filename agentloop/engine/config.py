@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self, TypeAlias, runtime_checkable
 from pydantic_core import to_json
 
 from agentloop.core.allowances import SPENDING
+from agentloop.core.approvers import Need
 from agentloop.core.budget import UNLIMITED, Budget, Limits
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConfigError, InvalidInput, suggest
@@ -172,8 +173,18 @@ class Config:
                 name: tuple(each for each in allowances if each.measure.split(".")[0] == name)
                 for name in measured - {*SPENDING}
             },
-            self.policy.after_untrusted(),
+            self._after_untrusted(),
         )
+
+    def _after_untrusted(self) -> dict[str, tuple[Need, ...]]:
+        """For a write that the first agent has too, another's policy can't do away with staff."""
+        named, first = self.policy.after_untrusted(), self.first or self
+        strict = first.tools.keys() - first.policy.after_untrusted().keys() if self.first else set()
+        return {
+            name: needs
+            for name, needs in named.items()
+            if name not in strict or any(n.approver == "staff" for n in needs)
+        }
 
     @cached_property
     def input_redactors(self) -> list[Redactor]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextvars import ContextVar
 from functools import partial
 
 from agentloop.core import decisions
@@ -19,6 +20,7 @@ from agentloop.stores.base import Key
 RESIGNAL_SECONDS = 0.05
 
 _queues: dict[object, list[asyncio.Event]] = {}
+_kept_place: ContextVar[list[asyncio.Event] | None] = ContextVar("agentloop_place", default=None)
 
 
 @contextlib.asynccontextmanager
@@ -28,9 +30,12 @@ async def holding(session: Session, access: Access | None, patience: float) -> A
     Within one event loop, verbs get the lease in the order in which they were called.
     """
     config, lease, session.access = session.config, session.lease, access
-    name, turn, give_up = (lease.loop, id(config.store), lease.key), asyncio.Event(), lease.loop.time() + patience
-    queue = _queues.setdefault(name, [])
-    queue.append(turn)
+    name, give_up = (lease.loop, id(config.store), lease.key), lease.loop.time() + patience
+    queue, kept = _queues.setdefault(name, []), _kept_place.get()
+    if kept and kept[0] in queue:
+        turn = kept.pop()
+    else:
+        queue.append(turn := asyncio.Event())
     try:
         if queue[0] is not turn:
             await _wait(session, access, turn.wait, give_up)
@@ -49,13 +54,35 @@ async def holding(session: Session, access: Access | None, patience: float) -> A
                 with contextlib.suppress(StoreError):
                     await config.store.release(lease)
         finally:
-            queue.remove(turn)
-            if queue:
-                queue[0].set()
-            else:
-                del _queues[name]
+            _leave(name, turn)
     routes = session.config.routes
     reader.keep(config, reader.Folded(session.conversation, lease.journal, lease.length, routes, session.memos))
+
+
+@contextlib.asynccontextmanager
+async def keeping_place(config: Config, access: Access) -> AsyncIterator[None]:
+    """For a verb that looks before it asks for the lease, so that no later one overtakes it meanwhile."""
+    await asyncio.sleep(0)  # an earlier verb joins the queue in a task, which has to start first
+    name, kept = (
+        (asyncio.get_running_loop(), id(config.store), Key(config.name, access.conversation)),
+        [asyncio.Event()],
+    )
+    _queues.setdefault(name, []).extend(kept)
+    token = _kept_place.set(kept)
+    try:
+        yield
+    finally:
+        _kept_place.reset(token)
+        if kept:
+            _leave(name, kept.pop())
+
+
+def _leave(name: object, turn: asyncio.Event) -> None:
+    (queue := _queues[name]).remove(turn)
+    if queue:
+        queue[0].set()
+    else:
+        del _queues[name]
 
 
 @contextlib.asynccontextmanager

@@ -3,12 +3,13 @@
 import asyncio
 import math
 import random
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from agentloop.core import claims
-from agentloop.core.allowances import SPENDING, Allowance, Excess, Room
-from agentloop.core.budget import UNLIMITED, WRITABLE_SHARE, Limits, worst_cost
+from agentloop.core.allowances import Allowance, Excess, Room
+from agentloop.core.budget import UNLIMITED, WRITABLE_SHARE, Limits, Usage, worst_cost
 from agentloop.core.decisions import charge_lost
 from agentloop.core.effects import Checked, Signal, Sized, ValidatedCall
 from agentloop.core.journal import Asked, Intended, Lent, Repaid
@@ -60,11 +61,13 @@ async def room(session: Session, allowances: Sequence[Allowance]) -> Room:
     return claims.room(session.run, allowances, await _totals(session, allowances))
 
 
-async def excess(session: Session, write: ValidatedCall) -> tuple[Excess, ...]:
+async def excess(session: Session, write: ValidatedCall, before: Sequence[ValidatedCall] = ()) -> tuple[Excess, ...]:
+    """`before` are the writes that are to run first."""
     if not (allowances := session.config.rules.allowances.get(write.call.name)):
         return ()
     await session.commit()  # a write that has just failed counts no longer
-    return claims.excess(write.call.name, write.in_full, allowances, await _totals(session, allowances))
+    earlier = [each.in_full for each in before if each.call.name == write.call.name]
+    return claims.excess(write.call.name, write.in_full, allowances, await _totals(session, allowances), earlier)
 
 
 async def _totals(session: Session, allowances: Sequence[Allowance]) -> list[Total]:
@@ -79,24 +82,26 @@ class Loan:
     policy: Policy  # the lender's
     borrower: Session | None = None  # the sub-agent's, once it has one
 
-    def spent(self) -> tuple[Tokens, float | None]:
-        """Stops the sub-agent. What it has in flight is counted at what was reserved for it."""
-        session = self.borrower
+    def spent(self) -> dict[str, Usage]:
+        """Stops the sub-agent. By model; what it has in flight is counted at what was reserved for it."""
+        session, usages = self.borrower, defaultdict[str, Usage](Usage)
         if session is None or not session.conversation.runs:
-            return Tokens(), None
+            return {}
         session.deadline.halt(Signal.INTERRUPTED)
-        usage = session.run.usage
-        for charge in charge_lost(session.run, session.config.rules):
-            usage = usage.plus(charge.tokens, charge.cost, steps=0)
-        billed = usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
-        return Tokens(*billed, usage.estimated, usage.searches), usage.cost
+        run, bills = session.run, list(session.bills or ())
+        for lost in charge_lost(run, session.config.rules):
+            opened = run.loans[lost.call] if isinstance(lost, Repaid) else run.asking
+            bills.append((opened.model if opened else "", lost.tokens, lost.cost))
+        for model, tokens, cost in bills:
+            usages[model] = usages[model].plus(tokens, cost, steps=0)
+        return usages
 
 
 async def lend(session: Session, calls: list[CallRecord]) -> dict[CallRecord, Loan]:
     if not calls:
         return {}
     agents: list[Config] = [session.config.tools[call.name].agent for call in calls]
-    own = (each for agent in agents for each in agent.policy.allowances if each.measure in SPENDING)
+    own = (each for agent in agents for each in _spending_of(agent))
     allowances = list(dict.fromkeys((*session.config.rules.spending, *own)))
     session.room = await room(session, allowances)
     while True:
@@ -132,4 +137,17 @@ def _holds(limits: Limits) -> tuple[int, int]:
 
 
 def repay(session: Session, loans: dict[CallRecord, Loan]) -> None:
-    session.record(*(Repaid(call.id, *loan.spent()) for call, loan in loans.items()))
+    for call, loan in loans.items():
+        spent = loan.spent()
+        first = spent.pop(session.run.loans[call.id].model, Usage())
+        for model, used in (*spent.items(), ("", first)):
+            billed = used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens
+            session.record(Repaid(call.id, Tokens(*billed, used.estimated, used.searches), used.cost, model))
+
+
+def _spending_of(agent: Config) -> Iterator[Allowance]:
+    """Its own allowances, and those of every agent that it can transfer to or call."""
+    for member in (agent, *agent.team.values()):
+        yield from member.rules.spending
+        for tool in member.tools.values():
+            yield from _spending_of(tool.agent) if tool.agent else ()

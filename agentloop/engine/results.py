@@ -14,7 +14,7 @@ from agentloop.engine.session import Session
 from agentloop.toolkit.completions import read_completion
 from agentloop.toolkit.context import HandOff, Later, NeedsInfo, ToolError
 from agentloop.toolkit.deps import ExitFailed
-from agentloop.toolkit.dumps import Uncommitted, dump
+from agentloop.toolkit.dumps import BrokeOff, Uncommitted, dump
 from agentloop.toolkit.jobs import CutShort, Ended, NotStarted
 from agentloop.toolkit.results import Unshowable, as_data
 from agentloop.toolkit.signatures import ANYTHING
@@ -59,7 +59,7 @@ def clean_failure(session: Session, call: CallRecord, error: BaseException, sour
             return None
         if isinstance(error, NotStarted):
             message = "The server could not start this call, so it had no effect."
-        elif isinstance(error, CutShort | ExitFailed) or not (
+        elif isinstance(error, CutShort | ExitFailed | BrokeOff) or not (
             message := config.tools[call.name].clean_words(error) or ""
         ):
             return None
@@ -109,7 +109,7 @@ def result_of_write(session: Session, call: CallRecord, ended: Ended, source: So
         return success(session.config, call, ended.value, source)
     except Exception as error:
         session.log_error("result_unreadable", error, call=call.id, tool=call.name)
-        if isinstance(error, Uncommitted):
+        if isinstance(error, Uncommitted) or isinstance(error.__cause__, BrokeOff):
             return None
         why = error if isinstance(error, Unshowable) else ""
         return success(session.config, call, None, source, f"It took effect, but its result could not be read. {why}")

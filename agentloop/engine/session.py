@@ -17,7 +17,7 @@ from agentloop.core.effects import Facts, Finding, ValidatedCall
 from agentloop.core.inputs import Access
 from agentloop.core.outcomes import Call
 from agentloop.core.run import CallRecord, Run
-from agentloop.core.turns import Attachment
+from agentloop.core.turns import Attachment, Tokens
 from agentloop.engine.config import Config
 from agentloop.engine.deadline import Deadline
 from agentloop.observers import telemetry
@@ -33,6 +33,7 @@ from agentloop.toolkit.results import as_words
 
 _DURABLE = {j.Intended, j.ApprovalAsked, j.Endorsed, j.Decided, j.Stopped, j.Woken}
 _HAVE_FILES = j.Said, j.Finished
+_BILLS = j.Replied, j.Broke, j.Summarised, j.Repaid
 _ARRIVALS = j.Finished, j.Woken
 LONGEST_PROGRESS = 1000  # characters
 
@@ -59,6 +60,7 @@ class Session:
         self.access: Access | None = None  # None for the runtime's own work
         self.deps: Any = None
         self.room = Room()
+        self.bills: list[tuple[str, Tokens, float | None]] | None = None  # a sub-agent's, by model, for its parent
         self.write: WriteInFlight | None = None
         self.memos: dict[int, dict[object, Any]] = {}  # the models' scratch space, for one edition of the transcript
         self.uncommitted: list[j.Entry] = []
@@ -126,6 +128,8 @@ class Session:
                 entry.at = now
                 if change := ledger.change(conversation, entry):
                     self._changes.append(change)
+                    if self.bills is not None and isinstance(change, ledger.Spend) and isinstance(entry, _BILLS):
+                        self.bills.append((change.model, entry.tokens, entry.cost))
             self.uncommitted.append(entry)
             self._apply(entry, now)
 

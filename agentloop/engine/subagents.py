@@ -44,7 +44,7 @@ def as_tool(config: Config, name: str, description: str) -> Tool[..., Any]:
         message = Message(text, (), None, ctx.owner, ctx.roles, ctx.deps, loan.limits, None, ())
 
         async def work(session: Session) -> Any:
-            loan.borrower, session.progress.relay = session, ctx.progress
+            loan.borrower, session.progress.relay, session.bills = session, ctx.progress, []
             return await receive(session, message)
 
         # Its run is the parent's call: it is not stored, and no person is told of it.

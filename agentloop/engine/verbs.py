@@ -43,12 +43,13 @@ async def receive(session: Session, message: Message) -> Any:
                 f"message_id {message.id!r} was used for other text or files. Give each message its own id."
             )
         return await _join(session, run, message.deps, None)
-    if message.id and await config.store.has_receipt(
-        config.name, receipt(conversation.id, message.id, mark_of(message.text))
-    ):
-        raise MessageConflict(
-            f"Message {message.id!r} was taken before its conversation was deleted, so nothing was run."
-        )
+    for text in (
+        dict.fromkeys((sent, message.text)) if message.id else ()
+    ):  # it may have been taken before any redaction
+        if await config.store.has_receipt(config.name, receipt(conversation.id, message.id or "", mark_of(text))):
+            raise MessageConflict(
+                f"Message {message.id!r} was taken before its conversation was deleted, so nothing ran."
+            )
     if conversation.exists and message.history:
         raise InvalidInput("history= can only begin a conversation, and this one has begun. Leave it out.")
     began, choice, limits = (
@@ -113,6 +114,7 @@ async def decide(
     call, edit = conversation.calls[approval.asked.call], None
     access.check_approver(approval.asked.approver, conversation.owner)
     access.check_role(approval.asked.role if decided.verdict == "approved" else None)
+    decided = replace(decided, reason=session.config.redacted(decided.reason)) if access.is_owner else decided
     given = None if arguments is None else as_json(arguments)
     if approval.decided:
         differs = approval.decided.arguments if arguments is None else not is_current(call, given)

@@ -231,6 +231,8 @@ def _moments(conversation: Conversation, entry: j.Entry) -> list[Moment]:
             return [one(kind="requested", call=call.id) for call in conversation.run.batch]
         case j.Finished(source="complete"):
             return [one(entry.status, "completed")]
+        case j.Decided(arguments=str()) if conversation.approvals[entry.approval].is_short:
+            return [one("edited")]
         case j.ApprovalAsked(summary=detail) | j.Decided(verdict=detail) | j.Finished(status=detail):
             return [one(detail)]
         case j.Transferred(agent=detail) | j.Progressed(text=detail):

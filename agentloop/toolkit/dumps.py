@@ -28,6 +28,10 @@ class Unshowable(ValueError):
     """A result can't be shown. The message is for the model: it names a type and a place, and never the content."""
 
 
+class BrokeOff(Exception):
+    """An iterator may do the tool's work as it is read, so nobody knows how much of that was done."""
+
+
 class Uncommitted(Unshowable):
     """Reading it raised an error, which was thrown into the deps. So the call may have been rolled back."""
 
@@ -101,8 +105,12 @@ def _raised(error: BaseException | None) -> BaseException | None:
 
 def listed(value: Any) -> Any:
     """An iterator can be read only once."""
-    is_lazy = hasattr(value, "__next__") and not inspect.isawaitable(value)
-    return list(islice(value, MOST_ITEMS)) if is_lazy else value
+    if not hasattr(value, "__next__") or inspect.isawaitable(value):
+        return value
+    try:
+        return list(islice(value, MOST_ITEMS))
+    except Exception as error:
+        raise BrokeOff("A lazy result raised as it was read.") from error
 
 
 def _json(value: Any, declared: TypeAdapter[Any], fallback: Callable[[Any], Any]) -> bytes:

@@ -20,7 +20,7 @@ from agentloop.core.schemas import resolve
 from agentloop.core.text import digest
 from agentloop.toolkit.objects import stand_in
 from agentloop.toolkit.signatures import Signature
-from agentloop.toolkit.snapshots import key_of
+from agentloop.toolkit.snapshots import is_more_than_it_seems, key_of
 
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 _FORMATS: dict[str, Any] = {
@@ -144,7 +144,7 @@ class _ValueReader(_Reader):
         match value:
             case Enum():
                 return [type(value).__name__, self.read(value.value, None, None)]
-            case None | str() | int() | float():
+            case None | str() | int() | float() if not is_more_than_it_seems(value):
                 return _scalar(value)
             case BaseModel():
                 members = dict(value) | (value.__pydantic_private__ or {})
@@ -171,7 +171,8 @@ class _ValueReader(_Reader):
         if hasattr(value, "get_secret_value"):
             return self.read(value.get_secret_value(), None, None)
         with suppress(ValueError, TypeError):
-            return _scalar(value)
+            if not is_more_than_it_seems(value):
+                return _scalar(value)
         self.has_objects = True
         return type(value).__name__, self._whole if sent is None else _sorted(sent)  # no list, as it is one value
 

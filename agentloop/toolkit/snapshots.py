@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Container, Iterator
 from copy import copy
 from datetime import date
+from enum import Enum
 from functools import cache
 from numbers import Number
 from typing import Any
@@ -36,7 +37,7 @@ def snapshot(value: Any) -> Any:
         members |= {name: each for name, each in getattr(value, "__dict__", {}).items() if _is_derived(name, each)}
         if (extras := getattr(value, _EXTRAS, None)) is not None:
             members[_EXTRAS] = extras
-    elif isinstance(value, Iterator):  # reading it would use it up
+    elif isinstance(value, Iterator) or is_more_than_it_seems(value):  # reading an iterator would use it up
         return HIDDEN
     else:
         try:
@@ -91,6 +92,12 @@ def _restored(value: Any, stored: Any, path: str, only: Container[str] | None) -
 def _is_derived(name: str, value: Any) -> bool:
     """Such as a total that `__post_init__` works out. Anything but a single value may lead back to its holder."""
     return not name.startswith("_") and isinstance(value, str | Number | date)
+
+
+def is_more_than_it_seems(value: Any) -> bool:
+    """A number or a string of the user's own class, such as an amount that knows its currency."""
+    is_subclass = isinstance(value, str | Number) and not isinstance(value, Enum)
+    return is_subclass and bool(getattr(value, "__dict__", None) or hasattr(value, "__get_pydantic_core_schema__"))
 
 
 def is_record(value: Any) -> bool:

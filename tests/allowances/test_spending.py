@@ -5,8 +5,8 @@ from decimal import Decimal
 
 import pytest
 
-from agentloop import Allowance, Budget, ConversationBusy
-from agentloop.testing import call, hang, reply
+from agentloop import Agent, Allowance, Budget, ConversationBusy, Policy
+from agentloop.testing import ScriptedModel, call, error, hang, reply
 from tests.allowances.kit import capped, clock_at, spent
 from tests.support.stores import Crash, crashing
 from tests.waiting.kit import ANN, look
@@ -121,3 +121,30 @@ async def test_a_summary_is_reserved_too():
     history = await agent.history("c")
     assert "summarised" in [each.kind for each in history] and await spent(agent, "tokens") <= 40_000
     assert all(each.holds for each in history if each.kind == "asked")
+
+
+@pytest.mark.parametrize("link", ["tools", "transfers"])
+async def test_the_allowance_of_an_agent_that_a_sub_agent_reaches_binds_too(link):
+    deep = capped(lambda _: LONG, Allowance("tokens", 0), name="deep")
+    way = call("deep", task="Go") if link == "tools" else call("transfer_to_deep")
+    middle = capped([way, "Done."], name="middle", **{link: [deep.as_tool("Deep.") if link == "tools" else deep]})
+    await capped([call("middle", task="Go"), "Done."], tools=[middle.as_tool("Middle.")]).run("Go")
+    assert deep.setup.routes[0].model.requests == []
+
+
+async def test_a_sub_agents_spend_is_booked_to_the_model_that_answered():
+    down, spare = ScriptedModel([error(401)], name="down"), ScriptedModel(["Found."], name="spare")
+    helper = Agent([down, spare], name="helper", store="memory://").as_tool("Helps.")
+    agent = capped([call("helper", task="Go"), "Done."], TOKENS, tools=[helper])
+    outcome = await agent.run("Go")
+    booked = {row.key: row.tokens for row in await agent.spending(group="model")}
+    assert booked["spare"] > 0 == booked.get("down", 0) and sum(booked.values()) == outcome.usage.total_tokens
+
+
+async def test_a_spent_allowance_cuts_no_history():
+    agent = capped(lambda _: "word " * 3000, budget=Budget(tokens=15_000))
+    for _ in range(2):
+        await agent.run("Go on", conversation="c", budget=Budget(tokens=100_000))
+    broke = agent.derive(policy=Policy(allowances=[Allowance("tokens", 1)]))
+    assert (await broke.run("Go on", conversation="c")).reason == "allowance"
+    assert "summarised" not in [each.kind for each in await agent.history("c")]

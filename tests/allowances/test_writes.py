@@ -150,3 +150,12 @@ def test_allowances_load_from_a_file(tmp_path):
 def test_a_wrong_allowance_is_refused(given, words):
     with pytest.raises(ConfigError, match=words):
         Agent(ScriptedModel([]), tools=[payer([])], policy=Policy(allowances=[given]), store="memory://")
+
+
+async def test_a_later_write_of_the_same_reply_shows_its_excess_at_once():
+    agent = capped([[pay(80), pay(70)], "Done."], DAILY, tools=[payer(paid := [], approval=True)])
+    first, second = (await agent.run("Go", conversation="c")).approvals
+    assert "allowance" not in first.summary and " by 50" in second.summary
+    for each in (second, first):
+        await agent.approve("c", each.id, by="ops")
+    assert paid == [80, 70]

@@ -89,7 +89,14 @@ FAULTS = {
         2,
         "doubled",
     ),
-    "a repeat needs no approval": (approvals.unasked, "if repeat and not needed", "if False", "pay wire", 0, "doubled"),
+    "a repeat needs no approval": (
+        approvals.unasked,
+        "if repeat and not write.approvers",
+        "if False",
+        "pay wire",
+        0,
+        "doubled",
+    ),
     "a deploy keeps an approval": (
         approvals._covers,
         "rules.is_outdated(approval)",

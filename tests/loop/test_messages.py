@@ -59,3 +59,18 @@ async def test_an_owner_cannot_delete_a_case_that_staff_have(step):
         await agent.delete("c", owner="ann")
     await agent.delete("c", by="ops")
     assert await agent.inbox() == []
+
+
+async def test_a_deleted_message_is_known_after_redaction_has_been_turned_on():
+    agent = desk(["Paid."])
+    await agent.run(CARD, message_id="m", **ANN)
+    await agent.delete("c", owner="ann")
+    with pytest.raises(MessageConflict):
+        await agent.derive(policy=Policy(redact_input=["card"])).run(CARD, message_id="m", **ANN)
+
+
+async def test_an_owners_reason_for_a_denial_is_redacted():
+    agent = desk([pay(), "All right."], payer([], approval="owner"), policy=Policy(redact_input=["card"]))
+    (approval,) = (await agent.run("Pay", **ANN)).approvals
+    await agent.deny("c", approval.id, reason=f"Use {CARD}", owner="ann")
+    assert CARD not in str(await agent.history("c", by="ops"))

@@ -2,8 +2,10 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 import pytest
+from pydantic_core import core_schema
 
 from agentloop import ApprovalClosed, ConversationBusy, tool
 from agentloop.stores import MemoryStore
@@ -102,3 +104,58 @@ async def test_an_async_write_whose_lazy_result_raises_is_unknown():
         return map(int, ["nobody"])
 
     assert (await desk([call("pay_all")], tool(pay_all, effect="write")).run("Pay")).reason == "unknown_write"
+
+
+async def test_a_later_approval_does_not_overtake_a_cancel(store_url):
+    agent = desk([pay()], payer(paid := [], approval=True), store=store_url)
+    (approval,) = (await agent.run("Pay", conversation="c")).approvals
+    cancelling = asyncio.create_task(agent.cancel("c"))
+    await asyncio.sleep(0)
+    with pytest.raises(ApprovalClosed):
+        await agent.approve("c", approval.id, by="ops")
+    assert (await cancelling).reason == "cancelled" and paid == []
+
+
+async def test_the_model_is_told_of_a_cancel_before_it_answers_a_later_message():
+    bank = Bank(pay(), "Hello.", troubles=[gate := Gate(ConnectionError())])
+    running, agent = begin(bank.agent()), bank.agent()
+    await gate.reached()
+    cancelling = asyncio.create_task(agent.cancel("c", by="ops"))
+    await asyncio.sleep(0.02)
+    gate.open()
+    await asyncio.gather(running, cancelling)
+    case = await agent.run("Hello?", conversation="c")
+    await agent.settle("c", case.calls[0].id, happened=False, by="ops")
+    assert (await agent.resume("c", by="ops")).output == "Hello."
+    *_, told, message = bank.model.requests[-1].texts
+    assert "has been cancelled" in told and message == "Hello?"
+
+
+@pytest.mark.parametrize("wrap", [lambda lazy: lazy, lambda lazy: {"receipts": lazy}])
+async def test_an_error_in_a_lazy_result_is_never_clean_nor_success(wrap):
+    work = tool(lambda: wrap(map(int, ["R-17"])), effect="write", name="work", clean_errors=[ValueError])
+    assert statuses(await desk([call("work")], work).run("Go")) == ["unknown"]
+
+
+@pytest.mark.parametrize("base", [Decimal, int, float, str])
+async def test_an_amount_of_ones_own_class_keeps_its_currency(base):
+    class Money(base):
+        @classmethod
+        def __get_pydantic_core_schema__(cls, *_):
+            def read(text):
+                money = cls(text.split()[0])
+                money.currency = text.split()[1]
+                return money
+
+            write = core_schema.plain_serializer_function_ser_schema(lambda money: f"{int(money)} {money.currency}")
+            return core_schema.no_info_after_validator_function(read, core_schema.str_schema(), serialization=write)
+
+    def send(amount: Money) -> None:
+        paid.append(amount.currency)
+
+    paid, script = [], [[call("send", amount=each) for each in ("10 USD", "10 EUR")], "Done."]
+    agent = desk(script, tool(send, effect="write", approval=True))
+    approvals = (await agent.run("Pay", conversation="c")).approvals
+    for each in approvals:
+        await agent.approve("c", each.id, by="ops")
+    assert [each.arguments["amount"] for each in approvals] == ["10 USD", "10 EUR"] and paid == ["USD", "EUR"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentloop import ConfigError, InvalidInput, Policy, Staff, ToolRules
+from agentloop import ApprovalClosed, ConfigError, InvalidInput, Policy, Staff, ToolRules
 from tests.writes.bank import Bank, pay, statuses
 
 FINANCE = Staff(count=2, role="finance")
@@ -56,7 +56,8 @@ async def test_an_edit_voids_the_others_approvals_and_nobody_approves_it_unseen(
     await approve(agent, first, "sam")
     (second,) = (await approve(agent, first, "kim", arguments={"amount": 9000})).approvals
     assert (second.arguments, second.approved_by) == ({"amount": 9000}, ("kim",))
-    with pytest.raises(Exception, match="withdrawn"):
+    assert (await approve(agent, first, "kim", arguments={"amount": 9000})).approvals == (second,)
+    with pytest.raises(ApprovalClosed, match="other arguments"):
         await approve(agent, first, "lee")
     await approve(agent, second, "lee")
     assert bank.paid == []

@@ -82,3 +82,16 @@ async def test_a_policy_names_another_approver_or_exempts_a_tool(own, named, ask
     policy = Policy(tools={"pay": ToolRules(after_untrusted=named)})
     outcome = await desk(obedient, read_mail, payer([], approval=own), policy=policy).run("Go")
     assert [(each.approver, each.count) for each in getattr(outcome, "approvals", ())] == asked
+
+
+async def test_a_repeat_needs_staff_whoever_the_policy_names():
+    policy = Policy(tools={"pay": ToolRules(after_untrusted="owner")})
+    agent = desk([pay(1), pay(2), READ, pay(1), pay(1)], read_mail, payer([]), policy=policy)
+    assert {each.approver for each in (await agent.run("Go")).approvals} == {"staff", "owner"}
+
+
+async def test_another_agents_policy_cannot_exempt_the_first_agents_write():
+    refund, policy = payer([]), Policy(tools={"pay": ToolRules(after_untrusted="nobody")})
+    billing = Agent(ScriptedModel(obedient), name="billing", tools=[refund], policy=policy, store="memory://")
+    triage = desk([READ, call("transfer_to_billing")], read_mail, refund, transfers=[billing])
+    assert (await triage.run("Go")).state == "awaiting_approval"
