@@ -62,16 +62,18 @@ async def holding(session: Session, access: Access | None, patience: float) -> A
 @contextlib.asynccontextmanager
 async def keeping_place(config: Config, access: Access) -> AsyncIterator[None]:
     """For a verb that looks before it asks for the lease, so that no later one overtakes it meanwhile."""
-    await asyncio.sleep(0)  # an earlier verb joins the queue in a task, which has to start first
-    name, kept = (
-        (asyncio.get_running_loop(), id(config.store), Key(config.name, access.conversation)),
-        [asyncio.Event()],
-    )
-    _queues.setdefault(name, []).extend(kept)
-    token = _kept_place.set(kept)
+    loop, kept = asyncio.get_running_loop(), list[asyncio.Event]()
+    name = loop, id(config.store), Key(config.name, access.conversation)
+
+    def join() -> None:
+        kept.append(asyncio.Event())
+        _queues.setdefault(name, []).extend(kept)
+
+    joining, token = loop.call_soon(join), _kept_place.set(kept)  # just when any other verb's task would
     try:
         yield
     finally:
+        joining.cancel()
         _kept_place.reset(token)
         if kept:
             _leave(name, kept.pop())

@@ -115,7 +115,7 @@ def test_the_end_of_asyncio_run_waits_for_a_sync_write(store_url):
 
     async def main():
         begin(agent)
-        asyncio.create_task(asyncio.Event().wait()).add_done_callback(lambda _: gate.open())  # at the loop's shutdown
+        asyncio.create_task(asyncio.sleep(3600)).add_done_callback(lambda _: gate.open())  # at the loop's shutdown
         await gate.reached()
 
     asyncio.run(main())
