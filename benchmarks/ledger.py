@@ -61,7 +61,9 @@ def post(index: int, total: int, chance: random.Random):
         changes += [write, write._replace(status=Status.OK)]
     state = "handed_off" if index % 500 == 0 else "failed" if index % 40 == 0 else "done"
     heading = Heading(f"customer-{chance.randrange(total // 10)}", state, request, at + REQUESTS)
-    return Post("desk", f"c_{token_hex(12)}", token_hex(12), heading, True, True, changes, [request], ())
+    conversation = f"c_{token_hex(12)}"
+    texts = [conversation, heading.owner, request, *[arguments] * WRITES]
+    return Post("desk", conversation, token_hex(12), heading, True, changes, texts, ())
 
 
 async def fill(agent: Agent, total: int, is_sqlite: bool) -> int:

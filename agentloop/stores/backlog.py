@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from agentloop.core.codec import FORMAT, decode
 from agentloop.core.conversation import Conversation
-from agentloop.core.ledger import Posting, replay
+from agentloop.core.ledger import Posting, heading, replay
 from agentloop.stores import postings
 from agentloop.stores.dialects import Transaction, placeholders
 from agentloop.stores.postings import Post
@@ -62,15 +62,18 @@ def read(sql: Transaction, journals: Sequence[Journal]) -> dict[Journal, list[by
 def fold(agent: str, journal: Journal, commits: Iterable[bytes]) -> Post | None:
     """Of a damaged journal, as much as comes before the damage."""
     whole = Posting(Conversation(journal.conversation, agent), [], [])
+    texts: list[str] = []
     try:
-        for commit in commits:
+        for position, commit in enumerate(commits):
             posting = replay(whole.conversation, decode([commit]))
             whole.changes.extend(posting.changes)
-            whole.requests.extend(posting.requests)
+            texts += postings.texts_of(posting, position)
     except Exception as error:
         fields = {"agent": agent, "conversation": journal.conversation, "error": type(error).__name__}
         logging.getLogger("agentloop").error("ledger_journal_unreadable %s", fields, extra={"agentloop": fields})
-    return Post.of(agent, journal.id, 0, whole, None) if whole.conversation.exists else None
+    if not whole.conversation.exists:
+        return None
+    return Post(agent, journal.conversation, journal.id, heading(whole.conversation), True, whole.changes, texts, ())
 
 
 def enter(sql: Transaction, agent: str, folded: dict[Journal, Post | None], *, again: bool) -> None:

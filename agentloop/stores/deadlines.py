@@ -3,12 +3,21 @@
 import asyncio
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from contextvars import Context
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from agentloop.core.errors import StoreError
 from agentloop.threads import Threads
 
 T = TypeVar("T")
+
+
+class _Call:
+    queued: float
+    future: asyncio.Future[Any] | None = None
+    started = 0.0
+    is_running = is_late = False
 
 
 class Calls:
@@ -17,59 +26,68 @@ class Calls:
     def __init__(self, threads: int, seconds: float) -> None:
         self._threads, self._seconds = Threads(threads), seconds
         self._succeeded = 0.0
-        self.pending: set[object] = set()
+        self.pending: set[_Call] = set()
+        # One timer serves all the calls of an event loop, as one for each would add to every commit.
+        self._watched: WeakKeyDictionary[asyncio.AbstractEventLoop, set[_Call]] = WeakKeyDictionary()
 
     async def run(self, function: Callable[[], T], *, writes: bool = False) -> T:
-        loop, deadline = asyncio.get_running_loop(), asyncio.timeout(None)
-        queued, started, is_running = time.monotonic(), 0.0, False
-        no_start: RuntimeError | None = None
-        timer: asyncio.TimerHandle
-
-        def call() -> T:
-            nonlocal started, is_running
-            started, is_running = time.monotonic(), True
-            try:
-                if deadline not in self.pending:
-                    raise StoreError("Its caller has left.")
-                result = function()
-                self._succeeded = time.monotonic()
-                return result
-            finally:
-                is_running = False
-
-        def seconds_left() -> float:
-            return (started or max(queued, self._succeeded)) + self._seconds - time.monotonic()
-
-        def check() -> None:
-            nonlocal timer
-            if (left := seconds_left()) > 0:
-                timer = loop.call_later(left, check)
-            else:
-                deadline.reschedule(0)
-
-        timer = loop.call_later(self._seconds, check)
-        self.pending.add(deadline)
+        loop, call = asyncio.get_running_loop(), _Call()
+        call.queued, task = time.monotonic(), asyncio.current_task(loop)
+        cancels = task.cancelling() if task else 0
+        if (watched := self._watched.get(loop)) is None:
+            watched = self._watched[loop] = set()
+            loop.call_later(self._seconds, self._check, loop, context=Context())
+        watched.add(call)
+        self.pending.add(call)
         try:
-            async with deadline:
-                while True:
-                    try:
-                        future = self._threads.run(call)
-                    except RuntimeError as error:  # no thread can be started, but one that is running may come free
-                        no_start = error
-                        await asyncio.sleep(0.01)
-                    else:
-                        no_start = None
-                        return await future
-        except TimeoutError:
-            if no_start:
-                raise no_thread(no_start) from no_start
+            while call.future is None:
+                try:
+                    call.future = self._threads.run(self._perform, call, function)
+                except RuntimeError as error:  # no thread can be started, but one that is running may come free
+                    if call.is_late:
+                        raise no_thread(error) from error
+                    await asyncio.sleep(0.01)
+            result: T = await call.future
+            return result
+        except asyncio.CancelledError:
+            if not call.is_late or (task and task.cancelling() > cancels):
+                raise
             raise StoreError(f"The store gave no answer in {self._seconds:g} s. Check its server or disk.") from None
         finally:
-            timer.cancel()
-            self.pending.discard(deadline)
+            watched.discard(call)
+            self.pending.discard(call)
             # A cancelled write's thread can't be stopped, and the release that follows must not overtake it.
-            while writes and is_running and seconds_left() > 0:
+            while writes and call.is_running and self._seconds_left(call) > 0:
                 await asyncio.sleep(0.002)
+
+    def _perform(self, call: _Call, function: Callable[[], T]) -> T:
+        call.started, call.is_running = time.monotonic(), True
+        try:
+            if call not in self.pending:
+                raise StoreError("Its caller has left.")
+            result = function()
+            self._succeeded = time.monotonic()
+            return result
+        finally:
+            call.is_running = False
+
+    def _seconds_left(self, call: _Call) -> float:
+        return (call.started or max(call.queued, self._succeeded)) + self._seconds - time.monotonic()
+
+    def _check(self, loop: asyncio.AbstractEventLoop) -> None:
+        """A call that comes later is due later, so the timer is never late for it."""
+        if not (watched := self._watched[loop]):
+            del self._watched[loop]
+            return
+        soonest = self._seconds
+        for call in watched:
+            if (left := self._seconds_left(call)) > 0:
+                soonest = min(soonest, left)
+                continue
+            call.is_late = True
+            if call.future:
+                call.future.cancel()
+        loop.call_later(soonest, self._check, loop)
 
 
 def no_thread(error: RuntimeError) -> StoreError:

@@ -65,7 +65,7 @@ class MemoryStore:
             if post.claims:
                 meters = [claim.meter for claim in post.claims]
                 self._with_totals(post.agent, post.heading.owner, meters, lambda sql: postings.add(sql, post))
-            elif post.is_news or post.changes or post.requests:
+            elif not post.is_empty:
                 self._unposted.append(post)
             lease.heading = post.heading
             journal.commits.append(commit)

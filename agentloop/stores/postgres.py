@@ -11,7 +11,8 @@ import re
 import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import count
 from typing import Any
 
 from agentloop.core.errors import ConfigError, StoreError
@@ -24,7 +25,11 @@ from agentloop.threads import PerProcess
 
 try:
     import psycopg
+    from psycopg import abc, generators
+    from psycopg.adapt import PyFormat, Transformer
     from psycopg.conninfo import conninfo_to_dict
+    from psycopg.pq import ExecStatus, Format
+    from psycopg.pq.abc import PGresult
 except ImportError as missing:
     raise ConfigError("PostgreSQL needs the `postgres` extra. Run: pip install 'agentloop[postgres]'") from missing
 
@@ -41,6 +46,33 @@ class _Connection(psycopg.Connection[Any]):
     """Gives up on a server that is silent for `patience` seconds. TCP can't tell: a stuck proxy still acknowledges."""
 
     patience: float
+
+    def script(self, statements: str) -> None:
+        self.pgconn.send_query(statements.encode())
+        self._answer()
+
+    def rows(self, statement: str, parameters: Sequence[Any]) -> list[Any]:
+        """It goes straight to libpq, since a cursor would double what a short statement costs this process."""
+        adapter = self._adapter
+        values = adapter.dump_sequence(parameters, [PyFormat.AUTO] * len(parameters))
+        self.pgconn.send_query_params(_dialect(statement), values, adapter.types, adapter.formats, Format.BINARY)
+        if not (result := self._answer()).ntuples:
+            return []
+        adapter.set_pgresult(result)
+        rows = adapter.load_rows(0, result.ntuples, tuple)
+        adapter.set_pgresult(None)
+        return rows
+
+    @cached_property
+    def _adapter(self) -> abc.Transformer:
+        return Transformer(self)
+
+    def _answer(self) -> PGresult:
+        results: list[PGresult] = self.wait(generators.execute(self.pgconn))
+        for result in results:
+            if result.status == ExecStatus.FATAL_ERROR:
+                raise psycopg.errors.error_from_result(result)
+        return results[-1]
 
     def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **options: Any) -> T:
         """psycopg does every exchange through this, and wakes `gen` ten times a second even if nothing is ready."""
@@ -194,28 +226,27 @@ def _parse(url: str) -> dict[str, Any]:
 
 
 def _transaction(connection: _Connection, work: Callable[[Execute], T], path: str, *, writes: bool) -> T:
-    cursor = connection.cursor()
-
-    def execute(statement: str, parameters: Sequence[Any]) -> list[Any]:
-        cursor.execute(_dialect(statement), parameters, binary=True)
-        return cursor.fetchall() if cursor.rownumber is not None else []
-
     # The server ends a wait for a lock before the client gives up, so that no abandoned session stays in the queue.
     lock = int(connection.patience * 900)
     idle = int(connection.patience * 1000) if writes else 30_000  # a read locks no row
-    cursor.execute(_BEGIN.format(path=path, idle=idle, lock=lock).encode())
+    connection.script(_BEGIN.format(path=path, idle=idle, lock=lock))
     try:
-        result = work(execute)
+        result = work(connection.rows)
     except (NoRoom, NotReady):
-        connection.rollback()
+        connection.script("ROLLBACK")
         raise
-    connection.commit()
+    connection.script("COMMIT")
     return result
 
 
 @lru_cache(maxsize=256)
 def _dialect(statement: str) -> bytes:
-    return statement.replace("?", "%s").replace("NOW()", "date_part('epoch', clock_timestamp())").encode()
+    numbers = count(1)
+    return (
+        re.sub(r"\?", lambda _: f"${next(numbers)}", statement)
+        .replace("NOW()", "date_part('epoch', clock_timestamp())")
+        .encode()
+    )
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -45,29 +45,34 @@ class Post(NamedTuple):
     conversation: str
     journal: str
     heading: Heading
-    is_first: bool
     is_news: bool  # the heading may differ from the stored one
     changes: Sequence[Spend | Write]
-    requests: Sequence[str]
+    texts: Sequence[str]  # by which it can be found from now on
     claims: Sequence[Claim]
 
     @classmethod
     def of(cls, agent: str, journal: str, position: int, posting: Posting, stored: Heading | None) -> "Post":
         conversation, changes, requests, claims = posting
-        now = heading(conversation)
-        return cls(agent, conversation.id, journal, now, not position, now != stored, changes, requests, claims)
+        now, texts = heading(conversation), texts_of(posting, position) if changes or requests or not position else ()
+        return cls(agent, conversation.id, journal, now, now != stored, changes, texts, claims)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.is_news or self.changes or self.texts or self.claims)
 
 
 def add(sql: Transaction, post: Post) -> None:
     """Enter one commit. After an exception, roll the transaction back."""
     statements = []
-    if (texts := _texts(post)) or post.is_news:
-        statements = sql.upsert(_ADD_SUMMARY if post.is_news else _ADD_TEXT, [_summary(post, texts)])
+    if post.texts or post.is_news:
+        statements = sql.upsert(_ADD_SUMMARY if post.is_news else _ADD_TEXT, [_summary(post)])
     if not post.changes and not post.claims:
         sql.together(statements)
         return
-    statements += sql.upsert(_ADD_SPEND, _spend(post))
-    statements += sql.upsert(_ADD_WRITE, _writes(post))
+    if Spend in (kinds := set(map(type, post.changes))):
+        statements += sql.upsert(_ADD_SPEND, _spend(post))
+    if Write in kinds:
+        statements += sql.upsert(_ADD_WRITE, _writes(post))
     times = [change.at for change in post.changes]
     if post.claims:
         times += [claim.meter.start for claim in post.claims]
@@ -81,20 +86,21 @@ def add(sql: Transaction, post: Post) -> None:
 def replace(sql: Transaction, posts: Sequence[Post]) -> None:
     """Enter whole journals. Their rows are set and not added to, so doing it twice doubles nothing."""
     sql.together(
-        sql.upsert(_SET_SUMMARY, [_summary(post, _texts(post)) for post in posts])
+        sql.upsert(_SET_SUMMARY, [_summary(post) for post in posts])
         + sql.upsert(_SET_SPEND, [row for post in posts for row in _spend(post)])
         + sql.upsert(_SET_WRITE, [row for post in posts for row in _writes(post)])
     )
 
 
-def _summary(post: Post, texts: list[str]) -> Row:
-    (owner, state, request, updated), (text, bits) = post.heading, search.stored(texts)
+def _summary(post: Post) -> Row:
+    (owner, state, request, updated), (text, bits) = post.heading, search.stored(post.texts)
     return post.agent, post.conversation, *bits, updated, owner, state, request, text
 
 
-def _texts(post: Post) -> list[str]:
-    texts = [post.conversation, post.heading.owner, *post.requests] if post.is_first else list(post.requests)
-    for change in post.changes:
+def texts_of(posting: Posting, position: int) -> list[str]:
+    texts = [] if position else [posting.conversation.id, posting.conversation.owner or ""]
+    texts += posting.requests
+    for change in posting.changes:
         if type(change) is Write and change.status is Status.PENDING:
             texts.append(change.arguments)
             if "\\" in change.arguments:  # people search for what was meant, and not for JSON's escapes

@@ -142,7 +142,8 @@ class SQLStore(ABC):
             if rows := sql.append((changes, (time.time(), *changed, *renewal)), where, (FORMAT, commit), sharing):
                 if not rows[0][1]:
                     backlog.enter_one(sql, agent, backlog.Journal(conversation, lease.journal, position))
-                postings.add(sql, post)
+                if not post.is_empty:
+                    postings.add(sql, post)
                 return bool(rows[0][0]), safe_until
             # The commit is there already if only the answer to an earlier try was lost.
             if _commits(execute, lease.journal, position)[:1] == [commit]:

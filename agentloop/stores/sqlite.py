@@ -6,7 +6,7 @@ import sqlite3
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from weakref import WeakSet
 
@@ -37,14 +37,18 @@ class SQLiteStore(SQLStore):
             _stores.add(self)
 
     def transact(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
-        with self._connected() as connection:
-            result = _transaction(connection, work, writes=writes)
-            if durable:
-                self._sync(connection)
-            if writes and self._log_holds_erased:
-                with contextlib.suppress(StoreError):  # the transaction itself has succeeded
-                    self._empty_log(0)
-            return result
+        try:
+            with self._lock:
+                connection = self._connection = self._connection or self._open()
+                result = _transaction(connection, work, writes=writes)
+                if durable:
+                    self._sync(connection)
+                if writes and self._log_holds_erased:
+                    with contextlib.suppress(StoreError):  # the transaction itself has succeeded
+                        self._empty_log(0)
+                return result
+        except (sqlite3.Error, OSError) as error:
+            raise self._unusable(error) from error
 
     async def scrub(self) -> None:
         await self._calls.get().run(lambda: self._empty_log(1))
@@ -73,26 +77,24 @@ class SQLiteStore(SQLStore):
             _flush(self._log, os.O_RDWR)  # SQLite keeps no locks on this file, so closing it drops none
             self._synced = state
 
-    @contextlib.contextmanager
-    def _connected(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with self._lock:
-                self._connection = self._connection or self._open()
-                yield self._connection
-        except (sqlite3.Error, OSError) as error:
-            raise StoreError(
-                f"Can't use the SQLite store at {self.path}: {error}. Check that it is agentloop's, that it and its "
-                "folder are writable and that the disk has room, or choose another with store= or AGENTLOOP_STORE."
-            ) from error
+    def _unusable(self, error: Exception) -> StoreError:
+        return StoreError(
+            f"Can't use the SQLite store at {self.path}: {error}. Check that it is agentloop's, that it and its "
+            "folder are writable and that the disk has room, or choose another with store= or AGENTLOOP_STORE."
+        )
 
     def _empty_log(self, seconds: int) -> None:
         """The log still holds the erased text. Waiting long for its readers would hold up every lease."""
-        with self._connected() as connection:
-            try:
-                connection.execute(f"PRAGMA busy_timeout = {seconds * 1000}")
-                self._log_holds_erased = bool(connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
-            finally:
-                connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+        try:
+            with self._lock:
+                connection = self._connection = self._connection or self._open()
+                try:
+                    connection.execute(f"PRAGMA busy_timeout = {seconds * 1000}")
+                    self._log_holds_erased = bool(connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
+                finally:
+                    connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+        except (sqlite3.Error, OSError) as error:
+            raise self._unusable(error) from error
 
     # Switching a new file to WAL does not wait for other processes that are doing the same.
     @retry(

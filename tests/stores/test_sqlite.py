@@ -179,6 +179,8 @@ async def test_erased_text_is_in_none_of_the_files(tmp_path):
         await agent.run("my-secret", conversation="secret-id", owner="secret-owner")
         assert b"secret" in on_disk()
         await agent.delete("secret-id", owner="secret-owner")
+        assert b"secret" not in on_disk().replace(b"secret-owner", b"")  # whose spending the ledger keeps
+        await agent.delete_owner("secret-owner", by="ops")
         assert b"secret" not in on_disk()
         assert b"to be kept" in on_disk()
 
