@@ -112,7 +112,7 @@ async def prune(config: Config, older_than: timedelta, on_error: OnError | None)
 async def delete_owner(config: Config, owner: str, report: Report) -> list[str]:
     """Each conversation is judged again under its lease, in case it has moved on since they all were."""
     erased: list[str] = []
-    ask = partial(config.store.ledger, config.name)
+    ask, kept = partial(config.store.ledger, config.name), verbs.amounts(config, integers=False)
     states = partial(queries.states_of, agent=config.name, owner=owner)
 
     async def is_theirs(session: Session) -> bool:
@@ -142,7 +142,7 @@ async def delete_owner(config: Config, owner: str, report: Report) -> list[str]:
                 erased.append(conversation)
         if found and len(erased) == done and found == await ask(states):
             raise StoreError("The ledger lists conversations that no journal shows to be this owner's. Rebuild it.")
-        if await ask(lambda sql: erasure.forget(sql, config.name, owner, config.clock.time()), writes=True):
+        if await ask(lambda sql: erasure.forget(sql, config.name, owner, config.clock.time(), kept), writes=True):
             break
     await config.store.scrub()
     await report(len(erased), len(erased))

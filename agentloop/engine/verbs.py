@@ -19,10 +19,12 @@ from agentloop.core.states import State
 from agentloop.core.text import clean
 from agentloop.core.views import to_notify
 from agentloop.engine.calls import objection_to
+from agentloop.engine.config import Config
 from agentloop.engine.loop import advance
 from agentloop.engine.reservations import room
 from agentloop.engine.results import completed, settled
 from agentloop.engine.session import Session
+from agentloop.stores import figures
 from agentloop.toolkit import deps as scoped
 from agentloop.toolkit.context import Context, HandOff, NeedsInfo, ToolError
 from agentloop.toolkit.edits import Edit, as_json, is_current, read_edit
@@ -256,9 +258,19 @@ async def erase(session: Session, idle_since: float | None = None) -> bool:
         receipt(conversation.id, name, said.original or mark_of(said.text))
         for name, (said, _) in conversation.messages.items()
     )
-    await session.config.store.erase(session.lease, list(taken))
+    await session.config.store.erase(session.lease, list(taken), amounts(session.first, integers=True))
     session.holds_lease = conversation.exists = False
     return True
+
+
+def amounts(config: Config, *, integers: bool) -> frozenset[figures.Field]:
+    """The arguments of writes that outlive their text. An integer that no policy names may be someone's id."""
+    kept: set[figures.Field] = set()
+    for tool in (each for each in config.all_tools if each.effect == "write"):
+        kept |= figures.declared(tool.name, tool.spec.schema, integers=integers)
+        for policy in (member.policy for member in (config, *config.team.values())):
+            kept |= {(tool.name, name) for rules in policy.rules_for(tool.name) for name in rules.approval_above}
+    return frozenset(kept | {tuple(each.measure.split(".")) for each in config.policy.allowances})
 
 
 def expect(run: Run, handoff: str | None) -> None:

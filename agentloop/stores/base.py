@@ -12,6 +12,7 @@ from agentloop.core.errors import ConversationBusy
 from agentloop.core.ledger import Heading, Meter, Posting, Total
 from agentloop.core.views import Attention
 from agentloop.stores.dialects import Transaction
+from agentloop.stores.figures import Field
 
 T = TypeVar("T")
 Report: TypeAlias = Callable[[int, int], Awaitable[None]]  # is told how many are done, and of how many
@@ -94,8 +95,8 @@ class Store(Protocol):
     async def release(self, lease: Lease) -> None:
         """Give the lease up, if it is still held."""
 
-    async def erase(self, lease: Lease, receipts: Sequence[str]) -> None:
-        """Delete the journal and the lease, and the ledger's text. Its figures stay, and so do these receipts."""
+    async def erase(self, lease: Lease, receipts: Sequence[str], kept: frozenset[Field] = frozenset()) -> None:
+        """Delete the journal and the lease, and the ledger's text. Figures, `kept` fields and receipts stay."""
 
     async def has_receipt(self, agent: str, receipt: str) -> bool:
         """Whether a conversation that has been erased took the message that this stands for."""

@@ -1,32 +1,29 @@
 """Taking a conversation's text out of the ledger, and an owner's id. The figures stay."""
 
 import json
-import re
 from collections.abc import Sequence
-from typing import Any
 
-from agentloop.stores import totals
+from agentloop.stores import figures, totals
 from agentloop.stores.dialects import Transaction, Upsert
+from agentloop.stores.figures import Field
 
 LONGEST_PERIOD = 32 * totals.DAY
 
-# A decimal amount is a string in JSON. So is a card, account or phone number, which is longer or has a prefix.
-_AMOUNT = re.compile(r"-?(0|[1-9][0-9]{0,8}|[0-9]{1,30}\.[0-9]{1,30}|[0-9.]{1,61}[eE][-+]?[0-9]{1,2})")
-_NAME = re.compile(r"[\w-]{1,64}")  # of an argument. Other keys are data, such as addresses
 _RECEIPT = Upsert("agentloop_receipts", "agent, receipt", "", "")
 _ALIAS = Upsert("agentloop_aliases", "agent, alias", "ends", "ends = excluded.ends")
 _PAGE = 500
 
 
-class _Number(str):
-    """Just as it was spelt, so that no digit is lost."""
-
-
-def erase(sql: Transaction, agent: str, conversation: str, journal: str, receipts: Sequence[str]) -> None:
+def erase(
+    sql: Transaction, agent: str, conversation: str, journal: str, receipts: Sequence[str], kept: frozenset[Field]
+) -> None:
     sql("DELETE FROM agentloop_summaries WHERE agent = ? AND id = ?", agent, conversation)
-    for call, arguments in sql("SELECT call, arguments FROM agentloop_writes WHERE journal = ?", journal):
-        if (kept := figures(arguments)) != arguments:
-            sql("UPDATE agentloop_writes SET arguments = ? WHERE journal = ? AND call = ?", kept, journal, call)
+    rows = sql("SELECT owner, call, tool, arguments FROM agentloop_writes WHERE journal = ?", journal)
+    if rows:
+        kept |= _measured(sql, agent, totals.alias_of(totals.secret_of(sql), agent, rows[0][0]))
+    for _, call, tool, arguments in rows:
+        if (left := figures.only(kept, tool, arguments)) != arguments:
+            sql("UPDATE agentloop_writes SET arguments = ? WHERE journal = ? AND call = ?", left, journal, call)
     if receipts:
         secret = totals.secret_of(sql)
         sql.together(sql.upsert(_RECEIPT, [(agent, totals.hashed(secret, agent, each)) for each in set(receipts)]))
@@ -40,7 +37,7 @@ def has_receipt(sql: Transaction, agent: str, receipt: str) -> bool:
     return False
 
 
-def forget(sql: Transaction, agent: str, owner: str, now: float) -> bool:
+def forget(sql: Transaction, agent: str, owner: str, now: float, kept: frozenset[Field]) -> bool:
     """Do a part of replacing an owner's id, and say whether it is all done. It does none while they have a journal.
 
     Rows that an allowance might still count get the owner's alias, and older ones get one that all share.
@@ -49,14 +46,14 @@ def forget(sql: Transaction, agent: str, owner: str, now: float) -> bool:
     if sql("SELECT 1 FROM agentloop_summaries WHERE agent = ? AND owner = ? LIMIT 1", agent, owner):
         return False
     alias = totals.alias_of(totals.secret_of(sql), agent, owner)
-    query = "SELECT journal, call, approvers, arguments FROM agentloop_writes WHERE agent = ? AND owner = ? LIMIT ?"
-    rows = sql(query, agent, owner, _PAGE)
-    for journal, call, approvers, arguments in rows:
+    query = "SELECT journal, call, tool, approvers, arguments FROM agentloop_writes WHERE agent = ? AND owner = ?"
+    rows, kept = sql(f"{query} LIMIT {_PAGE}", agent, owner), kept | _measured(sql, agent, alias)
+    for journal, call, tool, approvers, arguments in rows:
         others = json.dumps([each for each in json.loads(approvers) if each != owner], ensure_ascii=False)
         sql(
             """UPDATE agentloop_writes SET owner = ?, conversation = '', approvers = ?, arguments = ?
             WHERE journal = ? AND call = ?""",
-            *(alias, others, figures(arguments, owner), journal, call),
+            *(alias, others, figures.only(kept, tool, arguments), journal, call),
         )
     sql.together(sql.upsert(_ALIAS, [(agent, alias, now + LONGEST_PERIOD)]))
     if len(rows) == _PAGE:
@@ -82,26 +79,10 @@ def has_expired(sql: Transaction, agent: str, now: float) -> bool:
     return bool(sql(f"SELECT {ended.format('totals')} OR {ended.format('aliases')}", agent, now, agent, now)[0][0])
 
 
-def figures(arguments: str, owner: str | None = None) -> str:
-    """A write's arguments with nothing left but numbers and flags, and the names that lead to them."""
-
-    def kept(value: Any) -> str:
-        if isinstance(value, dict):
-            named = ((key, kept(each)) for key, each in value.items() if _NAME.fullmatch(key) and key != owner)
-            members = ",".join(f"{json.dumps(key)}:{each}" for key, each in named if each)
-            return members and f"{{{members}}}"
-        if isinstance(value, list):
-            items = ",".join(filter(None, map(kept, value)))
-            return items and f"[{items}]"
-        if isinstance(value, _Number):
-            return value
-        is_amount = isinstance(value, str) and value != owner and _AMOUNT.fullmatch(value)
-        return json.dumps(value) if is_amount or isinstance(value, bool) else ""
-
-    try:
-        return kept(json.loads(arguments, parse_float=_Number, parse_int=_Number)) or "{}"
-    except (ValueError, RecursionError):
-        return "{}"
+def _measured(sql: Transaction, agent: str, alias: str) -> frozenset[Field]:
+    """Another process may have allowances that this one lacks."""
+    rows = sql("SELECT measure FROM agentloop_totals WHERE agent = ? AND whose IN ('', ?)", agent, alias)
+    return frozenset(tuple(measure.split(".")) for (measure,) in rows)
 
 
 def _unlink(sql: Transaction, agent: str, alias: str, before: float) -> None:

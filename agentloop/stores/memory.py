@@ -14,6 +14,7 @@ from agentloop.core.views import Attention
 from agentloop.stores import backlog, erasure, postings, tables, totals
 from agentloop.stores.base import Key, Lease, LeaseLost, Mark, Place, Report, Signal, Stored, T
 from agentloop.stores.dialects import Transaction
+from agentloop.stores.figures import Field
 
 
 @dataclass(slots=True)
@@ -81,10 +82,10 @@ class MemoryStore:
                 if not journal.commits:
                     del self._journals[lease.key]
 
-    async def erase(self, lease: Lease, receipts: Sequence[str]) -> None:
+    async def erase(self, lease: Lease, receipts: Sequence[str], kept: frozenset[Field] = frozenset()) -> None:
         with self._lock:
             journal = self._held(lease)
-            self._transact(lambda sql: erasure.erase(sql, *lease.key, journal.id, receipts))
+            self._transact(lambda sql: erasure.erase(sql, *lease.key, journal.id, receipts, kept))
             del self._journals[lease.key]
 
     async def scrub(self) -> None:

@@ -17,6 +17,7 @@ from agentloop.stores import backlog, erasure, postings, tables, totals
 from agentloop.stores.base import Key, Lease, LeaseLost, Mark, Place, Report, Signal, Stored
 from agentloop.stores.deadlines import Calls
 from agentloop.stores.dialects import Execute, Transaction, placeholders
+from agentloop.stores.figures import Field
 from agentloop.stores.heartbeat import BATCH, Heartbeat
 from agentloop.stores.lapses import LIVE, has_lapsed, row_token
 from agentloop.threads import PerProcess
@@ -181,14 +182,14 @@ class SQLStore(ABC):
         # A verb that has nothing more to add still returns what it read, or added earlier.
         await self._off_loop(work, durable=True)
 
-    async def erase(self, lease: Lease, receipts: Sequence[str]) -> None:
+    async def erase(self, lease: Lease, receipts: Sequence[str], kept: frozenset[Field] = frozenset()) -> None:
         def work(execute: Execute) -> None:
             sql, (agent, conversation) = self.dialect(execute), lease.key
             rows = sql(f"DELETE FROM agentloop_conversations WHERE {_HELD} RETURNING length, in_ledger", *holder)
             for length, in_ledger in rows:
                 if not in_ledger:
                     backlog.enter_one(sql, agent, backlog.Journal(conversation, lease.journal, length))
-                erasure.erase(sql, agent, conversation, lease.journal, receipts)
+                erasure.erase(sql, agent, conversation, lease.journal, receipts, kept)
             if sql("DELETE FROM agentloop_commits WHERE journal = ? RETURNING 1", lease.journal) and not rows:
                 raise LeaseLost(lease.key)
 

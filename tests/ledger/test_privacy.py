@@ -6,10 +6,12 @@ from datetime import timedelta
 from decimal import Decimal
 
 import pytest
+from pydantic import BaseModel
 
-from agentloop import WrongState
+from agentloop import Agent, Allowance, Policy, ToolRules, WrongState, tool
 from agentloop.core.ledger import Meter
 from agentloop.stores import SQLiteStore, erasure
+from agentloop.testing import ScriptedModel, call
 from tests.ledger.kit import TABLES, Shop, ids
 from tests.writes.bank import Bank, Gate, pay
 
@@ -36,18 +38,31 @@ async def test_deleting_removes_text_and_keeps_figures(shop, verb):
     assert await agent.conversations(text="ann") == [] and ids(await agent.conversations(owner="bob")) == ["c"]
 
 
-@pytest.mark.parametrize(
-    ("arguments", "kept"),
-    [
-        ('{"a":0.10000000000000000001,"b":"x","c":null,"d":true}', '{"a":0.10000000000000000001,"d":true}'),
-        ('{"to":{"name":"Ann"},"lines":[{"n":2,"sku":"A"},"x"]}', '{"lines":[{"n":2}]}'),
-        ('{"card":"4111111111111111","phone":"+4420794600","zip":"01234","sum":"-7.5"}', '{"sum":"-7.5"}'),
-        ('{"shares":{"ann@example.com":3}}', "{}"),
-        ("not JSON", "{}"),
-    ],
-)
-def test_only_figures_are_left_of_arguments(arguments, kept):
-    assert erasure.figures(arguments) == kept
+class Line(BaseModel):
+    sku: str
+    count: int
+    price: float | None
+    parts: list["Line"] = []
+
+
+@tool(effect="write")
+def pay_out(customer: int, ssn: str, split: dict[str, int], lines: list[Line], cents: int, fee: int, sum: Decimal):
+    """Pay."""
+
+
+async def test_what_is_kept_of_arguments_depends_on_what_each_field_is(store):
+    line = {"sku": "7", "count": 2, "price": 0.5}
+    given = call("pay_out", customer=150, ssn="219", split={"Ann": 5}, lines=[line], cents=150, fee=3, sum="1500000000")
+    policy = Policy(
+        allowances=[Allowance("pay_out.cents", 1000)], tools={"pay_out": ToolRules(approval_above={"fee": 9})}
+    )
+    agent = Agent(ScriptedModel([given, "Done."]), tools=[pay_out], policy=policy, store=store)
+    await agent.run("Pay", conversation="c", owner="150")
+    await agent.delete("c", by="ops")
+    amounts = {"cents": 150, "fee": 3, "sum": "1500000000"}
+    assert (await agent.writes())[0].arguments == {"customer": 150, "lines": [{"count": 2, "price": 0.5}], **amounts}
+    await agent.derive(policy=Policy(tools=policy.tools)).delete_owner("150", by="ops")  # the total names `cents`
+    assert (await agent.writes())[0].arguments == {"lines": [{"price": 0.5}], **amounts}
 
 
 async def test_an_export_has_all_of_one_owner_and_nothing_of_others(shop):

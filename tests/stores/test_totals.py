@@ -123,7 +123,7 @@ async def test_erasing_keeps_figures_and_receipts(store):
     held = await hold(store)
     await post(store, held, Spend(NOON, "m", 5), refund("a", '"12.50"'), owner="ann", requests=["It is torn"])
     assert not await store.has_receipt("agent", "r1")
-    await store.erase(held, ["r1", "r1", "r2"])
+    await store.erase(held, ["r1", "r1", "r2"], frozenset([("refund", "cents")]))
     assert await used(store, OWN, TOKENS, owner="ann") == [Decimal("12.5"), 5]
     assert [await store.has_receipt(*each) for each in (("agent", "r1"), ("agent", "r3"), ("other", "r1"))] == [1, 0, 0]
     assert await store.ledger("agent", lambda sql: sql("SELECT * FROM agentloop_summaries")) == []
