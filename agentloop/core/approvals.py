@@ -51,7 +51,11 @@ def ask(
 def ask_again(call: CallRecord, rules: Rules, facts: Facts) -> list[Entry]:
     """For an approved call that this process can't run. The last approval is all that keeps it waiting."""
     given = next(each.asked for each in reversed(call.approvals) if each.is_live)
-    again = replace(given, approval=facts.new_id("approval"), arguments=call.in_full, expires=_expiry(rules, facts))
+    again = replace(
+        given, approval=facts.new_id("approval"), arguments=call.in_full, expires=_expiry(rules, facts), given=()
+    )
+    if given.arguments != call.in_full:  # it has been edited, and the tool is not here to describe it
+        again.summary = f"{call.name} {call.in_full}"
     return [Decided(given.approval, "withdrawn", reason="The process that came to run it lacks the tool."), again]
 
 

@@ -155,8 +155,8 @@ def resolve(
         )
 
 
-def cancel(run: Run, rules: Rules, facts: Facts, by: str | None = None, was_working: bool = False) -> Entries:
-    """End the open run, unless a person must first settle a write. `was_working` is as the caller last saw it."""
+def cancel(run: Run, rules: Rules, facts: Facts, by: str | None = None) -> Entries:
+    """End the open run. If a person must first say what became of a write, it ends once they have."""
     if run.is_over:
         if by and run.stopped and run.stopped.reason is Reason.CANCELLED and not run.stopped.by:
             yield replace(run.stopped, by=by)  # its worker got the signal, but not the name
@@ -164,7 +164,7 @@ def cancel(run: Run, rules: Rules, facts: Facts, by: str | None = None, was_work
     yield from charge_lost(run, rules)
     if not run.unsettled:
         yield from then_move(run, rules, facts, results.call_off(run, rules, facts, Reason.CANCELLED, by=by))
-    elif run.is_working or (was_working and not run.is_cancelled):
+    elif run.is_working or not run.is_cancelled:
         yield from then_move(run, rules, facts, results.cancel_unknown(run, rules, facts))
 
 

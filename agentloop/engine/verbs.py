@@ -220,7 +220,7 @@ async def cancel(session: Session, seen: Run, was_held: bool, access: Access) ->
         run = later[0]
     was_working = seen.id == run.id and seen.is_working  # it may have been handed off before its worker had the signal
     if run is session.run and (was_working or access.may_cancel(run, staffed=rules.staffed)):
-        session.record_each(decisions.cancel(run, rules, session.facts(), access.by, was_working))
+        session.record_each(decisions.cancel(run, rules, session.facts(), access.by))
     return session.outcome(run)
 
 

@@ -405,7 +405,7 @@ class World:
 
     def _cancel(self, conversation, rules, facts):
         run = conversation.run
-        was_refused = run.is_over or (run.state is State.HANDED_OFF and run.unsettled)
+        was_refused = run.is_over
         yield from decisions.cancel(run, rules, facts)
         assert run.is_over or (run.state is State.HANDED_OFF and run.unsettled), "Cancel left the run open."
         self.cancelled = self.cancelled if was_refused else len(conversation.runs)

@@ -159,3 +159,12 @@ async def test_an_amount_of_ones_own_class_keeps_its_currency(base):
     for each in approvals:
         await agent.approve("c", each.id, by="ops")
     assert [each.arguments["amount"] for each in approvals] == ["10 USD", "10 EUR"] and paid == ["USD", "EUR"]
+
+
+async def test_a_cancel_of_a_run_that_is_handed_off_with_an_unknown_write_holds():
+    bank = Bank([pay(1), pay(9000)], troubles=[ConnectionError()])
+    case = await (agent := bank.agent()).run("Pay", conversation="c")
+    cancelled = await agent.cancel("c", by="ops")
+    assert (cancelled.id, statuses(cancelled)) == (case.id, ["unknown", "skipped"])
+    await agent.settle("c", case.calls[0].id, happened=False, by="ops")
+    assert (await agent.resume("c", by="ops")).reason == "cancelled" and bank.paid == []

@@ -2,7 +2,8 @@
 
 import pytest
 
-from agentloop import ApprovalClosed, ConfigError, InvalidInput, Policy, Staff, ToolRules
+from agentloop import ApprovalClosed, ConfigError, InvalidInput, Policy, Staff, ToolRules, tool
+from agentloop.testing import call
 from tests.writes.bank import Bank, pay, statuses
 
 FINANCE = Staff(count=2, role="finance")
@@ -93,3 +94,14 @@ async def test_two_roles_are_two_approvals():
 def test_staff_that_make_no_sense_are_refused(given):
     with pytest.raises(ConfigError):
         ToolRules(approval=given)
+
+
+async def test_a_process_that_lacks_the_tool_asks_again_with_no_old_vote_or_summary():
+    bank = Bank([call("hold"), pay(5)])
+    hold = tool(lambda: None, effect="write", name="hold", approval=True)
+    new = bank.agent({"tools": [hold, bank.tool(approval=Staff(count=2))]})
+    held, first = (await new.run("Go", conversation="c")).approvals
+    await approve(new, first, "sam")
+    await approve(new, first, "kim", arguments={"amount": 9000})
+    (again,) = (await approve(new.derive(tools=[hold]), held, "kim")).approvals
+    assert (again.count, again.approved_by, again.arguments) == (2, (), {"amount": 9000}) and "9000" in again.summary

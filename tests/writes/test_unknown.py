@@ -16,7 +16,7 @@ async def test_an_unknown_write_holds_everything_until_it_is_settled(store_url):
     assert (outcome.reason, statuses(outcome)) == ("unknown_write", ["unknown", "pending"])
     assert bank.keys[0] in str(outcome.briefing)
 
-    assert (await agent.resume("c")).id == (await agent.cancel("c")).id == outcome.id
+    assert (await agent.resume("c")).id == outcome.id
     assert (await agent.run("Hello?", conversation="c")).id == outcome.id
     for verb in (agent.resolve, agent.delete):
         with pytest.raises(UnsettledWrite, match="call_1"):
