@@ -186,6 +186,9 @@ class PostgresStore(SQLStore):
         execute("SELECT pg_advisory_xact_lock(?)", (MIGRATION_LOCK,))
         if (schema := execute("SELECT quote_ident(current_schema())", ())[0][0]) is None:
             raise StoreError("Can't use the PostgreSQL store: its search path has no schema that this user may use.")
+        # Otherwise a commit would fail on the first message that the encoding can't spell.
+        if (encoding := execute("SELECT current_setting('server_encoding')", ())[0][0]) not in ("UTF8", "SQL_ASCII"):
+            raise StoreError(f"Can't use the PostgreSQL store: its encoding is {encoding}. Use a database in UTF8.")
         execute("SELECT set_config('search_path', ?, true)", (schema,))
         # A role that may not create tables can still use ones that are up to date.
         exists = execute("SELECT to_regclass('agentloop_format') IS NOT NULL", ())[0][0]

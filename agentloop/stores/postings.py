@@ -126,5 +126,13 @@ def _writes(post: Post) -> list[Row]:
         if type(change) is Write:
             call, at, tool, arguments, status, key, approvers, _ = change
             where = post.journal, call, post.agent, post.conversation, post.heading.owner
-            rows[call] = *where, at, tool, str(status), key, to_json(approvers).decode(), arguments
+            rows[call] = (
+                *where,
+                at,
+                tool,
+                str(status),
+                key,
+                to_json(approvers).decode() if approvers else "[]",
+                arguments,
+            )
     return list(rows.values())

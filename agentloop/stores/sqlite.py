@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from weakref import WeakSet
 
@@ -60,8 +61,8 @@ class SQLiteStore(SQLStore):
             self._connection = self._synced = None
 
     async def _off_loop(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
-        if not durable or not self._calls.get().pending:
-            return await super()._off_loop(work, writes=writes, durable=durable)
+        if not (calls := self._calls.get()).pending or not durable:
+            return await calls.run(partial(self.transact, work, writes=writes, durable=durable), writes=writes)
         # The sync goes to the back of the queue, so that one serves all the commits that were waiting.
         result = await super()._off_loop(work, writes=writes)
         await super()._off_loop(lambda execute: None, writes=False, durable=True)
@@ -135,9 +136,12 @@ class SQLiteStore(SQLStore):
 
 
 def _transaction(connection: sqlite3.Connection, work: Callable[[Execute], T], *, writes: bool) -> T:
-    with connection:
-        connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-        return work(lambda statement, parameters: connection.execute(statement, parameters).fetchall())
+    run = connection.cursor().execute
+    with connection:  # which rolls back
+        run("BEGIN IMMEDIATE" if writes else "BEGIN")
+        result = work(lambda statement, parameters: run(statement, parameters).fetchall())
+        run("COMMIT")  # unlike the connection's own, this one is compiled only once
+        return result
 
 
 def _flush(path: str | Path, flags: int) -> None:

@@ -1,6 +1,8 @@
 """Running totals, and the claims that are made on them."""
 
 import asyncio
+import threading
+import time
 from contextlib import closing
 from decimal import Decimal
 
@@ -8,8 +10,10 @@ import pytest
 
 from agentloop.core.ledger import Claim, Meter, NoRoom, Spend, Total, Write
 from agentloop.core.states import Status
+from agentloop.stores import postings
 from agentloop.stores.base import Key
 from tests.stores.test_contract import QUIET, hold
+from tests.support.processes import until
 from tests.support.stores import posting, store_at
 
 DAY = 86_400.0
@@ -142,3 +146,20 @@ async def test_totals_go_once_their_period_has_ended(store):
     assert await left() == [(20_002 * DAY,)]
     await store.expire("agent", 20_002 * DAY)
     assert await left() == []
+
+
+@pytest.mark.parametrize("each", [CENTS, OWN])
+async def test_a_new_total_waits_for_a_commit_that_has_already_looked_for_totals(postgres, monkeypatch, each):
+    url, add, has_looked = postgres.fresh_url(), postings.add, threading.Event()
+
+    def slowly(*arguments):
+        add(*arguments)
+        has_looked.set()
+        time.sleep(0.2)
+
+    monkeypatch.setattr(postings, "add", slowly)
+    with closing(store_at(url)) as store:
+        committing = asyncio.create_task(post(store, await hold(store), refund("a", 7), owner="ann"))
+        await until(has_looked.is_set)
+        assert await used(store, each, owner="ann") == [7]
+        await committing
