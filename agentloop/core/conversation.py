@@ -111,8 +111,7 @@ class Conversation:
         if entry.role == "user":
             run.unseen += [entry] if run.said else []
             run.said.append(entry)
-            if run.is_cancelled:  # and yet it is open, because of a write. From here on it serves this message
-                run.request, run.is_cancelled = [self._show(note(CANCELLED))], False
+            run.is_cancelled = False  # if only a write has kept it open, it serves this message from here on
             if entry.message_id is not None:
                 self.messages[entry.message_id] = entry, run
             text = f"{note(entry.context)}\n{quoted(entry.text)}" if entry.context else quoted(entry.text)
@@ -397,7 +396,6 @@ class Conversation:
         return turn
 
 
-CANCELLED = "The request above has been cancelled. Do not carry it out, or try its calls again. Answer what follows."
 _AS_PLANNED = (Status.OK, Status.REPEATED, Status.WAITING)
 _APPLY: dict[str, Any] = {kind: getattr(Conversation, f"_{kind}") for kind in j.KINDS}
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pydantic_core import to_json
 
 from agentloop.core.effects import Facts
-from agentloop.core.journal import Decided, Entry, Finished, Reason, Source, Status, Stopped
+from agentloop.core.journal import Decided, Entry, Finished, Reason, Said, Source, Status, Stopped
 from agentloop.core.repeats import Repeat
 from agentloop.core.rules import Rules
 from agentloop.core.run import CallRecord, Run
@@ -19,6 +19,7 @@ ABSENT = envelope(
 STILL_OPEN = envelope(
     Status.WAITING, hint="This call has started, and is still open. Its result will come as an event. Do not repeat it."
 )
+CANCELLED = "The request in hand has been cancelled. Do not carry it out, or try its calls again, unless asked anew."
 _WENT_WRONG = (Status.ERROR, Status.NEEDS_INFO, Status.UNKNOWN)
 
 
@@ -88,7 +89,9 @@ def call_off(run: Run, rules: Rules, facts: Facts, reason: Reason, why: str = ""
     # A new message leaves every result that is on its way to come as an event.
     dropped = [call for call in unfinished(run) if reason is Reason.CANCELLED or call.status is not Status.WAITING]
     skipped = skip(dropped, rules, f"Not run: the request was {reason}.")
-    return [*skipped, *stop(run, facts, reason, why or "The run was cancelled.", by=by)]
+    # With no call to skip, nothing else would tell the model, and a later event could set it going again.
+    told = [Said("note", CANCELLED)] if reason is Reason.CANCELLED and not why and not run.is_cancelled else []
+    return [*skipped, *told, *stop(run, facts, reason, why or "The run was cancelled.", by=by)]
 
 
 def cancel_unknown(run: Run, rules: Rules, facts: Facts) -> list[Entry]:
@@ -97,7 +100,7 @@ def cancel_unknown(run: Run, rules: Rules, facts: Facts) -> list[Entry]:
     assert isinstance(stopped, Stopped)
     skipped = skip((call for call in run.pending if not call.intents), rules, "Not run: the request was cancelled.")
     name, why = run.open_stop or stopped.id, f"{stopped.message} The run was cancelled."  # an open case stays the same
-    return [*unknown, *skipped, replace(stopped, id=name, message=why, is_cancelled=True)]
+    return [*unknown, *skipped, Said("note", CANCELLED), replace(stopped, id=name, message=why, is_cancelled=True)]
 
 
 def repeated(call: CallRecord, repeat: Repeat) -> list[Entry]:

@@ -76,13 +76,17 @@ def start(function: Callable[..., Any], ctx: Context[Any], keywords: Callable[[C
             left = await Job(leave, ended).join()
             return leave(ended) if isinstance(left.error, NotStarted) else left.get()
 
+        if jobs and jobs[0].is_abandoned:  # entering took so long that a person may have settled it by now
+            return leave(Ended(error=NotStarted("It was given up on while load_deps was being entered.")))
         try:
             value = listed(function(*args, **kwargs))
         except BaseException as error:
             return leave(Ended(error=error))
         return finish(value) if inspect.isawaitable(value) else leave(Ended(value))
 
-    return Job(on_the_loop if scope.is_async else in_a_thread)
+    jobs: list[Job] = []
+    jobs.append(Job(on_the_loop if scope.is_async else in_a_thread))
+    return jobs[0]
 
 
 def _error_of(ended: Ended) -> BaseException | None:

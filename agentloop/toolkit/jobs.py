@@ -55,6 +55,7 @@ class Job:
         self.ended: asyncio.Future[Ended] = asyncio.get_running_loop().create_future()
         self.on_end: Callable[[], object] = lambda: None  # a turn of the loop sooner than a callback on `ended`
         self._task: asyncio.Task[None] | None = None
+        self.is_abandoned = False
         if inspect.iscoroutinefunction(function):
             self._await(lambda: function(*args, **kwargs))
         elif thread := _start_thread(lambda: function(*args, **kwargs)):
@@ -65,7 +66,8 @@ class Job:
             )
 
     def cancel(self) -> None:
-        """Ask async code to stop. A thread can't be stopped."""
+        """Ask async code to stop. A thread can't be stopped, but may look at `is_abandoned`."""
+        self.is_abandoned = True
         if self._task:
             self._task.cancel()
 

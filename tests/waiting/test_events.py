@@ -90,7 +90,7 @@ async def test_an_event_that_no_model_has_seen_starts_a_run_when_the_handoff_end
     assert (await d.agent.wake("c", NEWS, source="carrier")).briefing.meanwhile == (("Event from carrier", NEWS),)
     assert await d.agent.sweep() == []
     assert (await getattr(d.agent, verb)("c", by="ops")).run == case.run
-    assert d.told[-1] == "It has come." and ("Do so now" in d.heard) == (verb == "resolve")
+    assert d.told[-1] == "It has come." and "Do so now" in d.model.requests[-1].texts[-1]
 
 
 async def test_an_event_outlives_a_run_that_fails_before_seeing_it():

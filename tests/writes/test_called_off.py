@@ -11,6 +11,7 @@ from agentloop import ApprovalClosed, ConversationBusy, tool
 from agentloop.stores import MemoryStore
 from agentloop.testing import call
 from tests.support.stores import Tapped
+from tests.waiting.kit import SEND, Desk
 from tests.writes.bank import Bank, Gate, begin, desk, pay, payer, statuses
 
 
@@ -168,3 +169,26 @@ async def test_a_cancel_of_a_run_that_is_handed_off_with_an_unknown_write_holds(
     assert (cancelled.id, statuses(cancelled)) == (case.id, ["unknown", "skipped"])
     await agent.settle("c", case.calls[0].id, happened=False, by="ops")
     assert (await agent.resume("c", by="ops")).reason == "cancelled" and bank.paid == []
+
+
+async def test_the_model_is_told_of_a_cancel_that_skipped_nothing():
+    d = Desk(SEND, "It went through.")
+    await d.say("Pay the deposit, and then the rent")
+    await d.agent.cancel("c", owner="ann")
+    await d.webhook()
+    assert "has been cancelled" in d.model.requests[-1].texts[-2]
+
+
+async def test_a_write_that_was_given_up_on_while_its_deps_were_entered_never_starts():
+    def session(owner):
+        gate()
+        yield
+
+    gate = Gate()
+    agent = desk([pay()], payer(paid := [], timeout=0.01), load_deps=session)
+    case = await agent.run("Pay", conversation="c")
+    await agent.settle("c", case.calls[0].id, happened=False, by="ops")
+    await agent.cancel("c", by="ops")
+    gate.open()
+    await agent.drain()
+    assert (await agent.status("c")).reason == "cancelled" and paid == []
