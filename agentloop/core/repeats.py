@@ -1,6 +1,7 @@
 """What the record says of a call that has been made before: whether it may run, and under which key."""
 
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from agentloop.core.conversation import Conversation
@@ -49,7 +50,7 @@ def repeat_of(conversation: Conversation, call: CallRecord) -> Repeat | None:
     if waiting := next((each for each in tries if each.status is Status.WAITING), None):
         return Repeat(waiting, [], needs_approval=False)
     first = next((each for each in tries if each.status is Status.OK), None)
-    if first is None or first.ended_in < _guarded_from(conversation.runs):
+    if first is None or not _is_guarded(conversation.runs, first.ended_in):
         return None
     later = conversation.writes[conversation.writes.index(first) + 1 :]
     since = [f"{each.name} has run" for each in later if each.status in TOOK_EFFECT]
@@ -62,14 +63,14 @@ def repeat_of(conversation: Conversation, call: CallRecord) -> Repeat | None:
     return Repeat(first, list(dict.fromkeys(since)), first.is_overtaken or is_edited_alike)
 
 
-def _guarded_from(runs: list[Run]) -> int:
-    """The guard covers this run, and those just before it that gave no answer. If an event began one, it covers all."""
-    for position in reversed(range(len(runs))):
-        if runs[position].state is State.DONE:
-            return position + 1
-        if runs[position].started.for_events:
-            break
-    return 0
+def _is_guarded(runs: list[Run], ended_in: int) -> bool:
+    """Until the user has had an answer. A run that an event began, and those that take its place, guard everything."""
+    unanswered = takewhile(lambda run: run.state is not State.DONE, reversed(runs))
+    if any(run.started.for_events for run in unanswered):
+        return True
+    # The answer to some later event is no answer to the request that made this write.
+    since = [*runs[ended_in : ended_in + 1], *(run for run in runs[ended_in + 1 :] if not run.started.for_events)]
+    return not any(run.state is State.DONE for run in since)
 
 
 def idempotency_key(conversation: Conversation, call: CallRecord) -> str:

@@ -132,6 +132,16 @@ async def test_the_guard_of_an_events_run_covers_the_whole_conversation():
     assert statuses(outcome) == ["repeated", "pending"] and outcome.approvals[0].repeats and d.paid == [1]
 
 
+async def test_the_answer_to_an_event_does_not_lift_the_guard_of_a_request_that_had_none():
+    d = Desk(PAY, hang())
+    await leave_at(d.agent.stream("Pay", **ANN), "generating", times=2)
+    await d.agent.cancel("c", owner="ann")
+    d.model = ScriptedModel(["It has come.", PAY, "Paid.", PAY, "Paid again."])
+    d.agent = d.build()
+    await d.agent.wake("c", NEWS)
+    assert statuses(await d.say("Pay")) == ["repeated"] and statuses(await d.say("Pay again")) == ["ok"]
+
+
 async def test_an_event_has_only_the_roles_that_it_is_given():
     d = Desk("Hi.", PAY, "No.", PAY, "Paid.")
     d.agent = d.build(policy=Policy(tools={"pay": ToolRules(roles=["finance"])}))
