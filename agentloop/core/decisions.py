@@ -17,7 +17,7 @@ from agentloop.core.errors import ApprovalClosed, BudgetExhausted, InvalidInput,
 from agentloop.core.journal import Entry, Reason, Status
 from agentloop.core.machine import choose
 from agentloop.core.requests import can_pay
-from agentloop.core.rules import CALLED_OFF, LIMIT_OF, Rules
+from agentloop.core.rules import CALLED_OFF, FAILURES, LIMIT_OF, Rules
 from agentloop.core.run import ApprovalRecord, CallRecord, Run
 from agentloop.core.states import State
 from agentloop.core.stops import stop, stop_for_unknown
@@ -160,6 +160,11 @@ def cancel(run: Run, rules: Rules, facts: Facts, by: str | None = None) -> Entri
     if run.is_over:
         if by and run.stopped and run.stopped.reason is Reason.CANCELLED and not run.stopped.by:
             yield replace(run.stopped, by=by)  # its worker got the signal, but not the name
+        elif run.state is State.FAILED and run.stopped and run.stopped.reason in FAILURES and not run.is_cancelled:
+            yield from (
+                j.Said("note", results.CANCELLED),
+                replace(run.stopped, is_cancelled=True),
+            )  # or it could resume
         return
     yield from charge_lost(run, rules)
     if not run.unsettled:

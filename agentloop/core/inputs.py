@@ -118,7 +118,7 @@ def mark_of(text: str) -> str:
 
 
 def receipt(conversation: str, message_id: str, mark: str) -> str:
-    """What is kept of a message once its conversation has been deleted."""
+    """What is kept of a message or an event once its conversation has been deleted."""
     return digest(conversation, message_id, mark)
 
 

@@ -159,15 +159,19 @@ async def complete(session: Session, access: Access, call_id: str, result: Any, 
 
 
 async def wake(session: Session, woken: j.Woken, deps: Any) -> Any:
+    conversation, first = session.conversation, session.first
+    is_new = woken.id not in conversation.events
+    if is_new and await first.store.has_receipt(first.name, receipt(conversation.id, woken.id, "event")):
+        return session.outcome()  # it was taken before the conversation was deleted, and its id used again
     is_due = woken.due is None or woken.due <= session.config.clock.time()
-    for config in (session.first, *session.first.team.values()):  # any of them may have the conversation by then
+    for config in (first, *first.team.values()):  # any of them may have the conversation by then
         woken = replace(woken, text=config.policy.redactor(woken.text), due=None if is_due else woken.due)
-    session.record_each(arrivals.wake(session.conversation, woken))
+    session.record_each(arrivals.wake(conversation, woken))
     if is_due:
         await session.commit()
         with _stored("The event"):
             await _proceed(session, deps)
-    return session.outcome(session.conversation.events[woken.id].run)
+    return session.outcome(conversation.events[woken.id].run)
 
 
 async def settle(session: Session, call_id: str, happened: bool, result: Any, by: str) -> Any:
@@ -258,7 +262,8 @@ async def erase(session: Session, idle_since: float | None = None) -> bool:
         receipt(conversation.id, name, said.original or mark_of(said.text))
         for name, (said, _) in conversation.messages.items()
     )
-    await session.config.store.erase(session.lease, list(taken), amounts(session.first, integers=True))
+    events = (receipt(conversation.id, name, "event") for name in conversation.events)
+    await session.config.store.erase(session.lease, [*taken, *events], amounts(session.first, integers=True))
     session.holds_lease = conversation.exists = False
     return True
 

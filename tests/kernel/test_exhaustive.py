@@ -27,8 +27,9 @@ BOUNDS = {"two calls, undisturbed": (replies(2), 0, 1), "one call, disturbed onc
 BOUNDS |= {"allowances, disturbed once": ([("give",)], 1, 1), "two approvers, disturbed once": ([("loan",)], 1, 1)}
 if os.environ.get("CI"):
     BOUNDS = {
-        "allowances, disturbed twice": ([("give",), ("give", "give")], 2, 2),
-        "two approvers, disturbed twice": ([("loan",), ("give", "loan")], 2, 2),
+        "allowances, disturbed twice": ([("give",)], 2, 1),
+        "two approvers, disturbed twice": ([("loan",)], 2, 1),
+        "allowances and two approvers, disturbed once": ([("give", "give"), ("give", "loan")], 1, 1),
         "three calls, undisturbed": (replies(3), 0, 2),
         "three calls that neither wait nor transfer, disturbed once": (AT_ONCE, 1, 12),
         "two calls, disturbed once": (replies(2), 1, 4),

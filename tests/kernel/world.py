@@ -405,7 +405,7 @@ class World:
 
     def _cancel(self, conversation, rules, facts):
         run = conversation.run
-        was_refused = run.is_over
+        was_refused = run.state is State.DONE or (run.is_over and run.stopped.reason == "superseded")
         yield from decisions.cancel(run, rules, facts)
         assert run.is_over or (run.state is State.HANDED_OFF and run.unsettled), "Cancel left the run open."
         self.cancelled = self.cancelled if was_refused else len(conversation.runs)
@@ -462,7 +462,11 @@ class World:
             for status in (j.Status.OK, j.Status.ERROR):  # staff may be wrong
                 settled = j.Finished(run.unsettled[0].id, status, OK if status == "ok" else ABSENT, "settle", "ops")
                 yield verb(f"settle as {status}", partial(_settle, settled), must_change=True)
-        elif run.state is not State.DONE and run.stopped.reason not in ("cancelled", "superseded"):
+        elif (
+            run.state is not State.DONE
+            and run.stopped.reason != "superseded"
+            and not (run.is_over and run.is_cancelled)
+        ):
             yield verb("resume", _reopen, cost=run.state is State.FAILED, must_change=True)
         for approval in run.open_approvals if run.state is State.AWAITING_APPROVAL or self.disturbances else ():
             if not approval.has_expired(self.now):
@@ -473,7 +477,9 @@ class World:
                 yield verb(f"edit {asked.call}", partial(_decide, asked, "approved", edit='{"n":1}'), 1)
         yield Option("a new message", self._message, 1)
         yield from self._elsewhere(self.journal)
-        if not run.is_over:
+        if not run.is_over or (
+            run.state is State.FAILED and run.stopped.reason != "superseded" and not run.is_cancelled
+        ):
             yield verb("cancel", self._cancel, 1, goes_on=False)
         if run.state is State.HANDED_OFF and not run.unsettled:
             yield verb("resolve", _resolve, 1)

@@ -45,6 +45,15 @@ async def test_an_event_starts_a_run_and_counts_once(store_url):
     assert NEWS not in str((await d.agent.read("c", owner="ann")).data())
 
 
+async def test_an_event_counts_once_even_if_its_conversation_is_deleted_and_begun_again(store_url):
+    d = Desk("Hi.", PAY, "Refunded.", "Hi again.", store=store_url)
+    for _ in range(2):
+        await d.say("Hi")
+        await d.agent.wake("c", "Refund this.", event_id="e1")
+        await d.agent.delete("c", by="ops")
+    assert (d.paid, d.told) == ([1], ["Hi.", "Refunded.", "Hi again."])
+
+
 async def test_neither_the_user_nor_an_event_can_forge_one():
     d = Desk("Hi.", "Noted.", "Nice try.")
     await d.say("Hi")

@@ -9,7 +9,7 @@ from pydantic_core import core_schema
 
 from agentloop import ApprovalClosed, ConversationBusy, tool
 from agentloop.stores import MemoryStore
-from agentloop.testing import call
+from agentloop.testing import call, error
 from tests.support.stores import Tapped
 from tests.waiting.kit import SEND, Desk
 from tests.writes.bank import Bank, Gate, begin, desk, pay, payer, statuses
@@ -192,3 +192,9 @@ async def test_a_write_that_was_given_up_on_while_its_deps_were_entered_never_st
     gate.open()
     await agent.drain()
     assert (await agent.status("c")).reason == "cancelled" and paid == []
+
+
+async def test_a_failed_run_that_is_cancelled_cannot_be_resumed():
+    agent = desk([error(401), pay()], payer(paid := []))
+    failed = await agent.run("Pay", conversation="c")
+    assert await agent.cancel("c") == await agent.resume("c") == failed and paid == []
