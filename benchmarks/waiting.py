@@ -149,7 +149,7 @@ async def fill(agent: Agent, sizes: Sizes) -> str:
 
 
 async def plans(agent: Agent, explain: str) -> list[str]:
-    """Of the first query that a sweep sends, and that the inbox does."""
+    """Of the query with which a sweep finds its conversations, and the inbox does."""
     store, sent, found = agent.setup.store, [], []
     transact = store.transact
 
@@ -160,6 +160,7 @@ async def plans(agent: Agent, explain: str) -> list[str]:
     for verb in (agent.sweep, agent.inbox):
         sent.clear()
         await verb()
+        sent[:] = [query for query in sent if "agentloop_conversations" in query[0]]
         steps = transact(lambda execute: execute(f"{explain} {sent[0][0]}", sent[0][1]), writes=False)
         found.append("; ".join(step[-1].strip(" ->") for step in steps if ":" not in step[-1]))
     del store.transact

@@ -68,8 +68,10 @@ def _is_guarded(runs: list[Run], ended_in: int) -> bool:
     unanswered = takewhile(lambda run: run.state is not State.DONE, reversed(runs))
     if any(run.started.for_events for run in unanswered):
         return True
-    # The answer to some later event is no answer to the request that made this write.
-    since = [*runs[ended_in : ended_in + 1], *(run for run in runs[ended_in + 1 :] if not run.started.for_events)]
+    # The answer to an event counts only if it told of this write, and no request of the user's was left unanswered.
+    since = [run for run in runs[ended_in:] if not run.started.for_events]
+    if next((run.state for run in reversed(runs[:ended_in]) if not run.started.for_events), None) is State.DONE:
+        since += runs[ended_in : ended_in + 1]
     return not any(run.state is State.DONE for run in since)
 
 

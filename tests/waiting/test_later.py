@@ -460,3 +460,12 @@ async def test_an_answer_to_a_question_is_the_user_speaking():
     (wait,) = (await d.say()).waits
     outcome = await d.agent.complete("c", wait.call, result="Yes, pay it again.", owner="ann")
     assert outcome.approvals[0].repeats and "the user has spoken" in d.heard
+
+
+@pytest.mark.parametrize(("first", "again"), [("answered", "waiting"), ("cancelled", "repeated")])
+async def test_once_its_result_has_been_told_a_write_can_be_asked_for_again_unless_that_is_a_resend(first, again):
+    d = Desk(SEND, *["Not yet."] * (first == "answered"), "It has arrived.", SEND, "It was paid already.")
+    await d.say()
+    await (d.say("Any news?") if first == "answered" else d.agent.cancel("c", owner="ann"))
+    await d.webhook()
+    assert statuses(await d.say()) == [again]
