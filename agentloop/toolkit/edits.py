@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from pydantic import RootModel
 from pydantic_core import from_json, to_json
 
 from agentloop.core.effects import ValidatedCall
@@ -18,8 +19,10 @@ from agentloop.toolkit.conform import conform
 from agentloop.toolkit.identity import identify, is_equal
 from agentloop.toolkit.shapes import Invalid, filled
 from agentloop.toolkit.shown import MASK, Record, shown
-from agentloop.toolkit.snapshots import is_record, snapshot
+from agentloop.toolkit.snapshots import fields_of, is_record, key_of, snapshot, text_of
 from agentloop.toolkit.tools import Tool
+
+_ABSENT: Any = object()
 
 
 class Edit(NamedTuple):
@@ -84,7 +87,9 @@ def read_edit(tool: Tool[..., Any], call: CallRecord, given: Any) -> Edit | None
         forms = (
             identify(tool.name, tool.signature, each, write.values)[:2] for each in (meant, from_json(write.in_full))
         )
-        edits.append(Edit(write, pin, to_json(arguments).decode(), is_same_write(*forms)))
+        fields = [(name, field, write.values.get(name)) for name, field in tool.signature.fields.items()]
+        is_as_given = is_same_write(*forms) and not _has_unseen(fields, values, given, before)
+        edits.append(Edit(write, pin, to_json(arguments).decode(), is_as_given))
         if edits[-1].is_as_given:
             is_unchanged = is_equal(arguments, written) and is_equal(_completed(given, values, before), before)
             return None if is_unchanged else edits[-1]
@@ -92,6 +97,40 @@ def read_edit(tool: Tool[..., Any], call: CallRecord, given: Any) -> Edit | None
         return edits[0]
     words = faults[0] if isinstance(faults[0], Invalid) else f"Validating them raised {type(faults[0]).__name__}."
     raise InvalidInput(f"These arguments don't fit the tool, so nothing was decided. {words}") from faults[0]
+
+
+def _has_unseen(fields: list[tuple[str, Any, Any]], values: Any, given: Any, before: Any) -> bool:
+    """Whether a validator has filled in a field that the edit left out, with a value that was never shown."""
+    for name, field, value in fields:
+        key = key_of(name, field)
+        now, passed, earlier = (_part(each, key) for each in (values, given, before))
+        if passed is not _ABSENT:
+            if _holds_unseen(value, now, passed, earlier):
+                return True
+        elif now is not _ABSENT and not callable(getattr(field, "default_factory", None)):
+            is_default = snapshot(value) == snapshot(getattr(field, "default", _ABSENT))
+            if not is_default and (earlier is _ABSENT or not is_equal(now, earlier)):
+                return True
+    return False
+
+
+def _holds_unseen(value: Any, values: Any, given: Any, before: Any) -> bool:
+    if isinstance(value, RootModel):
+        return _holds_unseen(value.root, values, given, before)
+    if is_record(value):
+        fields = [(name, field, getattr(value, name, None)) for name, field in fields_of(value)]
+        return _has_unseen(fields, values, given, before)
+    members: Any = enumerate(value) if isinstance(value, list | tuple) else ()
+    members = ((text_of(key), each) for key, each in value.items()) if isinstance(value, dict) else members
+    return any(
+        _holds_unseen(member, *(_part(each, key) for each in (values, given, before))) for key, member in members
+    )
+
+
+def _part(data: Any, key: Any) -> Any:
+    with suppress(LookupError, TypeError):
+        return data[key]
+    return _ABSENT
 
 
 def _completed(given: Any, values: Any, rest: Any) -> Any:

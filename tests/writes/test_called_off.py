@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 import pytest
+from pydantic import BaseModel, model_validator
 from pydantic_core import core_schema
 
 from agentloop import ApprovalClosed, ConversationBusy, tool
@@ -198,3 +199,25 @@ async def test_a_failed_run_that_is_cancelled_cannot_be_resumed():
     agent = desk([error(401), pay()], payer(paid := []))
     failed = await agent.run("Pay", conversation="c")
     assert await agent.cancel("c") == await agent.resume("c") == failed and paid == []
+
+
+@pytest.mark.parametrize(("order", "is_asked_again"), [("B2", True), ("A2", False)])
+async def test_an_edit_runs_no_unseen_value_that_a_validator_fills_in(order, is_asked_again):
+    class Refund(BaseModel):
+        order: str
+        cents: int | None = None
+        memo: str = "Refund"
+
+        @model_validator(mode="after")
+        def in_full(self):
+            self.cents = self.cents or {"A": 6000, "B": 900_000}[self.order[0]]
+            return self
+
+    def refund(refunds: list[Refund]) -> None:
+        paid.append(refunds[0].cents)
+
+    paid, script = [], [call("refund", refunds=[{"order": "A1"}]), "Done."]
+    agent = desk(script, tool(refund, effect="write", approval=True))
+    (first,) = (await agent.run("Refund", conversation="c")).approvals
+    outcome = await agent.approve("c", first.id, arguments={"refunds": [{"order": order}]}, by="ops")
+    assert (outcome.state, paid) == (("awaiting_approval", []) if is_asked_again else ("done", [6000]))
