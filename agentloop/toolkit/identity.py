@@ -5,7 +5,7 @@ import decimal
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time
 from enum import Enum
 from typing import Any
 from uuid import UUID
@@ -193,10 +193,11 @@ class _ValueReader(_Reader):
             below, field, key = _below(path, name), fields.get(name), keys.get(name, name)
             was_sent = name in given if given is not None else (not is_certain or key in sent or name in sent)
             one = self.read(member, stand_in(member, field, _part(sent, key) if was_sent else {}), below)
-            is_made = _factory(field) and not isinstance(one, list | dict)
+            is_empty = one in ([], {"": []})
+            is_made = _factory(field) and not is_empty
             if below and is_made and not getattr(field, "default_factory_takes_validated_data", False):
                 self.set_aside(below, one, was_sent=was_sent)
-            elif one not in ([], {"": []}) or not _factory(field):  # an empty collection says nothing
+            elif not is_empty or not _factory(field):  # an empty collection says nothing
                 read[name] = one
         return read
 
@@ -231,10 +232,16 @@ def _scalar(value: Any) -> Any:
             return value
         case float():
             return int(value) if value.is_integer() else value
+        case decimal.Decimal() if value.is_finite() and value == decimal.Decimal(repr(float(value))):
+            return (
+                _scalar(float(value)) if abs(value) < 2**53 else str(value.normalize(_EXACT))
+            )  # as an equal number is
         case decimal.Decimal():
             return str(value.normalize(_EXACT) if value else 0)
         case datetime() if value.tzinfo:
             return value.astimezone(UTC).isoformat()
+        case time() if value.utcoffset() is not None:
+            return datetime.combine(date(2000, 1, 2), value).astimezone(UTC).timetz().isoformat()
         case Iterator():
             raise TypeError("Reading it would use it up.")
     return to_jsonable_python(value, bytes_mode="hex")

@@ -100,7 +100,8 @@ class Tool(Generic[P, R]):
         """A queryset or an ORM's object reads its database as it is dumped, which must be in the tool's own thread."""
         function: Callable[..., Any] = self.function
         value = listed(function(**keywords))
-        return value if inspect.isawaitable(value) or isinstance(value, Later) else dump(value, self.signature.returns)
+        is_unfinished = inspect.isawaitable(value) or inspect.isasyncgen(value) or isinstance(value, Later)
+        return value if is_unfinished else dump(value, self.signature.returns)
 
     @cached_property
     def spec(self) -> ToolSpec:

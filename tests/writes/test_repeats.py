@@ -1,9 +1,13 @@
 """The order of a reply's calls, and what becomes of a write that is asked for again."""
 
 from dataclasses import replace
+from datetime import time
+from decimal import Decimal
+from typing import Annotated
+from uuid import uuid4
 
 import pytest
-from pydantic import Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from agentloop import Absent, Agent, Budget, Context, HandOff, Later, ToolError, tool
 from agentloop.testing import ScriptedModel, call, error, hang, reply
@@ -160,3 +164,28 @@ async def test_a_key_that_has_been_spent_is_not_given_to_another_write(result):
     month[0] = 2
     await agent.run("Pay the next", **ANN)
     assert keys[0] == keys[1] != keys[2]
+
+
+async def test_a_container_that_a_factory_makes_does_not_make_another_write():
+    class Order(BaseModel):
+        iban: Annotated[str, AfterValidator(str.upper)]
+        tags: dict[str, str] = Field(default_factory=lambda: {"ref": uuid4().hex})
+
+    def send(order: Order) -> None:
+        pass
+
+    orders = {"iban": "de89"}, {"iban": "DE89"}, {"iban": "DE89", "tags": {"ref": "mine"}}
+    agent = desk([*(call("send", order=each) for each in orders), "Done."], tool(send, effect="write"))
+    assert statuses(await agent.run("Go")) == ["ok", "repeated", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second"),
+    [(int | Decimal, 5, "5.00"), (float | Decimal, 5.5, "5.50"), (time, "10:00:00+01:00", "09:00:00Z")],
+)
+async def test_equal_values_of_other_types_or_zones_are_one_write(kind, first, second):
+    def send(value: kind) -> None:
+        pass
+
+    agent = desk([call("send", value=first), call("send", value=second), "Done."], tool(send, effect="write"))
+    assert statuses(await agent.run("Go")) == ["ok", "repeated"]
