@@ -193,11 +193,9 @@ class _ValueReader(_Reader):
             below, field, key = _below(path, name), fields.get(name), keys.get(name, name)
             was_sent = name in given if given is not None else (not is_certain or key in sent or name in sent)
             one = self.read(member, stand_in(member, field, _part(sent, key) if was_sent else {}), below)
-            is_empty = one in ([], {"": []})
-            is_made = _factory(field) and not is_empty
-            if below and is_made and not getattr(field, "default_factory_takes_validated_data", False):
+            if below and _factory(field) and not getattr(field, "default_factory_takes_validated_data", False):
                 self.set_aside(below, one, was_sent=was_sent)
-            elif not is_empty or not _factory(field):  # an empty collection says nothing
+            elif one not in ([], {"": []}) or not _factory(field):  # an empty collection says nothing
                 read[name] = one
         return read
 

@@ -189,3 +189,12 @@ async def test_equal_values_of_other_types_or_zones_are_one_write(kind, first, s
 
     agent = desk([call("send", value=first), call("send", value=second), "Done."], tool(send, effect="write"))
     assert statuses(await agent.run("Go")) == ["ok", "repeated"]
+
+
+@pytest.mark.parametrize("calls", [[{}, {"fees": []}], [{"fees": []}, {}]])
+async def test_an_empty_list_is_another_write_than_what_a_factory_makes(calls):
+    def set_fees(fees: list[str] = Field(default_factory=lambda: ["monthly"])) -> None:  # noqa: B008
+        pass
+
+    agent = desk([*(call("set_fees", **each) for each in calls), "Done."], tool(set_fees, effect="write"))
+    assert statuses(await agent.run("Go")) == ["ok", "ok"]
