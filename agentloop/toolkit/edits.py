@@ -163,6 +163,8 @@ def _as_sent(edited: Any, before: Any, written: Any, fresh: Any = None, *, is_to
             or (key in defaults and is_equal(defaults[key], member))
         }
     if all(isinstance(each, list) for each in (edited, before, written)) and len(before) == len(written) > 0:
+        if len(before) > 1 and MASK.encode() in to_json(edited):
+            return edited  # nothing says whose hidden value a row means, so the approver must pass each
         places = (_origin(item, at, before) for at, item in enumerate(edited))
         fresh = dict(enumerate(fresh if isinstance(fresh, list) else ()))
         return [_as_sent(item, before[at], written[at], fresh.get(at)) for item, at in zip(edited, places, strict=True)]

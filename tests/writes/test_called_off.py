@@ -3,12 +3,13 @@
 import asyncio
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, BeforeValidator, SecretStr, model_validator
 from pydantic_core import core_schema
 
-from agentloop import ApprovalClosed, ConversationBusy, tool
+from agentloop import ApprovalClosed, ConversationBusy, InvalidInput, tool
 from agentloop.stores import MemoryStore
 from agentloop.testing import call, error
 from tests.support.stores import Tapped
@@ -221,3 +222,21 @@ async def test_an_edit_runs_no_unseen_value_that_a_validator_fills_in(order, is_
     (first,) = (await agent.run("Refund", conversation="c")).approvals
     outcome = await agent.approve("c", first.id, arguments={"refunds": [{"order": order}]}, by="ops")
     assert (outcome.state, paid) == (("awaiting_approval", []) if is_asked_again else ("done", [6000]))
+
+
+async def test_an_edit_gives_no_row_the_hidden_value_of_another():
+    class Payout(BaseModel):
+        iban: Annotated[SecretStr, BeforeValidator(str.strip)]
+        cents: int
+
+    def send(payouts: list[Payout]) -> None:
+        paid.extend(each.iban.get_secret_value() for each in payouts)
+
+    paid, rows = [], [{"iban": " alice", "cents": 9000}, {"iban": " bob", "cents": 5000}]
+    agent = desk([call("send", payouts=rows), "Done."], tool(send, effect="write", approval=True))
+    (approval,) = (await agent.run("Pay", conversation="c")).approvals
+    lowered = [each | {"cents": 5000} for each in approval.arguments["payouts"]]
+    with pytest.raises(InvalidInput, match="value itself"):
+        await agent.approve("c", approval.id, arguments={"payouts": lowered}, by="ops")
+    await agent.approve("c", approval.id, arguments=approval.arguments, by="ops")
+    assert paid == ["alice", "bob"]
