@@ -107,8 +107,12 @@ def _has_unseen(fields: list[tuple[str, Any, Any]], values: Any, given: Any, bef
         if passed is not _ABSENT:
             if _holds_unseen(value, now, passed, earlier):
                 return True
-        elif now is not _ABSENT and not callable(getattr(field, "default_factory", None)):
-            is_default = snapshot(value) == snapshot(getattr(field, "default", _ABSENT))
+        elif now is not _ABSENT:
+            factory = getattr(field, "default_factory", None)
+            if factory in (list, dict, set):
+                is_default = not value
+            else:  # any other factory may make anything
+                is_default = callable(factory) or snapshot(value) == snapshot(getattr(field, "default", _ABSENT))
             if not is_default and (earlier is _ABSENT or not is_equal(now, earlier)):
                 return True
     return False
@@ -151,6 +155,8 @@ def _as_sent(edited: Any, before: Any, written: Any, fresh: Any = None, *, is_to
     """
     if is_equal(edited, before):
         return edited if written is None else written
+    if not is_top and MASK.encode() in to_json(edited):
+        return edited  # it may have been moved or copied, so nothing says whose hidden value it means
     if isinstance(edited, dict) and isinstance(before, dict) and isinstance(written, dict | None):
         written, fresh = written or {}, fresh if isinstance(fresh, dict) else {}
         defaults = fresh if before.keys() - edited.keys() and not is_top else {}
@@ -163,8 +169,6 @@ def _as_sent(edited: Any, before: Any, written: Any, fresh: Any = None, *, is_to
             or (key in defaults and is_equal(defaults[key], member))
         }
     if all(isinstance(each, list) for each in (edited, before, written)) and len(before) == len(written) > 0:
-        if len(before) > 1 and MASK.encode() in to_json(edited):
-            return edited  # nothing says whose hidden value a row means, so the approver must pass each
         places = (_origin(item, at, before) for at, item in enumerate(edited))
         fresh = dict(enumerate(fresh if isinstance(fresh, list) else ()))
         return [_as_sent(item, before[at], written[at], fresh.get(at)) for item, at in zip(edited, places, strict=True)]

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, BeforeValidator, SecretStr, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, SecretStr, model_validator
 from pydantic_core import core_schema
 
 from agentloop import ApprovalClosed, ConversationBusy, InvalidInput, tool
@@ -240,3 +240,28 @@ async def test_an_edit_gives_no_row_the_hidden_value_of_another():
         await agent.approve("c", approval.id, arguments={"payouts": lowered}, by="ops")
     await agent.approve("c", approval.id, arguments=approval.arguments, by="ops")
     assert paid == ["alice", "bob"]
+
+
+async def test_an_edit_neither_moves_a_hidden_value_nor_runs_a_list_that_a_validator_fills():
+    class Account(BaseModel):
+        name: str
+        iban: Annotated[SecretStr, BeforeValidator(str.strip)]
+        routes: list[str] = Field(default_factory=list)
+
+        @model_validator(mode="after")
+        def look_up(self):
+            self.routes = self.routes or [self.name.upper()]
+            return self
+
+    def move(source: Account, target: Account) -> None:
+        raise AssertionError
+
+    alice, bob = ({"name": name, "iban": f" {name}-iban"} for name in ("alice", "bob"))
+    agent = desk([call("move", source=alice, target=bob)], tool(move, effect="write", approval=True))
+    (approval,) = (await agent.run("Move", conversation="c")).approvals
+    source, target = approval.arguments.values()
+    with pytest.raises(InvalidInput, match="value itself"):
+        await agent.approve("c", approval.id, arguments={"source": target, "target": source}, by="ops")
+    edit = {"source": source, "target": {"name": "carol", "iban": "carol-iban"}}
+    (again,) = (await agent.approve("c", approval.id, arguments=edit, by="ops")).approvals
+    assert again.arguments["target"]["routes"] == ["CAROL"]
