@@ -169,19 +169,24 @@ def _as_sent(edited: Any, before: Any, written: Any, fresh: Any = None, *, is_to
             or (key in defaults and is_equal(defaults[key], member))
         }
     if all(isinstance(each, list) for each in (edited, before, written)) and len(before) == len(written) > 0:
-        places = (_origin(item, at, before) for at, item in enumerate(edited))
+        places = (_origin(item, at, before, written) for at, item in enumerate(edited))
         fresh = dict(enumerate(fresh if isinstance(fresh, list) else ()))
         return [_as_sent(item, before[at], written[at], fresh.get(at)) for item, at in zip(edited, places, strict=True)]
     return edited
 
 
-def _origin(item: Any, at: int, before: list[Any]) -> int:
-    """The item that it is most like, since others may have been removed or moved."""
+def _origin(item: Any, at: int, before: list[Any], written: list[Any]) -> int:
+    """The item that it is most like, since others may have been removed or moved.
 
-    def likeness(index: int) -> tuple[int, bool]:
+    Fields that every item spelt out count first: a default that two items share says little.
+    """
+
+    def likeness(index: int) -> tuple[int, int, bool]:
         other = before[index]
         if isinstance(item, dict) and isinstance(other, dict):
-            return sum(other.get(key) == member for key, member in item.items()), index == at
-        return item == other, index == at
+            alike = [key for key, member in item.items() if other.get(key) == member]
+            spelt = [key for key in alike if all(isinstance(each, dict) and key in each for each in written)]
+            return len(spelt), len(alike), index == at
+        return item == other, 0, index == at
 
     return at if before[at : at + 1] == [item] else max(range(len(before)), key=likeness)

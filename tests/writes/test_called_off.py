@@ -265,3 +265,22 @@ async def test_an_edit_neither_moves_a_hidden_value_nor_runs_a_list_that_a_valid
     edit = {"source": source, "target": {"name": "carol", "iban": "carol-iban"}}
     (again,) = (await agent.approve("c", approval.id, arguments=edit, by="ops")).approvals
     assert again.arguments["target"]["routes"] == ["CAROL"]
+
+
+@pytest.mark.parametrize("keeps_the_first", [False, True])
+async def test_an_edited_row_is_not_taken_for_one_that_shares_its_defaults(keeps_the_first):
+    class Patch(BaseModel):
+        card: str
+        limit: int | None = None
+        frozen: bool = False
+
+    def patch(rows: list[Patch]) -> None:
+        ran.append(rows[-1].model_dump(exclude_unset=True))
+
+    ran, rows = [], [{"card": "A", "frozen": False}, {"card": "B", "limit": 500}]
+    agent = desk([call("patch", rows=rows), "Done."], tool(patch, effect="write", approval=True))
+    (approval,) = (await agent.run("Patch", conversation="c")).approvals
+    first, second = approval.arguments["rows"]
+    edited = [first] * keeps_the_first + [second | {"limit": None}]
+    await agent.approve("c", approval.id, arguments={"rows": edited}, by="ops")
+    assert ran == [{"card": "B", "limit": None}]
