@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from agentloop.core.errors import ConfigError, suggest
 
-EXACT = decimal.Context(prec=300)  # the default would round a sum to 28 digits
+EXACT = decimal.Context(prec=400)  # the default would round a sum to 28 digits
 SPENDING = ("tokens", "cost")
 
 

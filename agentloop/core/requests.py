@@ -11,6 +11,7 @@ from agentloop.core.budget import LEAST_OUTPUT, UNLIMITED, Limits
 from agentloop.core.conversation import Conversation
 from agentloop.core.effects import Facts, Step
 from agentloop.core.journal import Entry, Reason
+from agentloop.core.ledger import NANOS
 from agentloop.core.model import Choice, Fault, Prefix, Request
 from agentloop.core.rules import MOST_CALLS, ModelTraits, Rules
 from agentloop.core.run import Run
@@ -83,7 +84,7 @@ def reserved(
         most = bound or tokens
         asked.holds = (
             most + cap,
-            math.ceil(budget.worst_cost(most, cap, model.pricing(most)) * 1e9) if model.pricing else 0,
+            math.ceil(budget.worst_cost(most, cap, model.pricing(most)) * NANOS) if model.pricing else 0,
         )
     return asked
 

@@ -109,8 +109,7 @@ class Config:
                         "They share one record of writes, so rename one."
                     )
         self.policy.check_against(tools)
-        policies = [self.policy, *(each.policy for each in self.team.values())]
-        if any(each.measure == "cost" for policy in policies for each in policy.allowances):
+        if any(each.measure == "cost" for member in self.members for each in member.policy.allowances):
             self.enforceable(Limits(cost=1))
         self.limits(None)
         self.choice(None)
@@ -126,6 +125,11 @@ class Config:
             if found.setdefault(member.agent, member) is not member:
                 raise ConfigError(f"Transfers lead to two agents named {member.agent!r}. Give each its own name=.")
         return {name: self._enlist(each, found.values()) for name, each in found.items() if each is not self}
+
+    @property
+    def members(self) -> tuple["Config", ...]:
+        """The first agent, and then its team."""
+        return self.first or self, *self.team.values()
 
     def of(self, agent: str) -> "Config":
         """The first agent stands in for one that a deploy has removed."""
@@ -189,9 +193,7 @@ class Config:
     @cached_property
     def input_redactors(self) -> list[Redactor]:
         """Every agent's, since any of them may get the message in the end."""
-        return [
-            each.policy.input_redactor for each in (self.first or self, *self.team.values()) if each.policy.redact_input
-        ]
+        return [each.policy.input_redactor for each in self.members if each.policy.redact_input]
 
     def redacted(self, text: str) -> str:
         for redactor in self.input_redactors:
@@ -252,11 +254,11 @@ class Config:
 
     @property
     def all_routes(self) -> list[Route]:
-        return [route for member in (self.first or self, *self.team.values()) for route in member.routes]
+        return [route for member in self.members for route in member.routes]
 
     @property
     def all_tools(self) -> list[Tool[..., Any]]:
-        return [tool for member in (self.first or self, *self.team.values()) for tool in member.tools.values()]
+        return [tool for member in self.members for tool in member.tools.values()]
 
     def attach(self, files: list[File]) -> tuple[Attachment, ...]:
         """Raises `InvalidInput` unless every model could take them."""

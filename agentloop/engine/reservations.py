@@ -147,7 +147,7 @@ def repay(session: Session, loans: dict[CallRecord, Loan]) -> None:
 
 def _spending_of(agent: Config) -> Iterator[Allowance]:
     """Its own allowances, and those of every agent that it can transfer to or call."""
-    for member in (agent, *agent.team.values()):
+    for member in agent.members:
         yield from member.rules.spending
         for tool in member.tools.values():
             yield from _spending_of(tool.agent) if tool.agent else ()

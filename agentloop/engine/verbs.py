@@ -164,7 +164,7 @@ async def wake(session: Session, woken: j.Woken, deps: Any) -> Any:
     if is_new and await first.store.has_receipt(first.name, receipt(conversation.id, woken.id, "event")):
         return session.outcome()  # it was taken before the conversation was deleted, and its id used again
     is_due = woken.due is None or woken.due <= session.config.clock.time()
-    for config in (first, *first.team.values()):  # any of them may have the conversation by then
+    for config in first.members:  # any of them may have the conversation by then
         woken = replace(woken, text=config.policy.redactor(woken.text), due=None if is_due else woken.due)
     session.record_each(arrivals.wake(conversation, woken))
     if is_due:
@@ -273,7 +273,7 @@ def amounts(config: Config, *, integers: bool) -> frozenset[figures.Field]:
     kept: set[figures.Field] = set()
     for tool in (each for each in config.all_tools if each.effect == "write"):
         kept |= figures.declared(tool.name, tool.spec.schema, integers=integers)
-        for policy in (member.policy for member in (config, *config.team.values())):
+        for policy in (member.policy for member in config.members):
             kept |= {(tool.name, name) for rules in policy.rules_for(tool.name) for name in rules.approval_above}
     return frozenset(kept | {tuple(each.measure.split(".")) for each in config.policy.allowances})
 

@@ -202,7 +202,7 @@ def _output(expected: Any, config: Config) -> list[Want]:
 
 def _call(written: Any, config: Config) -> WantedCall:
     data = _checked("A call", written, _CALL_KEYS, "name")
-    members, faults = (config, *config.team.values()), []
+    members, faults = config.members, []
     tools = [each.tools[spec.name] for each in members for spec in (*each.prefix.tools, *each.prefix.deferred)]
     _one_of("tool", data["name"], list(dict.fromkeys(tool.name for tool in tools)))
     for tool in (each for each in tools if each.name == data["name"]):  # agents may have different reads of one name

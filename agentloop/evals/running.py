@@ -42,7 +42,7 @@ async def evaluate(
     began = datetime.now(UTC)
     results = await asyncio.gather(*map(in_turn, cases))
     config = agent.setup
-    models = {each.agent: [route.model.name for route in each.routes] for each in (config, *config.team.values())}
+    models = {each.agent: [route.model.name for route in each.routes] for each in config.members}
     return Report(agent.name, models.pop(config.agent), began, run_writes, results, transfers=models)
 
 

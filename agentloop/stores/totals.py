@@ -7,8 +7,9 @@ either the commit finds the total, or the total finds the commit's rows.
 
 import hmac
 from collections.abc import Sequence
-from decimal import Context, Decimal
+from decimal import Decimal
 
+from agentloop.core.allowances import EXACT
 from agentloop.core.ledger import COUNTED, NANOS, Claim, Meter, NoRoom, Spend, Total, Write, amount_of
 from agentloop.stores.dialects import Transaction, Upsert, placeholders
 
@@ -17,7 +18,6 @@ ALIAS = "erased:"  # begins what stands for an owner's id
 SECRET_IF_ANY = """SELECT value FROM agentloop_hash_key
     WHERE EXISTS (SELECT 1 FROM agentloop_totals WHERE agent = ? AND ends > ?)"""
 
-_EXACT = Context(prec=400)  # enough for sums of whatever `amount_of` gives
 _ZERO = Total(Decimal(0), Decimal(0))
 _PAGE = 10_000
 _KEY = "agent, whose, measure, starts, ends"
@@ -40,7 +40,7 @@ def spend_days(sql: Transaction, agent: str) -> range:
 
 
 def dollars(nanos: int) -> Decimal:
-    return _EXACT.divide(nanos, NANOS)
+    return EXACT.divide(nanos, NANOS)
 
 
 def secret_of(sql: Transaction) -> str:
@@ -74,7 +74,7 @@ def update(
     stored = _find(sql, agent, alias, times, sql.for_update)
     before = {meter: _plus(total, meter, changes[:-1]) for meter, total in stored.items()}
     claimed = _of(before, [claim.meter for claim in claims])
-    if any(_EXACT.add(*total) > claim.most for total, claim in zip(claimed, claims, strict=True)):
+    if any(EXACT.add(*total) > claim.most for total, claim in zip(claimed, claims, strict=True)):
         raise NoRoom(claimed)
     after = {meter: _plus(total, meter, changes[-1:]) for meter, total in before.items()}
     _store(sql, agent, alias, {meter: total for meter, total in after.items() if total != stored[meter]})
@@ -131,13 +131,13 @@ def _store(sql: Transaction, agent: str, alias: str, totals: dict[Meter, Total])
 
 
 def _plus(total: Total, meter: Meter, changes: Sequence[Spend | Write]) -> Total:
-    (used, held), measure, add = total, meter.measure, _EXACT.add
+    (used, held), measure, add = total, meter.measure, EXACT.add
     for change in changes:
         if not meter.start <= change.at < meter.end:
             continue
         if isinstance(change, Write):
             if change.counts and measure not in ("cost", "tokens"):
-                used = _EXACT.fma(change.counts, amount_of(measure, change.tool, change.arguments) or 0, used)
+                used = EXACT.fma(change.counts, amount_of(measure, change.tool, change.arguments) or 0, used)
         elif measure == "cost":
             used, held = add(used, dollars(change.nanos)), add(held, dollars(change.held_nanos))
         elif measure == "tokens":
@@ -168,7 +168,7 @@ def _sum_writes(sql: Transaction, agent: str, owners: list[str], meter: Meter) -
         while True:
             rows = sql(query, agent, *whose, tool, *map(str, COUNTED), after[0], meter.end, *after)
             for row in rows:
-                used = _EXACT.add(used, amount_of(meter.measure, tool, row[3]) or 0)
+                used = EXACT.add(used, amount_of(meter.measure, tool, row[3]) or 0)
             if len(rows) < _PAGE:
                 break
             after = rows[-1][:3]

@@ -16,7 +16,7 @@ from agentloop.core.run import CallRecord
 from agentloop.core.text import json_or_text
 from agentloop.toolkit.arguments import as_meant, pin_anew, with_nulls
 from agentloop.toolkit.conform import conform
-from agentloop.toolkit.identity import identify, is_equal
+from agentloop.toolkit.identity import identify, is_equal, part_of
 from agentloop.toolkit.shapes import Invalid, filled
 from agentloop.toolkit.shown import MASK, Record, shown
 from agentloop.toolkit.snapshots import fields_of, is_record, key_of, snapshot, text_of
@@ -103,7 +103,7 @@ def _has_unseen(fields: list[tuple[str, Any, Any]], values: Any, given: Any, bef
     """Whether a validator has filled in a field that the edit left out, with a value that was never shown."""
     for name, field, value in fields:
         key = key_of(name, field)
-        now, passed, earlier = (_part(each, key) for each in (values, given, before))
+        now, passed, earlier = (part_of(each, key, _ABSENT) for each in (values, given, before))
         if passed is not _ABSENT:
             if _holds_unseen(value, now, passed, earlier):
                 return True
@@ -127,14 +127,9 @@ def _holds_unseen(value: Any, values: Any, given: Any, before: Any) -> bool:
     members: Any = enumerate(value) if isinstance(value, list | tuple) else ()
     members = ((text_of(key), each) for key, each in value.items()) if isinstance(value, dict) else members
     return any(
-        _holds_unseen(member, *(_part(each, key) for each in (values, given, before))) for key, member in members
+        _holds_unseen(member, *(part_of(each, key, _ABSENT) for each in (values, given, before)))
+        for key, member in members
     )
-
-
-def _part(data: Any, key: Any) -> Any:
-    with suppress(LookupError, TypeError):
-        return data[key]
-    return _ABSENT
 
 
 def _completed(given: Any, values: Any, rest: Any) -> Any:

@@ -154,16 +154,18 @@ class _ValueReader(_Reader):
                 ]
             case Mapping():
                 pairs = (
-                    [self.read(key, None, None), self.read(each, _part(sent, key), _below(path, key))]
+                    [self.read(key, None, None), self.read(each, part_of(sent, key), _below(path, key))]
                     for key, each in value.items()
                 )
                 return {"": sorted(pairs, key=to_json)}
             case set() | frozenset():
                 self.has_sets = True
                 places = sent if isinstance(sent, list) and len(sent) == len(value) else None
-                return sorted((self.read(each, _part(places, at), None) for at, each in enumerate(value)), key=to_json)
+                return sorted(
+                    (self.read(each, part_of(places, at), None) for at, each in enumerate(value)), key=to_json
+                )
             case list() | tuple() | deque():
-                return [self.read(each, _part(sent, index), _below(path, index)) for index, each in enumerate(value)]
+                return [self.read(each, part_of(sent, index), _below(path, index)) for index, each in enumerate(value)]
         if dataclasses.is_dataclass(value):
             fields = {field.name: field for field in dataclasses.fields(value)}
             members = {name: getattr(value, name, None) for name in (*fields, *getattr(value, "__dict__", ()))}
@@ -192,7 +194,7 @@ class _ValueReader(_Reader):
         for name, member in sorted(members.items()):
             below, field, key = _below(path, name), fields.get(name), keys.get(name, name)
             was_sent = name in given if given is not None else (not is_certain or key in sent or name in sent)
-            one = self.read(member, stand_in(member, field, _part(sent, key) if was_sent else {}), below)
+            one = self.read(member, stand_in(member, field, part_of(sent, key) if was_sent else {}), below)
             if below and _factory(field) and not getattr(field, "default_factory_takes_validated_data", False):
                 self.set_aside(below, one, was_sent=was_sent)
             elif one not in ([], {"": []}) or not _factory(field):  # an empty collection says nothing
@@ -250,11 +252,11 @@ def _below(path: str | None, key: Any) -> str | None:
     return None if path is None else f"{path}/{key}"
 
 
-def _part(sent: Any, key: Any) -> Any:
+def part_of(sent: Any, key: Any, missing: Any = None) -> Any:
     try:
         return sent[key]
     except (LookupError, TypeError):
-        return None
+        return missing
 
 
 def is_equal(first: Any, second: Any) -> bool:
