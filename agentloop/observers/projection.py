@@ -16,7 +16,6 @@ from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConfigError
 from agentloop.core.outcomes import (
     Approval,
-    Call,
     Done,
     Failed,
     HandedOff,
@@ -27,7 +26,7 @@ from agentloop.core.outcomes import (
     moment,
 )
 from agentloop.core.run import Run
-from agentloop.core.states import Move
+from agentloop.observers.cases import Moment, case_data, moments
 from agentloop.observers.records import as_data
 
 Stage: TypeAlias = Literal["working", "awaiting_approval", "waiting", "handed_off", "done", "failed"]
@@ -42,18 +41,6 @@ class Message(TypedDict):
     output: NotRequired[Any]
     at: datetime
     by: NotRequired[str | None]
-
-
-class Moment(TypedDict):
-    """What happened. `kind` is a journal entry's, or `requested`, `completed`, `note`, `event` or `scheduled`."""
-
-    at: datetime
-    run: str
-    kind: str
-    call: str | None
-    name: str | None
-    by: str | None
-    detail: str
 
 
 class Question(TypedDict):
@@ -71,15 +58,6 @@ class OwnerWait(TypedDict):
     name: str
     arguments: dict[str, Any]
     expires: datetime
-
-
-class HeldEvent(TypedDict):
-    """One that no model has seen. `due` is null unless its time is still to come."""
-
-    id: str
-    text: str
-    source: str
-    due: datetime | None
 
 
 class Standing(TypedDict):
@@ -169,21 +147,11 @@ class View:
 
     def data(self) -> dict[str, Any]:
         """All that this reader may see, as JSON data."""
-        conversation, run = self._conversation, self._conversation.run
+        conversation = self._conversation
         common = {"messages": self.messages.copy(), "progress": self.progress and self.progress.text}
         if not self._for_staff:
             return {**standing(self.outcome), **common}
-        held = [(each.woken, None) for each in conversation.unseen_events]
-        timed = [(conversation.events[name].woken, moment(due)) for name, due in conversation.timers.items()]
-        return {
-            **as_data(self.outcome),
-            "handoff": self.handoff,
-            "unknown": [] if run.is_working and self.is_tended else as_data([Call.of(each) for each in run.unsettled]),
-            "earlier_calls": as_data([Call.of(call) for earlier in conversation.runs[:-1] for call in earlier.calls]),
-            "events": [HeldEvent(id=e.id, text=e.text, source=e.source, due=due) for e, due in (*held, *timed)],
-            **common,
-            "timeline": self.timeline.copy(),
-        }
+        return case_data(conversation, self.outcome, self.timeline, is_tended=self.is_tended) | common
 
     def saw(self, conversation: Conversation, entry: j.Entry) -> None:
         self._conversation = conversation
@@ -207,7 +175,7 @@ class View:
                     with suppress(ConfigError):  # it was made with a type that has changed since
                         last["output"] = as_data(self._load(entry.output))
         if self._for_staff:
-            self.timeline += _moments(conversation, entry)
+            self.timeline += moments(conversation, entry)
 
     def _say(
         self, role: Literal["user", "assistant", "staff"], text: str, entry: j.Entry, by: str | None = None
@@ -215,37 +183,3 @@ class View:
         self.messages.append(Message(number=len(self.messages) + 1, role=role, text=text, at=moment(entry.at)))
         if self._for_staff:
             self.messages[-1]["by"] = by
-
-
-def _moments(conversation: Conversation, entry: j.Entry) -> list[Moment]:
-    def one(
-        detail: str = "", kind: str = entry.kind, call: str | None = getattr(entry, "call", None), by: str | None = None
-    ) -> Moment:
-        name, by = conversation.calls[call].name if call else None, getattr(entry, "by", by)
-        return Moment(
-            at=moment(entry.at), run=conversation.run.id, kind=kind, call=call, name=name, by=by, detail=detail
-        )
-
-    match entry:
-        case j.Moved(move=Move.REQUEST_TOOLS):
-            return [one(kind="requested", call=call.id) for call in conversation.run.batch]
-        case j.Finished(source="complete"):
-            return [one(entry.status, "completed")]
-        case j.Decided(arguments=str()) if conversation.approvals[entry.approval].is_short:
-            return [one("edited")]
-        case j.ApprovalAsked(summary=detail) | j.Decided(verdict=detail) | j.Finished(status=detail):
-            return [one(detail)]
-        case j.Transferred(agent=detail) | j.Progressed(text=detail):
-            return [one(detail)]
-        case j.Woken() | j.Rung():
-            event = conversation.events[entry.id].woken
-            return [one(event.text, "scheduled" if entry.id in conversation.timers else "event", by=event.source)]
-        case j.Stopped():
-            return [one(entry.message)]
-        case j.Said(role="note"):
-            return [one(entry.text, "note")]
-        case j.Claimed():
-            return [one("released" if entry.released else "")]
-        case j.Intended() | j.Endorsed() | j.Tainted() | j.Started() | j.Resumed() | j.Answered() | j.Interrupted():
-            return [one()]
-    return []

@@ -8,7 +8,8 @@ from typing_extensions import TypedDict
 
 from agentloop.core.journal import Status
 from agentloop.core.outcomes import Call
-from agentloop.observers.projection import HeldEvent, Message, Moment, Stage, Standing
+from agentloop.observers.cases import HeldEvent, Moment
+from agentloop.observers.projection import Message, Stage, Standing
 from agentloop.observers.records import outcome_shape, shape_of
 
 

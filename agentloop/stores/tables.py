@@ -57,8 +57,17 @@ _LEDGER = [
     "INSERT INTO agentloop_hash_key VALUES ('{secret}')",
 ]
 
+_CASES = [
+    # An entry on its way to the worker that holds the conversation.
+    "ALTER TABLE agentloop_conversations ADD COLUMN mail {bytes}",
+    # The instructions and tools that a request's digest stands for, as JSON.
+    """CREATE TABLE agentloop_versions (
+        agent TEXT NOT NULL, digest TEXT NOT NULL, since DOUBLE PRECISION NOT NULL, definition TEXT NOT NULL,
+        PRIMARY KEY (agent, digest))""",
+]
+
 # MIGRATIONS[n] takes the tables from version n to version n + 1. The entries' `FORMAT` is another number.
-MIGRATIONS = [_JOURNALS, _LEDGER]
+MIGRATIONS = [_JOURNALS, _LEDGER, _CASES]
 
 
 def migrate(sql: Transaction) -> None:
