@@ -1,4 +1,4 @@
-// The page: the inbox, beside whichever case the address names.
+// The page: the overview, or the inbox beside whichever case the address names.
 
 import { get, useToken } from "./api.js";
 import { casePage } from "./case.js";
@@ -19,28 +19,38 @@ async function start() {
 
   const [waiting, main] = [inbox(me), h("main")];
   const chat = settings.chat && (await import("./chat.js")).chat(settings.chat, waiting.refresh);
+  const screens = [h("a", { href: "#/" }, "Cases"), h("a", { href: "#/overview" }, "Overview")];
   let life;
 
-  function route() {
+  async function route() {
     life?.abort();
-    life = new AbortController();
+    const { signal } = (life = new AbortController());
+    const isOverview = location.hash.startsWith("#/overview");
     const conversation = new URLSearchParams(location.hash.replace("#/cases/", "case=")).get("case");
-    const context = { me, machine: settings.machine, signal: life.signal, onChange: waiting.refresh };
-    const page = conversation ? casePage(conversation, context) : null;
+    const context = { me, machine: settings.machine, signal, onChange: waiting.refresh };
+    const overview = isOverview && (await import("./overview.js")).overviewPage;
+    if (signal.aborted) return;
+    const page = overview ? overview(context) : conversation ? casePage(conversation, context) : null;
     fill(main, page?.node ?? notice("No case is open", "Choose one from the inbox, which updates itself."));
+    screens.forEach((link, index) => (link.ariaCurrent = index === Number(isOverview) ? "page" : null));
+    for (const pane of [waiting.node, chat]) if (pane) pane.hidden = isOverview;
     waiting.select(conversation);
     page?.title.focus();
   }
 
-  fill(document.body, bar(me), h("div.panes", waiting.node, main, chat));
+  fill(document.body, bar(me, screens), h("div.panes", waiting.node, main, chat));
   addEventListener("hashchange", route);
   route();
 }
 
-function bar(me) {
-  const brand = h("a.brand", { href: "#/" }, h("img", { src: "icon.svg", alt: "" }), "agentloop");
-  const operator = h("span.clip.quiet", "Signed in as ", literal(me.id));
-  return h("header.bar", brand, h("span.clip.agent", literal(me.agent)), operator);
+function bar(me, screens) {
+  return h(
+    "header.bar",
+    h("span.brand", h("img", { src: "icon.svg", alt: "" }), h("span", "agentloop")),
+    h("span.clip.agent", literal(me.agent)),
+    h("nav.screens", { "aria-label": "Screens" }, screens),
+    h("span.clip.quiet.me", h("span", "Signed in as "), literal(me.id)),
+  );
 }
 
 function notice(title, words) {
