@@ -42,6 +42,7 @@ class Lease:
     attention: Attention | None = None  # as last stored under this lease
     heading: Heading | None = None  # likewise
     safe_until: float = math.inf  # on the monotonic clock: after that it may have lapsed
+    receive: Callable[[bytes], None] = lambda _: None  # a letter from `post`; safe to call from any thread
     token: str = field(default_factory=lambda: token_hex(12))
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)  # its worker's
 
@@ -118,6 +119,9 @@ class Store(Protocol):
 
     async def cancel(self, key: Key) -> None:
         """Signal the worker that holds the conversation, in whatever process."""
+
+    async def post(self, key: Key, letter: bytes) -> None:
+        """Hand a letter to that worker, if there is one. It may be lost or come twice, and never outlasts the lease."""
 
     async def waiting(self, agent: str, after: Place, limit: int) -> list[Place]:
         """The conversations in the inbox, in order."""

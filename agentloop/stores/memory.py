@@ -126,6 +126,10 @@ class MemoryStore:
         if (journal := self._journals.get(key)) and (holder := journal.holder):
             holder.signal(Signal.CANCELLED)
 
+    async def post(self, key: Key, letter: bytes) -> None:
+        if (journal := self._journals.get(key)) and (holder := journal.holder) and journal.held:
+            holder.receive(letter)
+
     async def waiting(self, agent: str, after: Place, limit: int) -> list[Place]:
         places = sorted(
             Place(since, conversation)

@@ -29,9 +29,10 @@ LEASE_SECONDS = 15.0
 _ONE = "agent = ? AND id = ?"
 # Whatever the clock says, a lease is its holder's until it is freed or taken.
 _HELD = f"{_ONE} AND token = ? AND lease_until > 0"
+_FREE = "token = NULL, lease_until = 0, mail = NULL"
 _TAKE = """INSERT INTO agentloop_conversations AS held (agent, id, journal, token, lease_until, in_ledger)
     VALUES (?, ?, ?, ?, NOW() + ?, 1) ON CONFLICT (agent, id) DO UPDATE
-    SET token = excluded.token, lease_until = excluded.lease_until,
+    SET token = excluded.token, lease_until = excluded.lease_until, mail = NULL,
     cancel = CASE WHEN held.token IS NULL THEN 0 ELSE held.cancel END
     WHERE held.lease_until = 0 OR held.token = ? RETURNING journal, length, cancel"""
 
@@ -46,7 +47,7 @@ class SQLStore(ABC):
             raise ConfigError(f"lease_seconds must be finite and above zero, not {lease_seconds!r}.")
         self._lease_seconds = lease_seconds
         self._calls = PerProcess(lambda: Calls(self.connections, self.deadline_seconds))
-        # Each beat also looks for a cancel, so it comes more often than renewal alone would need.
+        # Each beat also looks for a cancel and for mail, so it comes more often than renewal alone would need.
         self._heartbeat = PerProcess(lambda: Heartbeat(self._renew, min(lease_seconds / 5, 0.5)))
 
     @abstractmethod
@@ -135,7 +136,7 @@ class SQLStore(ABC):
         post = postings.Post.of(agent, lease.journal, position, posting, lease.heading)
         sharing = (agent, post.heading.owner) if post.changes or post.claims else None
         changes = f"""length = length + 1, updated = ?, {"since = ?, working = ?, due = ?," if changed else ""}
-            {"token = NULL, lease_until = 0" if release else "lease_until = NOW() + ?"}"""
+            {_FREE if release else "lease_until = NOW() + ?"}"""
 
         def work(execute: Execute) -> tuple[bool, float]:
             safe_until, sql = time.monotonic() + self._lease_seconds, self.dialect(execute)
@@ -176,7 +177,7 @@ class SQLStore(ABC):
         def work(execute: Execute) -> None:
             ours, holder = f"WHERE {_ONE} AND token = ?", self._holder(lease)
             execute(f"DELETE FROM agentloop_conversations {ours} AND length = 0", holder)
-            execute(f"UPDATE agentloop_conversations SET token = NULL, lease_until = 0 {ours}", holder)
+            execute(f"UPDATE agentloop_conversations SET {_FREE} {ours}", holder)
 
         self._heartbeat.get().discard(lease)
         # A verb that has nothing more to add still returns what it read, or added earlier.
@@ -264,6 +265,14 @@ class SQLStore(ABC):
             if lease.key == key and self._holder(lease)[2] in told:
                 lease.signal(Signal.CANCELLED)
 
+    async def post(self, key: Key, letter: bytes) -> None:
+        for lease in self._heartbeat.get().leases():
+            if lease.key == key:
+                lease.receive(letter)
+                return
+        leave = f"UPDATE agentloop_conversations SET mail = ? WHERE {_ONE} AND {LIVE}"
+        await self._off_loop(lambda execute: execute(leave, (letter, *key)))
+
     async def waiting(self, agent: str, after: Place, limit: int) -> list[Place]:
         query = f"""SELECT since, id FROM agentloop_conversations WHERE agent = ? AND since IS NOT NULL
             AND (since, id) > (?, ?) AND (working = 0 OR NOT ({LIVE})) ORDER BY since, id LIMIT ?"""
@@ -306,17 +315,27 @@ class SQLStore(ABC):
         agents, each = {lease.key.agent for lease in leases}, placeholders(leases)
         tokens = {self._holder(lease)[2]: lease for lease in leases}
         renew = f"""UPDATE agentloop_conversations SET lease_until = NOW() + ? WHERE agent IN ({placeholders(agents)})
-            AND id IN ({each}) AND token IN ({each}) AND lease_until > 0 RETURNING token, cancel"""
+            AND id IN ({each}) AND token IN ({each}) AND lease_until > 0 RETURNING token, cancel, mail"""
         values = self._lease_seconds, *agents, *(lease.key.conversation for lease in leases), *tokens
-        began, rows = self.transact(lambda execute: (time.monotonic(), execute(renew, values)))
-        cancels = dict(rows)
+
+        def work(execute: Execute) -> tuple[float, dict[str, tuple[int, bytes | None]]]:
+            began, news = time.monotonic(), {token: (cancel, mail) for token, cancel, mail in execute(renew, values)}
+            for token, (_, mail) in news.items():
+                if mail is not None:
+                    execute(f"UPDATE agentloop_conversations SET mail = NULL WHERE {_ONE}", tokens[token].key)
+            return began, news
+
+        began, news = self.transact(work)
         for token, lease in tokens.items():
-            if token not in cancels:
+            if token not in news:
                 self._heartbeat.get().discard(lease)
                 lease.signal(Signal.LEASE_LOST)
                 continue
             lease.safe_until = began + self._lease_seconds
-            if cancels[token]:
+            cancel, mail = news[token]
+            if mail is not None:
+                lease.receive(mail)
+            if cancel:
                 lease.signal(Signal.CANCELLED)
 
 

@@ -104,6 +104,18 @@ async def test_a_cancel_reaches_the_holder_and_not_the_next_one(store):
     assert second == []
 
 
+async def test_a_letter_reaches_the_holder_and_nobody_else(store):
+    letters = []
+    await store.post(KEY, b"early")
+    held = lease(receive=letters.append)
+    await store.acquire(held)
+    await store.post(KEY, b"\x00letter")
+    await store.post(Key("other", "c"), b"foreign")
+    await add(store, held, release=True)
+    await store.post(KEY, b"late")
+    assert letters == [b"\x00letter"]
+
+
 async def test_the_inbox_is_ordered_and_paged(store):
     for conversation, since in [("late", 1800000000.000002), ("b", 1800000000.000001), ("a", 1800000000.000001)]:
         await put(store, conversation, Attention(since, False, None))
@@ -155,6 +167,37 @@ async def test_a_cancel_from_another_process_arrives_with_the_next_append(store_
         await elsewhere.cancel(KEY)
     await add(store, held)
     assert Signal.CANCELLED in signals
+    await store.release(held)
+
+
+def mail(store):
+    return store.transact(lambda execute: execute("SELECT mail FROM agentloop_conversations", ()))[0][0]
+
+
+async def test_a_letter_from_another_process_arrives_with_the_next_renewal(store_url):
+    letters = []
+    with closing(store_at(store_url, lease_seconds=0.5)) as store, closing(store_at(store_url)) as elsewhere:
+        held = lease(receive=letters.append)
+        await store.acquire(held)
+        await elsewhere.post(KEY, b"\x00letter")
+        await until(lambda: asyncio.sleep(0, letters))
+        assert (letters, mail(store)) == ([b"\x00letter"], None)
+        await store.release(held)
+
+
+@pytest.mark.parametrize("end", ["commit", "release", "takeover"])
+async def test_no_letter_outlasts_its_lease(store_url, end):
+    store = open_store(store_url)
+    await add(store, held := await hold(store))
+    with closing(store_at(store_url)) as elsewhere:
+        await elsewhere.post(KEY, b"letter")
+        if end == "takeover":
+            store.transact(lambda execute: execute("UPDATE agentloop_conversations SET lease_until = 0", ()))
+            held = await hold(store)
+        else:
+            await (add(store, held, release=True) if end == "commit" else store.release(held))
+            await elsewhere.post(KEY, b"for nobody")
+    assert mail(store) is None
     await store.release(held)
 
 
@@ -224,7 +267,8 @@ async def test_many_processes_can_create_the_tables_at_once(store_url):
     race(8, lambda number: put(store_at(store_url), f"c{number}"))
     store = open_store(store_url)
     assert len(await store.idle("agent", math.inf)) == 8
-    assert store.transact(lambda execute: execute("SELECT version FROM agentloop_format", ())) == [(1,), (2,)]
+    versions = store.transact(lambda execute: execute("SELECT version FROM agentloop_format", ()))
+    assert versions == [(number + 1,) for number in range(len(MIGRATIONS))]
 
 
 @pytest.mark.parametrize(
