@@ -15,9 +15,9 @@ from agentloop.core.budget import Budget
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConfigError, InvalidInput, WrongState
 from agentloop.core.inputs import Access, Message, earlier_turns, identifier, role_names, timestamp, words
-from agentloop.core.journal import Decided, Entry, Woken
+from agentloop.core.journal import Decided, Entry, Said, Woken
 from agentloop.core.model import Model
-from agentloop.core.outcomes import Approval, Done, HandedOff, NeedsApproval, Outcome, Working
+from agentloop.core.outcomes import Approval, Done, HandedOff, NeedsApproval, Outcome, Preview, Working
 from agentloop.core.text import digest
 from agentloop.engine import maintenance, reader, remote, tasks, verbs
 from agentloop.engine.config import Clock, ToolChoice, Workers
@@ -233,6 +233,19 @@ class Agent(LedgerVerbs, Generic[DepsT, OutputT]):
         decision = Decided(approval_id, "denied", by or owner, reason, access.note(note))
         return await self._decide(access, decision, None, deps)
 
+    async def preview(
+        self,
+        conversation: str,
+        approval_id: str,
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        by: str,
+        deps: DepsT | None = None,
+    ) -> Preview:
+        """Describe and check a write that waits for approval, as things stand now. Nothing is recorded."""
+        access = Access.staff(conversation, by)
+        return await serve(self.setup, access, lambda session: verbs.preview(session, approval_id, arguments, deps))
+
     async def resume(
         self,
         conversation: str,
@@ -303,23 +316,36 @@ class Agent(LedgerVerbs, Generic[DepsT, OutputT]):
         access = Access.staff(conversation, by)
         return await self._record(access, lambda session: verbs.settle(session, call_id, happened, result, by))
 
-    async def reply(self, conversation: str, text: str, *, by: str) -> Outcome[OutputT] | Working:
-        """Record a person's answer to the user. The model sees it when it next runs."""
-        text = words("The reply", text)
-        return await self._record(Access.staff(conversation, by), lambda session: verbs.reply(session, text, by))
+    async def reply(
+        self, conversation: str, text: str, *, by: str, message_id: str | None = None
+    ) -> Outcome[OutputT] | Working:
+        """Record a person's answer to the user, even while a run works. A repeated `message_id` stores nothing."""
+        name = self.setup.new_id("reply") if message_id is None else identifier("message_id", message_id)
+        access, said = Access.staff(conversation, by), Said("staff", words("The reply", text), by, message_id=name)
+        outcome: Outcome[OutputT] | Working = await remote.reply(self.setup, access, said)
+        return outcome
 
     async def resolve(
-        self, conversation: str, *, output: OutputT | None = None, handoff: str | None = None, by: str
+        self,
+        conversation: str,
+        *,
+        output: OutputT | None = None,
+        handoff: str | None = None,
+        seen: int | None = None,
+        by: str,
     ) -> Outcome[OutputT]:
-        """End a handoff without the model."""
+        """End a handoff without the model, unless the user has sent more messages than the number `seen`."""
         access = Access.staff(conversation, by)
-        outcome = await self._record(access, lambda session: verbs.resolve(session, output, handoff, by))
+        outcome = await self._record(access, lambda session: verbs.resolve(session, output, handoff, seen, by))
         await maintenance.follow_up(self.setup, access)
         return outcome
 
-    async def claim(self, conversation: str, *, by: str, release: bool = False) -> Outcome[OutputT] | Working:
+    async def claim(
+        self, conversation: str, *, by: str, release: bool = False, take_over: bool = True
+    ) -> Outcome[OutputT] | Working:
         """Show colleagues, as `claimed_by`, who is dealing with what waits for a person. It locks nobody out."""
-        return await self._record(Access.staff(conversation, by), lambda session: verbs.claim(session, by, release))
+        access = Access.staff(conversation, by)
+        return await self._record(access, lambda session: verbs.claim(session, by, release, take_over))
 
     async def cancel(
         self, conversation: str, *, run: str | None = None, owner: str | None = None, by: str | None = None
@@ -431,6 +457,7 @@ class Agent(LedgerVerbs, Generic[DepsT, OutputT]):
 
     run_sync = blocking(run)
     approve_sync = blocking(approve)
+    preview_sync = blocking(preview)
     deny_sync = blocking(deny)
     resume_sync = blocking(resume)
     complete_sync = blocking(complete)

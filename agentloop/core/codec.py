@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from agentloop.core.errors import StoreError
 from agentloop.core.journal import Entry
 
-FORMAT = 2
+FORMAT = 3
 
 
 @cache

@@ -37,6 +37,8 @@ class Conversation:
     waits: dict[str, CallRecord] = field(default_factory=dict)  # of whatever run
     approvals: dict[str, ApprovalRecord] = field(default_factory=dict)
     messages: dict[str, tuple[j.Said, Run]] = field(default_factory=dict)  # by message id
+    replies: dict[tuple[str | None, str], j.Said] = field(default_factory=dict)  # staff's, by name and message id
+    user_messages: int = 0
     events: dict[str, EventRecord] = field(default_factory=dict)
     timers: dict[str, float] = field(default_factory=dict)  # when each event is due
     unseen_events: list[EventRecord] = field(default_factory=list)  # no model has seen them, and they began no run
@@ -81,6 +83,7 @@ class Conversation:
         self.exists, self.owner = True, entry.owner
         self.transcript.turns += [Text(turn.role, quoted(turn.text)) for turn in entry.history]
         self.weight += sum(len(turn.text) for turn in entry.history)
+        self.user_messages = sum(turn.role == "user" for turn in entry.history)
 
     def _started(self, entry: j.Started) -> None:
         # If leaving out the last request did not help, the cause of a refusal lies in something earlier.
@@ -109,6 +112,7 @@ class Conversation:
         if entry.role == "user" or entry.by:
             self.speakers.append("a member of staff" if entry.by else "the user")
         if entry.role == "user":
+            self.user_messages += 1
             run.unseen += [entry] if run.said else []
             run.said.append(entry)
             run.is_cancelled = False  # if only a write has kept it open, it serves this message from here on
@@ -121,6 +125,8 @@ class Conversation:
             run.request += [self._show(note(entry.text))] if entry.text else []
         elif entry.role == "staff":
             run.said.append(entry)
+            if entry.message_id is not None:
+                self.replies[entry.by, entry.message_id] = entry
             run.request.append(self._show(note(f"A member of staff answered the user: {entry.text}")))
         else:
             run.notes.append(entry.text)
@@ -226,6 +232,7 @@ class Conversation:
                     run.batch.append(record)
                 run.slots.append(self.calls[entry.calls[position]] if entry.calls else record)
             run.calls += run.batch
+        self._show_held()
 
     def _broke(self, entry: j.Broke) -> None:
         run = self.run
@@ -233,6 +240,7 @@ class Conversation:
             run.failures.setdefault(run.asking.route, []).append(entry)
         run.is_full = entry.fault is Fault.OVERFLOW
         run.charge(entry.tokens, entry.cost)
+        self._show_held()
 
     def _narrowed(self, entry: j.Narrowed) -> None:
         self.run.windows[entry.route], self.run.is_full, self.transcript.is_compacted = entry.window, False, False
@@ -392,8 +400,14 @@ class Conversation:
     def _show(self, text: str, files: tuple[Attachment, ...] = ()) -> Text:
         turn = Text("user", text, files)
         self.weight += len(text)
-        (self.transcript.held if self.run.batch else self.transcript.turns).append(turn)
+        (self.transcript.held if self.run.batch or self.run.asking else self.transcript.turns).append(turn)
         return turn
+
+    def _show_held(self) -> None:
+        """What was said during a request comes after its reply, which was written without it."""
+        if self.transcript.held and not self.run.batch:
+            self.transcript.turns += self.transcript.held
+            self.transcript.held = []
 
 
 _AS_PLANNED = (Status.OK, Status.REPEATED, Status.WAITING)

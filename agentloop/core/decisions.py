@@ -3,24 +3,30 @@
 Each yields entries, and each entry is applied before the next is asked for. One that refuses does so before its first.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from agentloop.core import approvals, results
 from agentloop.core import journal as j
-from agentloop.core.budget import LEAST_OUTPUT, UNLIMITED, Budget, Limits, cost_of
+from agentloop.core.budget import LEAST_OUTPUT, UNLIMITED, Budget, cost_of
 from agentloop.core.conversation import Conversation
 from agentloop.core.effects import Facts
-from agentloop.core.errors import ApprovalClosed, BudgetExhausted, InvalidInput, UnsettledWrite, WrongState
+from agentloop.core.errors import (
+    ApprovalClosed,
+    BudgetExhausted,
+    InvalidInput,
+    MessageConflict,
+    UnsettledWrite,
+    WrongState,
+)
 from agentloop.core.journal import Entry, Reason, Status
 from agentloop.core.machine import choose
 from agentloop.core.requests import can_pay
-from agentloop.core.rules import CALLED_OFF, FAILURES, LIMIT_OF, Rules
+from agentloop.core.rules import CALLED_OFF, FAILURES, Rules
 from agentloop.core.run import ApprovalRecord, CallRecord, Run
 from agentloop.core.states import State
-from agentloop.core.stops import stop, stop_for_unknown
+from agentloop.core.stops import shortfall, stop, stop_for_unknown
 from agentloop.core.turns import Tokens
 
 Entries: TypeAlias = Iterator[Entry]
@@ -72,21 +78,26 @@ def carry_on(conversation: Conversation, rules: Rules, facts: Facts, by: str | N
 
 
 def reopen(
-    run: Run, rules: Rules, facts: Facts, grant: Budget | None, by: str | None, *, is_staff: bool = True
+    conversation: Conversation,
+    rules: Rules,
+    facts: Facts,
+    grant: Budget | None,
+    by: str | None,
+    *,
+    is_staff: bool = True,
 ) -> Entries:
     """After a handoff or a failure. Nothing if it was ended on purpose, or a person must first settle a write."""
+    run = conversation.run
     if run.unsettled or (run.stopped and run.stopped.reason in CALLED_OFF):
         return
     if run.is_cancelled:  # it was with a person only because of a write
-        yield from cancel(run, rules, facts, by)
+        yield from cancel(conversation, rules, facts, by)
         return
     limits, was_told_to_stop = run.limits.plus(grant) if grant else run.limits, run.wrapped_up
-    if gaps := _shortfall(run, limits):
+    if shortfall(run, limits):
+        gaps = shortfall(run, run.limits)  # a grant that is refused adds nothing, so the next must cover the whole
         short = " and ".join(f"{gap:,} {name.removesuffix('s') if gap == 1 else name}" for name, gap in gaps.items())
-        raise BudgetExhausted(
-            f"The budget is still short by {short}, so nothing was changed. "
-            f"Resume with a grant that adds at least that: Budget({', '.join(f'{name}=...' for name in gaps)})."
-        )
+        raise BudgetExhausted(f"The budget is short by {short}, so nothing was changed. Grant at least that much.")
     lifts = grant if is_staff and run.lacks_allowance else None
     beyond = (lifts.tokens or 0, lifts.cost or 0) if lifts else (0, 0)
     yield from then_move(run, rules, facts, [j.Resumed(limits, by, beyond)])
@@ -138,6 +149,14 @@ def settle(call: CallRecord, finished: j.Finished, *, has_result: bool) -> Entri
         raise WrongState(f"{call.name} ({call.id}) has another result already, so this one was not stored.")
 
 
+def reply(conversation: Conversation, said: j.Said) -> Entries:
+    first = conversation.replies.get((said.by, said.message_id or ""))
+    if first is None:
+        yield said
+    elif first.text != said.text:
+        raise MessageConflict(f"message_id {said.message_id!r} was used for another reply. Give each its own id.")
+
+
 def resolve(
     run: Run, rules: Rules, facts: Facts, output: str | None, by: str, *, is_typed: bool, notify: bool
 ) -> Entries:
@@ -155,10 +174,13 @@ def resolve(
         )
 
 
-def cancel(run: Run, rules: Rules, facts: Facts, by: str | None = None) -> Entries:
+def cancel(conversation: Conversation, rules: Rules, facts: Facts, by: str | None = None) -> Entries:
     """End the open run. If a person must first say what became of a write, it ends once they have."""
+    run = conversation.run
     if run.is_over:
-        if by and run.stopped and run.stopped.reason is Reason.CANCELLED and not run.stopped.by:
+        if run.state is State.DONE and conversation.waits and run.notes[-1:] != [results.CANCELLED]:
+            yield j.Said("note", results.CANCELLED)  # or the result that is still to come would set it going again
+        elif by and run.stopped and run.stopped.reason is Reason.CANCELLED and not run.stopped.by:
             yield replace(run.stopped, by=by)  # its worker got the signal, but not the name
         elif run.state is State.FAILED and run.stopped and run.stopped.reason in FAILURES and not run.is_cancelled:
             yield from (
@@ -277,17 +299,3 @@ def _refuse_a_pile(unseen: list[j.Said]) -> None:
             f"A conversation that waits for a person takes at most {MOST_UNSEEN} messages, {MOST_UNSEEN_TEXT:,} "
             f"characters and {MOST_UNSEEN_FILES} files. This message was not stored: send it once it has gone on."
         )
-
-
-def _shortfall(run: Run, limits: Limits) -> dict[str, float]:
-    """What must be granted on top of `limits` before a handed-off run can do anything."""
-    needed = {"seconds": run.seconds + 0.001}
-    if not run.batch:
-        needed["steps"] = run.usage.steps + 1 + limits.wrap_up
-    if run.stopped and run.stopped.reason in LIMIT_OF:
-        name = LIMIT_OF[run.stopped.reason]
-        needed[name] = max(needed.get(name, 0), run.stopped.needs)
-    gaps = {name: need - getattr(limits, name) for name, need in needed.items()}
-    return {
-        name: math.ceil(gap * 1e4) / 1e4 if name == "cost" else math.ceil(gap) for name, gap in gaps.items() if gap > 0
-    }

@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 
+from pydantic_core import to_json
+
 from agentloop.core.budget import Limits, Usage
 from agentloop.core.errors import NoOutput
-from agentloop.core.journal import Approver, Reason, Status
+from agentloop.core.journal import Approver, Reason, Status, Verdict
 from agentloop.core.run import ApprovalRecord, CallRecord
 from agentloop.core.states import State
 from agentloop.core.text import json_or_text
@@ -58,13 +60,24 @@ class Approval:
     count: int = 1  # how many different people must approve
     role: str | None = None  # that each must have
     approved_by: tuple[str, ...] = ()
+    verdict: Verdict | None = None  # this and the next are set once it has been decided
+    decided_by: str | None = None
 
     @classmethod
     def of(cls, conversation: str, approval: ApprovalRecord) -> "Approval":
         asked, name = approval.asked, approval.tool
         arguments, expires = json_or_text(asked.arguments), moment(asked.expires)
         details = asked.summary, asked.approver, expires, asked.repeats, asked.count, asked.role, approval.approved_by
-        return cls(asked.approval, conversation, asked.call, name, arguments, *details)
+        decided = (approval.decided.verdict, approval.decided.by) if approval.decided else ()
+        return cls(asked.approval, conversation, asked.call, name, arguments, *details, *decided)
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    """What an approval would do if it were given now."""
+
+    summary: str  # from the tool's `describe`
+    objection: str  # why it would be refused, or blank
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +143,7 @@ def _signature(call: Call) -> str:
 
 def _account(call: Call) -> str:
     result = call.result
-    gist = call.result_json.partition('"data":')[2][:-1] if call.status is Status.OK else ""
+    gist = to_json(result["data"]).decode() if call.status is Status.OK and "data" in result else ""
     return f"- {_signature(call)}: {call.status} {_line(gist or result.get('error') or result.get('hint', ''), 200)}"
 
 
@@ -195,6 +208,9 @@ class HandedOff(Standing):
     text: str = ""  # the summary of a wrap-up step
     draft: Any = None  # an answer that waits for a person to confirm it
     say: str = ""  # words for the customer, from whatever asked for a person
+    shortfall: dict[str, float] = field(
+        default_factory=dict, repr=False, hash=False
+    )  # the least grant
 
     @property
     def output(self) -> NoReturn:

@@ -1,11 +1,15 @@
 """The entries that say why a run stops. Whether it then fails or goes to a person is the table's choice."""
 
+import math
+
+from agentloop.core.budget import Limits
 from agentloop.core.effects import Facts
 from agentloop.core.journal import Entry, Finished, Reason, Status, Stopped
 from agentloop.core.rules import LIMIT_OF
 from agentloop.core.run import Run
 from agentloop.core.text import clean, envelope
 
+_NOT_KNOWN = "It is not known whether"
 UNKNOWN = envelope(
     Status.UNKNOWN,
     error="Unknown: this call started, but gave no answer. It may have taken effect.",
@@ -43,5 +47,29 @@ def exceed(run: Run, facts: Facts, reason: Reason, needs: float = 0.0, detail: s
 
 def stop_for_unknown(run: Run, facts: Facts) -> list[Entry]:
     names = ", ".join(f"{call.name} ({call.id})" for call in run.unsettled)
-    why = f"It is not known whether {names} took effect. Find out, then settle it."
+    why = f"{_NOT_KNOWN} {names} took effect. Find out, then settle it."
     return stop(run, facts, Reason.UNKNOWN_WRITE, why)
+
+
+def shortfall(run: Run, limits: Limits) -> dict[str, float]:
+    """What must be granted on top of `limits` before a handed-off run can do anything."""
+    needed = {"seconds": run.seconds + 0.001}
+    if not run.batch:
+        needed["steps"] = run.usage.steps + 1 + limits.wrap_up
+    if run.stopped and run.stopped.reason in LIMIT_OF:
+        name = LIMIT_OF[run.stopped.reason]
+        needed[name] = max(needed.get(name, 0), run.stopped.needs)
+    gaps = {name: need - getattr(limits, name) for name, need in needed.items()}
+    return {
+        name: math.ceil(gap * 1e4) / 1e4 if name == "cost" else math.ceil(gap) for name, gap in gaps.items() if gap > 0
+    }
+
+
+def why_stopped(run: Run, stopped: Stopped) -> str:
+    """As things stand: what was unknown then may have been settled since."""
+    if run.unsettled or not stopped.message.startswith(_NOT_KNOWN):
+        return stopped.message
+    settled = [call for call in run.batch + run.inherited if f"({call.id})" in stopped.message]
+    verdicts = (f"{c.name} ({c.id}) {'took' if c.status is Status.OK else 'did not take'} effect." for c in settled)
+    ending = "The run was cancelled." if run.is_cancelled else "Resume the run, or resolve it."
+    return " ".join(["It has been settled:", *verdicts, ending])

@@ -24,6 +24,7 @@ from agentloop.core.outcomes import (
 )
 from agentloop.core.run import Run
 from agentloop.core.states import State
+from agentloop.core.stops import shortfall, why_stopped
 from agentloop.core.text import capped, envelope
 
 Row = TypeVar("Row", bound=HandedOff | NeedsApproval | Working)
@@ -59,7 +60,9 @@ def outcome_of(
     if run.state is State.HANDED_OFF and stopped:
         draft = None if stopped.draft is None else load(stopped.draft)
         briefing = _briefing(run, stopped, calls, tuple(map(Call.of, waits)))
-        return HandedOff(stopped.reason, briefing, stopped.id, run.summary, draft, stopped.say, **common)
+        return HandedOff(
+            stopped.reason, briefing, stopped.id, run.summary, draft, stopped.say, shortfall(run, run.limits), **common
+        )
     if run.state is State.WAITING:
         return Waiting(**common)
     if run.state is State.AWAITING_APPROVAL:
@@ -74,7 +77,7 @@ def _briefing(run: Run, stopped: Stopped, calls: tuple[Call, ...], waiting: tupl
     cut_off = {call.id for batch in run.returned[-1:] for call in batch if call.source == "handoff"}
     return Briefing(
         request=request.text if isinstance(request, Said) else f"{_speaker(request)}: {request.text}",
-        why=stopped.message,
+        why=why_stopped(run, stopped),
         done=tuple(call for call in calls if call.status not in _UNFINISHED and call.id not in cut_off),
         open=tuple(call for call in calls if call.status is Status.PENDING or call.id in cut_off),
         unknown=tuple(map(Call.of, run.unsettled)),

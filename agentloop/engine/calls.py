@@ -67,7 +67,7 @@ async def check_write(session: Session, write: ValidatedCall) -> Checked | None:
 
 
 async def describe(session: Session, write: ValidatedCall, later: list[CallRecord]) -> Described:
-    described = [await _with_summary(session, write)]
+    described = [await with_summary(session, write)]
     # What goes wrong here may depend on an earlier write, so it ends the look ahead and is met again in its turn.
     for call in later:
         try:
@@ -81,7 +81,7 @@ async def describe(session: Session, write: ValidatedCall, later: list[CallRecor
                 break
             session.record(*pins)
             write = write._replace(approvers=approvers, excess=await excess(session, write, described))
-            described.append(await _with_summary(session, write))
+            described.append(await with_summary(session, write))
     return Described(tuple(described))
 
 
@@ -182,7 +182,7 @@ async def _approvers(session: Session, write: ValidatedCall) -> tuple[Need, ...]
     return error or tuple(map(Need.of, named))
 
 
-async def _with_summary(session: Session, write: ValidatedCall) -> ValidatedCall:
+async def with_summary(session: Session, write: ValidatedCall) -> ValidatedCall:
     call, words = write.call, None
     if session.config.tools[call.name].describe:
         words, error = await session.consult(write, "describe")

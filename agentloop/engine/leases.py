@@ -19,8 +19,22 @@ from agentloop.stores.base import Key
 
 RESIGNAL_SECONDS = 0.05
 
-_queues: dict[object, list[asyncio.Event]] = {}
-_kept_place: ContextVar[list[asyncio.Event] | None] = ContextVar("agentloop_place", default=None)
+
+class _Turn(asyncio.Event):
+    """A verb's place in the queue for a lease. It is set when that verb is first."""
+
+    session: Session | None = None
+    is_blocked = False  # by a worker in another event loop
+
+    @property
+    def is_beginning(self) -> bool:
+        """It is at work, but a reader of the store could not tell yet."""
+        session = self.session
+        return not (session is None or self.is_blocked or (session.holds_lease and session.lease.length))
+
+
+_queues: dict[object, list[_Turn]] = {}
+_kept_place: ContextVar[list[_Turn] | None] = ContextVar("agentloop_place", default=None)
 
 
 @contextlib.asynccontextmanager
@@ -35,13 +49,14 @@ async def holding(session: Session, access: Access | None, patience: float) -> A
     if kept and kept[0] in queue:
         turn = kept.pop()
     else:
-        queue.append(turn := asyncio.Event())
+        queue.append(turn := _Turn())
+    turn.session = session
     try:
         if queue[0] is not turn:
             await _wait(session, access, turn.wait, give_up)
-        await _acquire(session, access, give_up)
+        await _acquire(session, access, turn, give_up)
         if lease.inherits_cancel and session.conversation.exists:  # whoever is asking, as the store tells of it once
-            session.record_each(decisions.cancel(session.run, session.config.rules, session.facts()))
+            session.record_each(decisions.cancel(session.conversation, session.config.rules, session.facts()))
             await session.commit()
         if access:
             access.check(session.conversation)
@@ -62,15 +77,18 @@ async def holding(session: Session, access: Access | None, patience: float) -> A
 @contextlib.asynccontextmanager
 async def keeping_place(config: Config, access: Access) -> AsyncIterator[None]:
     """For a verb that looks before it asks for the lease, so that no later one overtakes it meanwhile."""
-    loop, kept = asyncio.get_running_loop(), list[asyncio.Event]()
+    loop, kept = asyncio.get_running_loop(), list[_Turn]()
     name = loop, id(config.store), Key(config.name, access.conversation)
 
     def join() -> None:
-        kept.append(asyncio.Event())
+        kept.append(_Turn())
         _queues.setdefault(name, []).extend(kept)
 
     joining, token = loop.call_soon(join), _kept_place.set(kept)  # just when any other verb's task would
     try:
+        await asyncio.sleep(0)
+        while _queues[name][0].is_beginning:  # or the look would miss a run that was asked for first
+            await asyncio.sleep(0.002)
         yield
     finally:
         joining.cancel()
@@ -79,7 +97,7 @@ async def keeping_place(config: Config, access: Access) -> AsyncIterator[None]:
             _leave(name, kept.pop())
 
 
-def _leave(name: object, turn: asyncio.Event) -> None:
+def _leave(name: object, turn: _Turn) -> None:
     (queue := _queues[name]).remove(turn)
     if queue:
         queue[0].set()
@@ -110,11 +128,12 @@ async def signalling(config: Config, access: Access, run: Run, *, is_held: bool)
         repeating.cancel()
 
 
-async def _acquire(session: Session, access: Access | None, give_up: float) -> None:
+async def _acquire(session: Session, access: Access | None, turn: _Turn, give_up: float) -> None:
     config, lease, pause = session.config, session.lease, 0.005
     if known := reader.take(config, lease.key):
         lease.journal, lease.length = known.journal, known.length
     while (commits := await config.store.acquire(lease)) is None:
+        turn.is_blocked = True
         await _wait(session, access, partial(asyncio.sleep, pause * random.uniform(0.5, 1.5)), give_up)
         access, pause = None, min(pause * 1.5, 0.2)
     session.holds_lease = True

@@ -6,18 +6,22 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
+from agentloop.core import decisions
+from agentloop.core.codec import encode
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ApprovalClosed, ConversationBusy
 from agentloop.core.inputs import Access
-from agentloop.core.journal import Traced
+from agentloop.core.journal import Said, Traced
 from agentloop.core.outcomes import Working
 from agentloop.core.plan import KEY_SECONDS
+from agentloop.engine import verbs
 from agentloop.engine.config import Config, Workers
-from agentloop.engine.reader import follow, read_cached
+from agentloop.engine.reader import POLL_SECONDS, follow, read_cached
 from agentloop.engine.session import Session
 from agentloop.engine.tasks import serve
 from agentloop.observers.live import Live
 from agentloop.observers.telemetry import traceparent
+from agentloop.stores.base import Key
 from agentloop.toolkit.jobs import finite
 
 
@@ -43,6 +47,24 @@ async def arrive(config: Config, access: Access, verb: Callable[[Session], Await
     if config.workers:
         return await _dispatch(config, config.workers, access, verb, config.limits(None).seconds, waits_its_turn=False)
     return await serve(config, access, verb, KEY_SECONDS)
+
+
+async def reply(config: Config, access: Access, said: Said) -> Any:
+    """Whoever holds the conversation is asked to store it, so that it need not wait for a slow tool or model."""
+
+    def stored(conversation: Conversation, held: bool) -> Any:
+        is_new = list(decisions.reply(conversation, said))
+        return None if is_new else config.outcome(conversation, conversation.run, held)
+
+    own = asyncio.ensure_future(serve(config, access, lambda session: verbs.reply(session, said)))
+    try:
+        while not (await asyncio.wait([own], timeout=POLL_SECONDS))[0]:
+            if outcome := await read_cached(config, access, stored):
+                return outcome
+            await config.store.post(Key(config.name, access.conversation), encode([said]))
+        return own.result()
+    finally:
+        own.cancel()
 
 
 async def _dispatch(

@@ -74,7 +74,12 @@ async def count(session: Session, route: int, wrap_up: bool) -> Sized:
 async def send(session: Session, asked: Asked) -> None:
     request = next_request(session, asked.max_tokens, wrap_up=asked.wrap_up)
     request.listener = Deltas(session.live, session.config.output) if session.live else None
-    if isinstance(billed := await attempt(session, asked, request), ModelFailure):
+    session.is_asking = True
+    try:
+        billed = await attempt(session, asked, request)
+    finally:
+        session.is_asking = False
+    if isinstance(billed, ModelFailure):
         return
     (reply, tokens), conversation, route = billed, session.conversation, session.config.routes[asked.route]
     transcript, cost, least = conversation.transcript, route.cost(tokens, reply), 0

@@ -5,15 +5,16 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
+from agentloop.core import decisions, ledger
 from agentloop.core import journal as j
-from agentloop.core import ledger
 from agentloop.core.allowances import Room
 from agentloop.core.budget import Limits
-from agentloop.core.codec import encode
+from agentloop.core.codec import decode, encode
 from agentloop.core.conversation import Conversation
 from agentloop.core.effects import Facts, Finding, ValidatedCall
+from agentloop.core.errors import MessageConflict
 from agentloop.core.inputs import Access
 from agentloop.core.outcomes import Call
 from agentloop.core.run import CallRecord, Run
@@ -55,8 +56,9 @@ class Session:
         self.config = config  # of whichever agent has the conversation
         self.conversation = Conversation(conversation, config.name)
         self.deadline = Deadline(config.clock.monotonic)
-        self.lease = Lease(Key(config.name, conversation), self.deadline.halt)
+        self.lease = Lease(Key(config.name, conversation), self.deadline.halt, receive=self._receive)
         self.holds_lease = False
+        self.is_asking = False  # a model, for its next reply
         self.access: Access | None = None  # None for the runtime's own work
         self.deps: Any = None
         self.room = Room()
@@ -186,6 +188,18 @@ class Session:
         del self._changes[: len(changes)], self.uncommitted[:count]  # tools may have run meanwhile
         self.holds_lease = not release
 
+    def _receive(self, letter: bytes) -> None:
+        """A staff reply, from any thread. Its sender tries again, so it is taken only while the loop merely waits."""
+
+        def take() -> None:
+            if self.progress.is_open or self.is_asking:
+                with contextlib.suppress(MessageConflict):  # its sender will find that out
+                    self.record_each(decisions.reply(self.conversation, cast(j.Said, decode([letter])[0])))
+                self.progress.store_soon()
+
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self.lease.loop.call_soon_threadsafe(take)
+
     def _stored_once(self, files: Iterable[Attachment]) -> Iterator[Attachment]:
         stored = set(self.conversation.files)
         for file in files:
@@ -194,7 +208,7 @@ class Session:
 
     def _must_survive(self, entries: list[j.Entry]) -> bool:
         for entry in entries:
-            if type(entry) in _DURABLE:
+            if type(entry) in _DURABLE or (type(entry) is j.Said and entry.by):
                 return True
             if type(entry) is j.Finished and (entry.completion or self.conversation.calls[entry.call].intents):
                 return True

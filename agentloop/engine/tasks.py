@@ -136,7 +136,11 @@ async def _serve(
 
 async def _linger(session: Session, write: WriteInFlight) -> bool:
     """A write that is still running keeps the lease, so nobody settles it, or runs it again, in the meantime."""
-    has_ended = await wait_for_write(write.job, write.expiry - session.lease.loop.time(), session.deadline)
+    session.progress.is_open = not session.uncommitted  # staff may reply meanwhile, unless the store has failed
+    try:
+        has_ended = await wait_for_write(write.job, write.expiry - session.lease.loop.time(), session.deadline)
+    finally:
+        await session.progress.finish()
     write.job.cancel()
     return has_ended
 

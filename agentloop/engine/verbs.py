@@ -9,16 +9,18 @@ from typing import Any
 from agentloop.core import arrivals, decisions
 from agentloop.core import journal as j
 from agentloop.core.budget import LIMIT_NAMES, UNLIMITED, Budget
+from agentloop.core.conversation import Conversation
 from agentloop.core.decisions import Entries
+from agentloop.core.effects import ValidatedCall
 from agentloop.core.errors import ApprovalClosed, InvalidInput, MessageConflict, UnsettledWrite, WrongState, suggest
 from agentloop.core.inputs import Access, Message, mark_of, receipt, words
-from agentloop.core.outcomes import Call
+from agentloop.core.outcomes import Call, Preview
 from agentloop.core.results import ABSENT, with_edit
-from agentloop.core.run import ApprovalRecord, CallRecord, Run
+from agentloop.core.run import ApprovalRecord, Run
 from agentloop.core.states import State
 from agentloop.core.text import clean
 from agentloop.core.views import to_notify
-from agentloop.engine.calls import objection_to
+from agentloop.engine.calls import objection_to, with_summary
 from agentloop.engine.config import Config
 from agentloop.engine.loop import advance
 from agentloop.engine.reservations import room
@@ -26,9 +28,11 @@ from agentloop.engine.results import completed, settled
 from agentloop.engine.session import Session
 from agentloop.stores import figures
 from agentloop.toolkit import deps as scoped
+from agentloop.toolkit.arguments import read_write
 from agentloop.toolkit.context import Context, HandOff, NeedsInfo, ToolError
-from agentloop.toolkit.edits import Edit, as_json, is_current, read_edit
+from agentloop.toolkit.edits import as_json, is_current, read_edit
 from agentloop.toolkit.jobs import Ended, within
+from agentloop.toolkit.shapes import Invalid
 
 
 async def receive(session: Session, message: Message) -> Any:
@@ -96,7 +100,9 @@ async def resume(session: Session, before: Run, grant: Budget | None, note: str,
                 raise InvalidInput(
                     f"This grant passes the policy's limit on {name}, which only staff may do. Pass by=."
                 )
-        entries = decisions.reopen(run, rules, session.facts(), grant, access.by, is_staff=not access.is_owner)
+        entries = decisions.reopen(
+            session.conversation, rules, session.facts(), grant, access.by, is_staff=not access.is_owner
+        )
     said = note and f"A member of staff adds: {note}"
     if await _record_with_deps(session, entries, deps):
         session.record(*([j.Said("note", said, access.by)] if said else []))
@@ -111,8 +117,7 @@ async def decide(
     session: Session, access: Access, decided: j.Decided, arguments: Mapping[str, Any] | None, deps: Any
 ) -> Any:
     conversation, rules = session.conversation, session.config.rules
-    if (approval := conversation.approvals.get(decided.approval)) is None:
-        raise InvalidInput(f"This conversation has no approval {decided.approval!r}. See `status` for the open ones.")
+    approval = _approval(conversation, decided.approval)
     call, edit = conversation.calls[approval.asked.call], None
     access.check_approver(approval.asked.approver, conversation.owner)
     access.check_role(approval.asked.role if decided.verdict == "approved" else None)
@@ -120,13 +125,15 @@ async def decide(
     given = None if arguments is None else as_json(arguments)
     if approval.decided:
         differs = approval.decided.arguments if arguments is None else not is_current(call, given)
-        _refuse_another_decision(approval, decided, differs)
+        _refuse_another_decision(approval, decided, differs, access)
         return await _join(session, conversation.runs[call.run], deps, access.by)
     decisions.check_open(approval, rules, session.facts(), decided.verdict)
     await _prepare(session, deps)
     is_withdrawn = decided.verdict == "approved" and rules.is_outdated(approval)
     if given is not None and not is_withdrawn and (edit := read_edit(session.config.tools[call.name], call, given)):
-        await _check_edit(session, call, edit)
+        why, error = await _objection(session, edit.write, edit.arguments)
+        if error:
+            raise InvalidInput(f"These arguments were refused, so nothing was decided. {why}") from error
         decided = replace(decided, arguments=edit.arguments, pinned=edit.write.in_full)
     pin, is_as_given = (edit.pin, edit.is_as_given) if edit else (None, True)
     session.record_each(decisions.decide(conversation, rules, session.facts(), decided, pin, is_as_given))
@@ -134,6 +141,23 @@ async def decide(
     if is_withdrawn:  # returned, not raised, so that its withdrawal is committed
         return ApprovalClosed("The tool has changed, so this approval was withdrawn. See `status` for a new one.")
     return session.outcome()
+
+
+async def preview(session: Session, approval_id: str, arguments: Mapping[str, Any] | None, deps: Any) -> Preview:
+    approval = _approval(session.conversation, approval_id)
+    if approval.decided:
+        raise ApprovalClosed(f"This approval was already {approval.decided.verdict}.")
+    decisions.check_open(approval, session.config.rules, session.facts(), "approved")
+    await _prepare(session, deps)
+    call = session.conversation.calls[approval.asked.call]
+    tool = session.config.tools[call.name]
+    try:
+        edit = None if arguments is None else read_edit(tool, call, as_json(arguments))
+        write = edit.write if edit else read_write(tool, call, tool.signature.shape.read(call.arguments))[0]
+    except (InvalidInput, Invalid) as fault:
+        return Preview("", str(fault))
+    why, _ = await _objection(session, write, edit.arguments if edit else call.arguments)
+    return Preview((await with_summary(session, write)).summary, why)
 
 
 async def complete(session: Session, access: Access, call_id: str, result: Any, error: str | None, deps: Any) -> Any:
@@ -191,24 +215,28 @@ async def settle(session: Session, call_id: str, happened: bool, result: Any, by
     return session.outcome()
 
 
-async def reply(session: Session, text: str, by: str) -> Any:
-    session.record(j.Said("staff", text, by))
+async def reply(session: Session, said: j.Said) -> Any:
+    session.record_each(decisions.reply(session.conversation, said))
     return session.outcome()
 
 
-async def claim(session: Session, by: str, release: bool) -> Any:
+async def claim(session: Session, by: str, release: bool, take_over: bool) -> Any:
     if session.run.is_over:
         raise WrongState(f"There is nothing to claim: the run is {session.run.state}.")
+    if not (take_over or release) and session.run.claimed_by not in (None, by):
+        raise WrongState(f"{session.run.claimed_by} has taken this case already.")
     if (session.run.claimed_by == by) == release:
         session.record(j.Claimed(by, release))
     return session.outcome()
 
 
-async def resolve(session: Session, output: Any, handoff: str | None, by: str) -> Any:
+async def resolve(session: Session, output: Any, handoff: str | None, seen: int | None, by: str) -> Any:
     run, kind = session.run, session.config.output
     expect(run, handoff)
     if run.state is not State.HANDED_OFF:
         raise WrongState(f"There is no handoff to resolve: the run is {run.state}. `cancel` ends an open run.")
+    if seen is not None and seen < session.conversation.user_messages:
+        raise WrongState("The customer has written again, so nothing was changed. Read their message first.")
     decisions.refuse_if_unsettled(session.conversation)
     stored = None if output is None else kind.store(output, run.stopped.draft if run.stopped else None)
     rules, is_typed, notify = session.config.rules, kind.schema is not None, session.config.on_done is not None
@@ -224,7 +252,7 @@ async def cancel(session: Session, seen: Run, was_held: bool, access: Access) ->
         run = later[0]
     was_working = seen.id == run.id and seen.is_working  # it may have been handed off before its worker had the signal
     if run is session.run and (was_working or access.may_cancel(run, staffed=rules.staffed)):
-        session.record_each(decisions.cancel(run, rules, session.facts(), access.by))
+        session.record_each(decisions.cancel(session.conversation, rules, session.facts(), access.by))
     return session.outcome(run)
 
 
@@ -378,20 +406,30 @@ async def _admit(session: Session, message: Message, deadline: float) -> tuple[j
     return j.Said("user", text, None, context, message.id, message.files, original=original), handoff
 
 
-def _refuse_another_decision(approval: ApprovalRecord, decided: j.Decided, other_arguments: object) -> None:
+def _refuse_another_decision(
+    approval: ApprovalRecord, decided: j.Decided, other_arguments: object, access: Access
+) -> None:
     earlier = approval.decided
     assert earlier
     has_other_words = decided.reason not in ("", earlier.reason) or decided.note not in ("", earlier.note)
     how = " with other arguments" if other_arguments else ", so these words were not stored" if has_other_words else ""
     if how or earlier.verdict != decided.verdict:
         how = how if earlier.verdict == decided.verdict else ""
-        raise ApprovalClosed(f"This approval was already {earlier.verdict}{how}. See `status` for what followed.")
+        who = f" by {earlier.by}" if earlier.by not in (None, decided.by) and not access.is_owner else ""
+        raise ApprovalClosed(f"This approval was already {earlier.verdict}{who}{how}.")
 
 
-async def _check_edit(session: Session, call: CallRecord, edit: Edit) -> None:
-    tool = session.config.tools[call.name]
-    if error := await objection_to(session, edit.write, replace(Call.of(call), arguments_json=edit.arguments)):
-        is_meant = isinstance(error, ToolError | NeedsInfo | HandOff)
-        why = f"{error} {getattr(error, 'hint', '')}".strip() if is_meant else tool.clean_words(error)
-        why = why or f"The check raised {type(error).__name__}."
-        raise InvalidInput(f"These arguments were refused, so nothing was decided. {why}") from error
+def _approval(conversation: Conversation, name: str) -> ApprovalRecord:
+    if name not in conversation.approvals:
+        raise InvalidInput(f"This conversation has no approval {name!r}. See `status` for the open ones.")
+    return conversation.approvals[name]
+
+
+async def _objection(session: Session, write: ValidatedCall, arguments: str) -> tuple[str, BaseException | None]:
+    """In words for an approver, and as it was raised."""
+    if not (error := await objection_to(session, write, replace(Call.of(write.call), arguments_json=arguments))):
+        return "", None
+    is_meant = isinstance(error, ToolError | NeedsInfo | HandOff)
+    tool = session.config.tools[write.call.name]
+    why = f"{error} {getattr(error, 'hint', '')}".strip() if is_meant else tool.clean_words(error)
+    return why or f"The check raised {type(error).__name__}.", error

@@ -43,8 +43,12 @@ class Progress:
         is_kept = counts[call] < ALWAYS_KEPT or time.monotonic() - self._kept_at >= 1
         if self.is_open and text.strip() and self._report(call, text, is_kept) and is_kept:
             counts[call] += 1
-            self._kept_at, self._is_due = time.monotonic(), True
-            self._timer = self._timer or self._loop.call_later(STORE_SECONDS, self._ring)
+            self._kept_at = time.monotonic()
+            self.store_soon()
+
+    def store_soon(self) -> None:
+        self.is_open = self._is_due = True
+        self._timer = self._timer or self._loop.call_later(STORE_SECONDS, self._ring)
 
     def _ring(self) -> None:
         if self._is_due and (self._storing is None or (self._storing.done() and not self._storing.exception())):

@@ -16,13 +16,18 @@ from agentloop.core.run import CallRecord
 from agentloop.core.text import json_or_text
 from agentloop.toolkit.arguments import as_meant, pin_anew, with_nulls
 from agentloop.toolkit.conform import conform
-from agentloop.toolkit.identity import identify, is_equal, part_of
+from agentloop.toolkit.identity import identify, is_equal, part_of, paths
+from agentloop.toolkit.rows import origins
 from agentloop.toolkit.shapes import Invalid, filled
 from agentloop.toolkit.shown import MASK, Record, shown
 from agentloop.toolkit.snapshots import fields_of, is_record, key_of, snapshot, text_of
 from agentloop.toolkit.tools import Tool
 
 _ABSENT: Any = object()
+_UNSURE = (
+    "Nothing was decided: it is not clear which row of a list an edited row was, and so which of its fields are meant "
+    "to be set. Keep the rows in their places, or pass only the fields to set."
+)
 
 
 class Edit(NamedTuple):
@@ -54,7 +59,9 @@ def _unmasked(value: Any) -> Any:
 def is_current(call: CallRecord, given: Any) -> bool:
     """Whether these are the call's own arguments, as sent or as shown."""
     written = json_or_text(call.arguments)
-    return is_equal(given, written) or is_equal(_as_sent(given, json_or_text(call.in_full), written), written)
+    with suppress(InvalidInput):
+        return is_equal(given, written) or is_equal(_as_sent(given, json_or_text(call.in_full), written), written)
+    return False
 
 
 def read_edit(tool: Tool[..., Any], call: CallRecord, given: Any) -> Edit | None:
@@ -164,24 +171,22 @@ def _as_sent(edited: Any, before: Any, written: Any, fresh: Any = None, *, is_to
             or (key in defaults and is_equal(defaults[key], member))
         }
     if all(isinstance(each, list) for each in (edited, before, written)) and len(before) == len(written) > 0:
-        places = (_origin(item, at, before, written) for at, item in enumerate(edited))
-        fresh = dict(enumerate(fresh if isinstance(fresh, list) else ()))
-        return [_as_sent(item, before[at], written[at], fresh.get(at)) for item, at in zip(edited, places, strict=True)]
+        fresh, rows = dict(enumerate(fresh if isinstance(fresh, list) else ())), []
+        for row, places in zip(edited, origins(edited, before), strict=True):
+            readings = [_as_sent(row, before[at], written[at], fresh.get(at)) for at in places or range(len(before))]
+            if any(sorted(paths(each)) != sorted(paths(readings[0])) for each in readings):
+                raise InvalidInput(_UNSURE)
+            rows.append(
+                readings[0] if all(is_equal(each, readings[0]) for each in readings) else _cut_to(row, readings[0])
+            )
+        return rows
     return edited
 
 
-def _origin(item: Any, at: int, before: list[Any], written: list[Any]) -> int:
-    """The item that it is most like, since others may have been removed or moved.
-
-    Fields that every item spelt out count first: a default that two items share says little.
-    """
-
-    def likeness(index: int) -> tuple[int, int, bool]:
-        other = before[index]
-        if isinstance(item, dict) and isinstance(other, dict):
-            alike = [key for key, member in item.items() if other.get(key) == member]
-            spelt = [key for key in alike if all(isinstance(each, dict) and key in each for each in written)]
-            return len(spelt), len(alike), index == at
-        return item == other, 0, index == at
-
-    return at if before[at : at + 1] == [item] else max(range(len(before)), key=likeness)
+def _cut_to(data: Any, pattern: Any) -> Any:
+    """With only the keys that `pattern` has."""
+    if isinstance(data, dict) and isinstance(pattern, dict):
+        return {key: _cut_to(member, pattern[key]) for key, member in data.items() if key in pattern}
+    if isinstance(data, list) and isinstance(pattern, list) and len(data) == len(pattern):
+        return list(map(_cut_to, data, pattern))
+    return data

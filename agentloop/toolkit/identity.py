@@ -44,7 +44,7 @@ def identify(name: str, signature: Signature, sent: Any, values: dict[str, Any] 
     reader = _SchemaReader(signature.shape.schema, has_sets=each.has_sets)
     by_schema = Form(digest(name, "schema", reader.read(sent, signature.shape.schema, "")), reader.sent, reader.unsent)
     # Equal values leave a doubt if other fields were given, or if some are known only by what stands in for them.
-    fields = sorted(path for key, member in _members(sent) for path in _paths(member, f"/{key}"))
+    fields = sorted(path for key, member in _members(sent) for path in paths(member, f"/{key}"))
     doubts = [*fields, by_schema.digest] if each.has_objects else fields
     return Form(as_sent, {}, {SPELLING: digest(doubts)[:16]} if doubts else {}), by_schema, *validated
 
@@ -148,10 +148,11 @@ class _ValueReader(_Reader):
                 return _scalar(value)
             case BaseModel():
                 members = dict(value) | (value.__pydantic_private__ or {})
-                return [
-                    type(value).__name__,
-                    self.record(members, type(value).model_fields, sent, path, value.model_fields_set),
-                ]
+                # A validator may have replaced what a private attribute's factory made, so that leaves a doubt.
+                made = {name: each for name, each in value.__private_attributes__.items() if each.default_factory}
+                self.has_objects |= bool(made)
+                known = type(value).model_fields | made
+                return [type(value).__name__, self.record(members, known, sent, path, value.model_fields_set)]
             case Mapping():
                 pairs = (
                     [self.read(key, None, None), self.read(each, part_of(sent, key), _below(path, key))]
@@ -212,13 +213,13 @@ def _members(data: Any) -> Iterable[tuple[Any, Any]]:
     return data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()
 
 
-def _paths(data: Any, path: str) -> Iterator[str]:
+def paths(data: Any, path: str = "") -> Iterator[str]:
     """Of each key in it."""
     for key, member in _members(data):
         if isinstance(data, dict):
             yield f"{path}/{key}"
         if isinstance(member, dict | list):
-            yield from _paths(member, f"{path}/{key}")
+            yield from paths(member, f"{path}/{key}")
 
 
 def _factory(field: Any) -> Any:

@@ -11,6 +11,7 @@ from pydantic_core import PydanticSerializationError, to_json, to_jsonable_pytho
 from agentloop.core.errors import ConfigError, InvalidInput
 from agentloop.core.model import Schema
 from agentloop.core.text import clean
+from agentloop.toolkit.revisions import revised
 from agentloop.toolkit.shapes import Invalid, SchemaErrors, filled, no_schema, read_json, shape_of_type
 
 
@@ -75,7 +76,7 @@ class TypedOutput(TextOutput):
         try:
             written = to_jsonable_python(value, by_alias=True, round_trip=True, serialize_unknown=True)
             if written == value:  # plain data, as from a form, gets the same checks as the model's
-                return self._accept(read_json(to_json({"value": written} if self.wrapped else written).decode()))[1]
+                return self._keep(self._revise(read_json(to_json(self._wrap(written)).decode()), draft))[1]
             return self._stored_object(value, written)
         except ValidationError as error:
             raise InvalidInput(f"This is not a valid output. {Invalid.of_pydantic(error)}") from None
@@ -101,8 +102,20 @@ class TypedOutput(TextOutput):
         return partial if self.wrapped else None
 
     def _accept(self, written: Any) -> tuple[Any, str]:
+        return self._keep(self._shape.conform(written))
+
+    def _wrap(self, data: Any) -> Any:
+        return {"value": data} if self.wrapped else data
+
+    def _revise(self, written: Any, draft: str | None) -> Any:
+        with suppress(ConfigError):  # the draft may be of a type that has changed since
+            if draft is not None:
+                shown = to_jsonable_python(self.load(draft), fallback=str)
+                return revised(written, self._wrap(shown), self._wrap(read_json(draft)), self._shape.schema)
+        return self._shape.conform(written)
+
+    def _keep(self, data: Any) -> tuple[Any, str]:
         """What was written is what is stored, since a dump may mask or convert. Only made values are added to it."""
-        data = self._shape.conform(written)
         parsed = self._shape.convert(data)
         value, data = (parsed.value, data["value"]) if self.wrapped else (parsed, data)
         dump = self._dump(value)

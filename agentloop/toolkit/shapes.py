@@ -1,5 +1,6 @@
 """A schema to show a model, with the checks that turn its JSON into a value."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args, get_type_hints
@@ -43,7 +44,13 @@ class Invalid(ValueError):
 
     @classmethod
     def of_pydantic(cls, error: ValidationError) -> "Invalid":
-        return cls.of((fault["loc"], fault["msg"]) for fault in error.errors())
+        return cls.of((fault["loc"], _plainly(fault["msg"])) for fault in error.errors())
+
+
+def _plainly(message: str) -> str:
+    """People read these too, beside a form."""
+    message = re.sub(r"^(Value error|Assertion failed), ", "", message).replace("Field required", "is required")
+    return re.sub(r"^\w+( input)? should\b", "must", message).replace(" after validation", "")
 
 
 @dataclass(frozen=True, slots=True)

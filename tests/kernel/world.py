@@ -406,7 +406,7 @@ class World:
     def _cancel(self, conversation, rules, facts):
         run = conversation.run
         was_refused = run.state is State.DONE or (run.is_over and run.stopped.reason == "superseded")
-        yield from decisions.cancel(run, rules, facts)
+        yield from decisions.cancel(conversation, rules, facts)
         assert run.is_over or (run.state is State.HANDED_OFF and run.unsettled), "Cancel left the run open."
         self.cancelled = self.cancelled if was_refused else len(conversation.runs)
 
@@ -549,7 +549,7 @@ def _settle(finished, conversation, rules, facts):
 
 
 def _reopen(conversation, rules, facts):
-    yield from decisions.reopen(conversation.run, rules, facts, GRANT, "ops")
+    yield from decisions.reopen(conversation, rules, facts, GRANT, "ops")
     assert conversation.run.state is not State.HANDED_OFF, "Resume did nothing."
 
 
