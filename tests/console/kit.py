@@ -7,6 +7,7 @@ from playwright.async_api import expect
 from agentloop import Agent, Context, HandOff, Later, tool
 from agentloop.service import Principal
 from agentloop.testing import ScriptedModel
+from tests.support.npm import node_modules
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 WIDE, NARROW = {"width": 1440, "height": 900}, {"width": 360, "height": 740}
@@ -99,3 +100,15 @@ async def poll(page):
     """Has the inbox look again now, as it does by itself every two seconds."""
     await expect(page.locator(".inbox .status")).not_to_be_empty()
     await page.clock.fast_forward(2000)
+
+
+async def accessible(page):
+    """axe-core finds nothing serious or critical on the page as it stands, in light or in dark."""
+    await page.clock.resume()
+    await page.evaluate((node_modules() / "axe-core/axe.min.js").read_text())
+    for scheme in ("dark", "light"):
+        await page.emulate_media(color_scheme=scheme)
+        # Its own fetch of the style sheets is not the page's business.
+        found = await page.evaluate("axe.run({preload: false, resultTypes: ['violations']})")
+        serious = [each for each in found["violations"] if each["impact"] in ("serious", "critical")]
+        assert [(scheme, each["id"], node["html"], node["failureSummary"]) for each in serious for node in each["nodes"]] == []

@@ -1,12 +1,14 @@
 """The operator console: files that are served as they are written, and that use only the public routes."""
 
 from functools import cache
+from html import escape
 from pathlib import Path
 from typing import Any
 
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
+from starlette.types import Scope
 
 from agentloop.core.machine import edges
 from agentloop.core.states import State
@@ -19,6 +21,9 @@ _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 )
+_REFUSAL = """<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta name="color-scheme" content="light dark"><title>agentloop</title>
+<main><h1>The console can't open</h1><p>{}</p></main></html>"""
 
 
 def routes() -> list[Route]:
@@ -36,6 +41,15 @@ def settings_route(*, token: bool = False, chat: dict[str, Any] | None = None) -
 
 async def redirect(_: Request) -> Response:
     return RedirectResponse("console/")  # relative, as are all of the page's addresses, so any prefix works
+
+
+def refusal(scope: Scope, problem: Problem) -> Response | None:
+    """A page in place of JSON, for someone who has opened the console and is not let in."""
+    if scope["method"] != "GET" or not scope["path"].endswith(("/console", "/console/")):
+        return None
+    words = "You are not signed in, or no longer are. Sign in, then reload this page."
+    page = _REFUSAL.format(escape(words if problem.status == 401 else problem.body["message"]))
+    return HTMLResponse(page, problem.status, problem.headers)
 
 
 async def _file(request: Request) -> Response:

@@ -6,9 +6,10 @@ const RETRY_MS = 1500;
 const credentials = {};
 
 export class Problem extends Error {
-  constructor(message, status = 0) {
+  /** A `status` of 0 means that no answer came. */
+  constructor(message, status = 0, code = "") {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, code });
   }
 }
 
@@ -22,11 +23,11 @@ export function path(parts, ...values) {
 }
 
 export async function get(route) {
-  return parse(await (await request(route)).text());
+  return parse(await (await request(route)).text().catch(unreachable));
 }
 
 export async function post(route, body = {}) {
-  return parse(await (await request(route, { body })).text());
+  return parse(await (await request(route, { body })).text().catch(unreachable));
 }
 
 /** Calls `handlers[name](data)` for each server-sent event. EventSource could send neither a body nor a token. */
@@ -39,7 +40,7 @@ export async function stream(route, handlers, { headers, ...options } = {}) {
     rest = frames.pop();
     for (const frame of frames.filter((each) => each.startsWith("event: "))) {
       const [name, data] = [frame.match(/^event: (\w+)/)[1], parse(frame.slice(frame.indexOf("\ndata: ") + 7))];
-      if (name === "error") throw new Problem(data.message);
+      if (name === "error") throw new Problem(data.message, 0, data.error);
       handlers[name]?.(data);
     }
   }
@@ -75,7 +76,8 @@ async function request(route, { body, headers, signal } = {}) {
   if (response.ok) return response;
   if (response.status === 401) throw new Problem("You are not signed in, or no longer are.", 401);
   const answer = await response.json().catch(() => ({})); // a proxy's error page is not JSON
-  throw new Problem(answer.message ?? `The service answered with status ${response.status}.`, response.status);
+  const words = answer.message ?? `The service answered with status ${response.status}.`;
+  throw new Problem(words, response.status, answer.error);
 }
 
 function unreachable() {

@@ -1,8 +1,8 @@
 // A transcript, and the box to add to it. The console and the customer's chat share both.
 
 import { h } from "./dom.js";
-import { action, submit } from "./forms.js";
-import { json, prose } from "./text.js";
+import { action, mark, submit } from "./forms.js";
+import { prose, valueView } from "./text.js";
 import { clock } from "./words.js";
 
 const NEAR_END = 40; // pixels
@@ -30,20 +30,28 @@ export function transcript(speaker, ...tail) {
 }
 
 export function bubble({ role, text, output, at }, speaker) {
-  const body = text === null ? json(output) : prose(text);
+  const body = text === null ? valueView(output) : prose(text);
   return h(`div.message.${role}`, h("div.byline", h("span.clip", speaker), at && clock(at)), h("div.bubble", body));
 }
 
-export function composer(label, send) {
+/** The box is emptied at once, and gets its text back if `send(text)` throws. `extra` goes beside the button. */
+export function composer(label, send, { extra } = {}) {
   const box = h("textarea", { name: "text", rows: 2, required: true, "aria-label": label, placeholder: `${label}…` });
-  const form = action(deliver, box, h("div.line", h("span.quiet", "Ctrl+Enter sends"), submit("Send", "primary")));
+  const hint = h("span.quiet", "Ctrl+Enter sends");
+  const form = action(deliver, box, h("div.line", extra ?? hint, submit("Send", "primary")));
   form.classList.add("composer");
 
   async function deliver() {
     const text = box.value;
     if (!text.trim()) throw new Error("Write a message first.");
-    await send(text);
-    if (box.value.startsWith(text)) box.value = box.value.slice(text.length); // what was typed since stays
+    box.value = "";
+    mark(form, "sending", false); // the next message need not wait for this one's answer
+    try {
+      await send(text);
+    } catch (problem) {
+      box.value = [text, box.value].filter(Boolean).join("\n");
+      throw problem;
+    }
   }
 
   return { node: form, box };

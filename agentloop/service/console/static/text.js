@@ -7,6 +7,7 @@ const HIDDEN = /((?! )[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800\ufffc])/
 const PROSE_NEEDS = /[\n\t\p{Zs}]|\u200c|\u200d|\ufe0f/u;
 const LETTER = String.raw`(?=[\p{L}\p{M}])[\p{scx=Hebr}\p{scx=Arab}\p{scx=Syrc}\p{scx=Thaa}\p{scx=Nkoo}]`;
 const RIGHT_TO_LEFT = new RegExp(`((?=\\p{L})${LETTER}(?: ?${LETTER})*)`, "u");
+const WORDS = { true: "yes", false: "no", null: "none", undefined: "not given", "[]": "empty", "{}": "empty" };
 
 /** For reading: it keeps its lines and its own direction. */
 export function prose(text) {
@@ -24,11 +25,28 @@ export function json(value) {
   return h("code.literal", lines.map((line, index) => [index > 0 && "\n", exactly(line)]));
 }
 
-/** Each argument by name, whole, as JSON. */
+/** Each argument by name, whole. */
 export function argumentList(values) {
-  if (!isObject(values)) return json(values);
-  const rows = Object.entries(values).map(([name, value]) => [h("dt", literal(name)), h("dd", json(value))]);
-  return rows.length ? h("dl.arguments", rows) : h("p.quiet", "No arguments");
+  return isObject(values) && !Object.keys(values).length ? h("p.quiet", "No arguments") : valueView(values);
+}
+
+/** Any JSON value, whole, for someone who does not read JSON. Text has quotes only where its ends could not be seen. */
+export function valueView(value) {
+  if (typeof value === "string") {
+    const lines = (/^\s|\s$|^$/.test(value) ? `"${value}"` : value).split("\n");
+    return h("span.literal", lines.map((line, index) => [index > 0 && "\n", exactly(line)]));
+  }
+  if (Array.isArray(value) && value.length) return h("ol.items", value.map((each) => h("li", valueView(each))));
+  if (isObject(value) && Object.keys(value).length) {
+    const row = ([name, member]) => [h("dt", literal(name)), h("dd", valueView(member))];
+    return h("dl.arguments", Object.entries(value).map(row));
+  }
+  const text = JSON.stringify(value);
+  return text in WORDS ? h("i", WORDS[text]) : h("span.literal", text);
+}
+
+export function hasHidden(text) {
+  return split(text, HIDDEN, (char) => !/[\r\n\t]/.test(char)).includes(true);
 }
 
 /** JSON for a text field, where nothing can be marked. It parses back to the same value. */

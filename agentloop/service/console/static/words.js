@@ -22,7 +22,7 @@ const TONES = {
 };
 
 export function sentence(name) {
-  return name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+  return name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
 }
 
 /** A run's `group` in the inbox, and its `label` and `tone`. */
