@@ -6,13 +6,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from agentloop.core import journal as j
 from agentloop.core.allowances import Meter as Meter
 from agentloop.core.conversation import Conversation
 from agentloop.core.journal import Status
-from agentloop.core.run import CallRecord
+from agentloop.core.machine import TARGETS
+from agentloop.core.rules import CALLED_OFF
+from agentloop.core.run import CallRecord, Run
 from agentloop.core.states import RESTING, State
 from agentloop.core.turns import Tokens
 
@@ -22,6 +24,8 @@ WORKING = "working"  # stands for every state in which a run is not at rest
 LONGEST_REQUEST = 200  # characters, in a summary
 _RESTING = {state: state.value for state in State if state in RESTING}
 STATES = (WORKING, *_RESTING.values())
+Kind: TypeAlias = Literal["approval", "handoff", "unknown_write", "abandoned"]  # of an item in the inbox
+_RESTS = {move: target for (_, move), target in TARGETS.items() if target in RESTING}
 _NUMBER = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,2})?")
 
 
@@ -86,6 +90,26 @@ class Write(NamedTuple):
     counts: int  # 1 if it has just begun to count against allowances, -1 if it has just ceased to, and else 0
 
 
+class Tally(NamedTuple):
+    """Something to count. A later one of the same kind, time and id takes its place."""
+
+    kind: Literal["run", "handoff", "approval_decided", "handoff_decided"]
+    at: float
+    id: str
+    result: str  # where a run last came to rest, why it was handed off, or what was decided
+    seconds: float = 0.0  # that a decision took
+
+
+class Milestone(NamedTuple):
+    """A run has come to rest, or a person has been asked or has decided. No allowance counts these."""
+
+    tallies: tuple[Tally, ...]
+    arguments: str = ""  # of a write that awaits approval, by which the conversation can be found
+
+
+Change: TypeAlias = Spend | Write | Milestone
+
+
 class Total(NamedTuple):
     used: Decimal
     held: Decimal  # for requests in flight
@@ -102,7 +126,7 @@ class Posting(NamedTuple):
     """What goes into the ledger in one commit's transaction."""
 
     conversation: Conversation  # for its owner, state and requests. With claims, it lacks the commit's last entries
-    changes: list[Spend | Write]
+    changes: list[Change]
     requests: list[str]  # the user's messages
     claims: tuple[Claim, ...] = ()
 
@@ -114,6 +138,11 @@ class Heading(NamedTuple):
     state: str
     request: str  # the start of the first
     updated: float
+    since: float | None = None  # its place in the inbox. A run at work has one only while no worker holds it
+    reason: str = ""  # for its handoff or failure
+    kind: str = ""  # if it rests in the inbox
+    claimed_by: str = ""
+    unread: str = ""
 
 
 class NoRoom(Exception):
@@ -123,13 +152,18 @@ class NoRoom(Exception):
         self.totals = totals
 
 
-POSTED = frozenset((j.Asked, j.Replied, j.Broke, j.Summarised, j.Lent, j.Repaid, j.Intended, j.Finished))
+POSTED = frozenset(
+    {j.Asked, j.Replied, j.Broke, j.Summarised, j.Lent, j.Repaid, j.Intended, j.Finished}
+    | {j.Moved, j.Resumed, j.ApprovalAsked, j.Decided}
+)
 
 
-def change(conversation: Conversation, entry: j.Entry) -> Spend | Write | None:
+def change(conversation: Conversation, entry: j.Entry) -> Change | None:
     """For an entry of a kind in `POSTED` that has its time, and is about to be applied."""
     run = conversation.runs[-1]
     match entry:
+        case j.Moved():
+            return _rest(run, _RESTS[entry.move], entry.at) if entry.move in _RESTS else None
         case j.Asked() | j.Lent():
             return Spend(entry.at, entry.model, 0, 0, *entry.holds) if entry.holds else None
         case j.Replied() | j.Broke() | j.Summarised():
@@ -144,6 +178,14 @@ def change(conversation: Conversation, entry: j.Entry) -> Spend | Write | None:
             return None if call.intents else _write(call, entry, Status.PENDING, 1)
         case j.Finished() if (call := conversation.calls[entry.call]).intents:
             return _write(call, call.intents[0], entry.status, (entry.status in COUNTED) - (call.status in COUNTED))
+        case j.Resumed() if run.state is State.HANDED_OFF:
+            return Milestone((_handoff_decided(run, "resumed", entry.at),))
+        case j.ApprovalAsked():
+            return Milestone((), entry.arguments)
+        case j.Decided() if entry.verdict != "withdrawn":
+            if (asked := conversation.approvals[entry.approval].asked).approver == "staff":
+                took = max(entry.at - asked.at, 0.0)
+                return Milestone((Tally("approval_decided", entry.at, entry.approval, entry.verdict, took),))
     return None
 
 
@@ -170,7 +212,28 @@ def heading(conversation: Conversation) -> Heading:
     run, first = runs[-1], runs[0].said
     updated = max(run.since, run.said[-1].at) if run.said else run.since
     request = first[0].text[:LONGEST_REQUEST] if first else ""
-    return Heading(conversation.owner or "", _RESTING.get(run.state, WORKING), request, updated)
+    if run.is_working:
+        since, reason, kind = None if run.interrupted and not run.is_half_done else run.since, "", ""
+    else:
+        reason, kind = run.stopped.reason.value if run.stopped and run.open_stop else "", kind_of(run) or ""
+        since = run.since if kind else None
+    case = since, reason, kind, run.claimed_by or "", unread(run)[:LONGEST_REQUEST]
+    return Heading(conversation.owner or "", _RESTING.get(run.state, WORKING), request, updated, *case)
+
+
+def kind_of(run: Run) -> Kind | None:
+    """What it would be in the inbox, where a run at work is only if it has lost its worker."""
+    if run.state is State.HANDED_OFF:
+        return "unknown_write" if run.unsettled else "handoff"
+    return "approval" if run.state is State.AWAITING_APPROVAL else "abandoned" if run.is_working else None
+
+
+def unread(run: Run) -> str:
+    """The user's last message, if it came while the run waited for a person, and nobody has answered it."""
+    if not run.unseen or run.state not in (State.HANDED_OFF, State.AWAITING_APPROVAL):
+        return ""
+    last = next(said for said in reversed(run.said) if isinstance(said, j.Said))
+    return (last.text.strip() or "(a file)") if last.role == "user" else ""
 
 
 def amount_of(measure: str, tool: str, arguments: str) -> Decimal | None:
@@ -186,6 +249,24 @@ def amount_of(measure: str, tool: str, arguments: str) -> Decimal | None:
 
 def nanos(dollars: float | None) -> int:
     return round(dollars * NANOS) if dollars else 0
+
+
+def _rest(run: Run, state: State, at: float) -> Milestone:
+    reason = run.stopped.reason if run.stopped else None
+    if state is State.DONE and run.state is State.HANDED_OFF:
+        outcome = "resolved"
+    else:
+        outcome = str(reason if state is State.FAILED and reason in CALLED_OFF else state)
+    tallies = [Tally("run", run.started.at, run.id, outcome)]
+    if state is State.HANDED_OFF:
+        tallies.append(Tally("handoff", at, f"{run.id}/{len(run.path)}", str(reason)))
+    elif run.state is State.HANDED_OFF and reason is not j.Reason.SUPERSEDED:
+        tallies.append(_handoff_decided(run, outcome, at))
+    return Milestone(tuple(tallies))
+
+
+def _handoff_decided(run: Run, result: str, at: float) -> Tally:
+    return Tally("handoff_decided", at, f"{run.id}/{len(run.path)}", result, max(at - run.since, 0.0))
 
 
 def _charge(opened: j.Asked | j.Lent | None, entry: j.Replied | j.Broke | j.Summarised | j.Repaid) -> Spend | None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from agentloop.core.codec import FORMAT, decode
 from agentloop.core.conversation import Conversation
-from agentloop.core.ledger import Posting, heading, replay
+from agentloop.core.ledger import Posting, replay
 from agentloop.stores import postings
 from agentloop.stores.dialects import Transaction, placeholders
 from agentloop.stores.postings import Post
@@ -73,7 +73,7 @@ def fold(agent: str, journal: Journal, commits: Iterable[bytes]) -> Post | None:
         logging.getLogger("agentloop").error("ledger_journal_unreadable %s", fields, extra={"agentloop": fields})
     if not whole.conversation.exists:
         return None
-    return Post(agent, journal.conversation, journal.id, heading(whole.conversation), True, whole.changes, texts, ())
+    return Post.of(agent, journal.id, 0, whole, None)._replace(texts=texts)
 
 
 def enter(sql: Transaction, agent: str, folded: dict[Journal, Post | None], *, again: bool) -> None:

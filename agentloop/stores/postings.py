@@ -3,11 +3,13 @@
 import json
 import re
 from collections.abc import Sequence
+from hashlib import blake2b
 from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from agentloop.core.ledger import Claim, Heading, Posting, Spend, Write, heading
+from agentloop.core.ledger import Claim, Heading, Milestone, Posting, Spend, Tally, Write, heading
+from agentloop.core.outcomes import moment
 from agentloop.core.states import Status
 from agentloop.stores import search, totals
 from agentloop.stores.dialects import Row, Transaction, Upsert
@@ -21,7 +23,8 @@ def _replacing(*columns: str) -> str:
     return ", ".join(f"{column} = excluded.{column}" for column in columns)
 
 
-_SUMMARISED = *search.COLUMNS, "updated", "owner", "state", "request", "search"
+_CASE = "since", "reason", "kind", "claimed_by", "unread"
+_SUMMARISED = *search.COLUMNS, "updated", "owner", "state", "request", "search", *_CASE
 _SUMMARY = "agentloop_summaries", "agent, id", ", ".join(_SUMMARISED)
 _MORE_TEXT = ", ".join(
     ["search = old.search || excluded.search", *(f"{c} = old.{c} | excluded.{c}" for c in search.COLUMNS)]
@@ -29,13 +32,14 @@ _MORE_TEXT = ", ".join(
 _SPEND = "agentloop_spend", "agent, day, owner, model, at, journal", ", ".join(_FIGURES)
 _WRITTEN = "agent, conversation, owner, at, tool, status, idempotency_key, approvers, arguments"
 _WRITE = "agentloop_writes", "journal, call", _WRITTEN
-_ADD_SUMMARY = Upsert(*_SUMMARY, f"{_replacing('updated', 'state', 'request')}, {_MORE_TEXT}")
+_ADD_SUMMARY = Upsert(*_SUMMARY, f"{_replacing('updated', 'state', 'request', *_CASE)}, {_MORE_TEXT}")
 _ADD_TEXT = Upsert(*_SUMMARY, _MORE_TEXT)  # which leaves the indexes alone
 _ADD_SPEND = Upsert(*_SPEND, ", ".join(f"{column} = old.{column} + excluded.{column}" for column in _FIGURES))
 _ADD_WRITE = Upsert(*_WRITE, _replacing("status", "approvers"))
 _SET_SUMMARY = Upsert(*_SUMMARY, _replacing(*_SUMMARISED))
 _SET_SPEND = Upsert(*_SPEND, _replacing(*_FIGURES))
 _SET_WRITE = Upsert(*_WRITE, _replacing(*_WRITTEN.split(", ")))
+_SET_TALLY = Upsert("agentloop_tallies", "agent, kind, at, id", "result, seconds", _replacing("result"))
 
 
 class Post(NamedTuple):
@@ -49,16 +53,19 @@ class Post(NamedTuple):
     changes: Sequence[Spend | Write]
     texts: Sequence[str]  # by which it can be found from now on
     claims: Sequence[Claim]
+    tallies: Sequence[Tally] = ()
 
     @classmethod
     def of(cls, agent: str, journal: str, position: int, posting: Posting, stored: Heading | None) -> "Post":
         conversation, changes, requests, claims = posting
         now, texts = heading(conversation), texts_of(posting, position) if changes or requests or not position else ()
-        return cls(agent, conversation.id, journal, now, now != stored, changes, texts, claims)
+        figures = [change for change in changes if not isinstance(change, Milestone)]
+        tallies = [tally for change in changes if isinstance(change, Milestone) for tally in change.tallies]
+        return cls(agent, conversation.id, journal, now, now != stored, figures, texts, claims, tallies)
 
     @property
     def is_empty(self) -> bool:
-        return not (self.is_news or self.changes or self.texts or self.claims)
+        return not (self.is_news or self.changes or self.texts or self.claims or self.tallies)
 
 
 def add(sql: Transaction, post: Post) -> None:
@@ -66,6 +73,8 @@ def add(sql: Transaction, post: Post) -> None:
     statements = []
     if post.texts or post.is_news:
         statements = sql.upsert(_ADD_SUMMARY if post.is_news else _ADD_TEXT, [_summary(post)])
+    if post.tallies:
+        statements += sql.upsert(_SET_TALLY, _tallies(post))
     if not post.changes and not post.claims:
         sql.together(statements)
         return
@@ -89,23 +98,37 @@ def replace(sql: Transaction, posts: Sequence[Post]) -> None:
         sql.upsert(_SET_SUMMARY, [_summary(post) for post in posts])
         + sql.upsert(_SET_SPEND, [row for post in posts for row in _spend(post)])
         + sql.upsert(_SET_WRITE, [row for post in posts for row in _writes(post)])
+        + sql.upsert(_SET_TALLY, [row for post in posts for row in _tallies(post)])
     )
 
 
 def _summary(post: Post) -> Row:
-    (owner, state, request, updated), (text, bits) = post.heading, search.stored(post.texts)
-    return post.agent, post.conversation, *bits, updated, owner, state, request, text
+    (owner, state, request, updated, since, *case), (text, bits) = post.heading, search.stored(post.texts)
+    place = since and moment(since).timestamp()  # rounded as the inbox's cursor is
+    return post.agent, post.conversation, *bits, updated, owner, state, request, text, place, *case
 
 
 def texts_of(posting: Posting, position: int) -> list[str]:
     texts = [] if position else [posting.conversation.id, posting.conversation.owner or ""]
     texts += posting.requests
     for change in posting.changes:
-        if type(change) is Write and change.status is Status.PENDING:
-            texts.append(change.arguments)
-            if "\\" in change.arguments:  # people search for what was meant, and not for JSON's escapes
-                texts += [json.loads(each) for each in _STRING.findall(change.arguments) if "\\" in each]
+        if isinstance(change, Spend) or (isinstance(change, Write) and change.status is not Status.PENDING):
+            continue
+        if arguments := change.arguments:
+            texts.append(arguments)
+            if "\\" in arguments:  # people search for what was meant, and not for JSON's escapes
+                texts += [json.loads(each) for each in _STRING.findall(arguments) if "\\" in each]
     return texts
+
+
+def _tallies(post: Post) -> list[Row]:
+    rows: dict[Row, Row] = {}
+    for kind, at, name, result, seconds in post.tallies:
+        # Only the journal has the name, so once that is deleted nothing ties the row to its owner.
+        digest = blake2b(f"{post.journal}/{name}".encode(), digest_size=8).digest()
+        key = post.agent, kind, at, int.from_bytes(digest, signed=True)
+        rows[key] = (*key, result, seconds)
+    return list(rows.values())
 
 
 def _spend(post: Post) -> list[Row]:

@@ -58,6 +58,22 @@ _LEDGER = [
 ]
 
 _CASES = [
+    # Every journal is to be entered again, for what follows. In PostgreSQL this rewrites no row, as an update would.
+    "DROP INDEX agentloop_backlog",
+    "ALTER TABLE agentloop_conversations DROP COLUMN in_ledger",
+    *_LEDGER[:2],
+    "ALTER TABLE agentloop_summaries ADD COLUMN since DOUBLE PRECISION",
+    *(
+        f"ALTER TABLE agentloop_summaries ADD COLUMN {column} TEXT NOT NULL DEFAULT ''"
+        for column in ("reason", "kind", "claimed_by", "unread")
+    ),
+    # A run that needs nobody never enters this index.
+    """CREATE INDEX agentloop_summaries_by_kind ON agentloop_summaries (agent, kind, claimed_by, unread, since, id)
+        WHERE kind <> ''""",
+    # A row for each run, handoff and decision. Nothing in it leads to a conversation or a person.
+    """CREATE TABLE agentloop_tallies (
+        agent TEXT NOT NULL, kind TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, id BIGINT NOT NULL,
+        result TEXT NOT NULL, seconds DOUBLE PRECISION NOT NULL, PRIMARY KEY (agent, kind, at, id)) {clustered}""",
     # An entry on its way to the worker that holds the conversation.
     "ALTER TABLE agentloop_conversations ADD COLUMN mail {bytes}",
     # The instructions and tools that a request's digest stands for, as JSON.

@@ -6,7 +6,7 @@ from decimal import Decimal
 from agentloop import Agent, Price, ToolError, tool
 from agentloop.testing import Clock, ScriptedModel, call
 
-TABLES = ("summaries", "spend", "writes")
+TABLES = ("summaries", "spend", "writes", "tallies")
 
 
 class Shop:

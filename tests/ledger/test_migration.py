@@ -33,9 +33,25 @@ def go_back_to_version_1(shop):
     raw(
         shop,
         *(f"DROP TABLE agentloop_{each}" for each in (*TABLES, "totals", "aliases", "receipts", "hash_key")),
+        "DROP TABLE agentloop_versions",
+        "ALTER TABLE agentloop_conversations DROP COLUMN mail",
         "DROP INDEX agentloop_backlog",
         "ALTER TABLE agentloop_conversations DROP COLUMN in_ledger",
-        "DELETE FROM agentloop_format WHERE version = 2",
+        "DELETE FROM agentloop_format WHERE version > 1",
+    )
+    shop.store.close()
+
+
+def go_back_to_version_2(shop):
+    columns = "since", "reason", "kind", "claimed_by", "unread"
+    raw(
+        shop,
+        "DROP TABLE agentloop_tallies",
+        "DROP TABLE agentloop_versions",
+        "DROP INDEX agentloop_summaries_by_kind",
+        *(f"ALTER TABLE agentloop_summaries DROP COLUMN {column}" for column in columns),
+        "ALTER TABLE agentloop_conversations DROP COLUMN mail",
+        "DELETE FROM agentloop_format WHERE version > 2",
     )
     shop.store.close()
 
@@ -48,7 +64,7 @@ def multiply(shop, first, last):
     """Copies of the conversations whose ids have no slash."""
     numbers = f"WITH RECURSIVE copies(n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM copies WHERE n < {last})"
     real = "CROSS JOIN copies WHERE id IN ('a', 'b')"
-    kept = "length, token, lease_until, cancel, since, working, due, updated, in_ledger"
+    kept = "length, token, lease_until, cancel, since, working, due, updated, in_ledger, mail"
     raw(
         shop,
         f"""{numbers} INSERT INTO agentloop_commits SELECT journal || '/' || n, position, format, entries
@@ -110,6 +126,15 @@ async def test_whatever_needs_the_ledger_first_fills_it(old, first):
     else:
         assert await getattr(old.agent(), first)() != []
     assert backlog_of(old) == 1 and await old.rows() == rows
+
+
+async def test_tables_of_version_2_gain_what_they_lack_and_double_nothing(old):
+    rows = await live(old)
+    assert await old.store.totals("agent", None, [EVER]) == [(Decimal("37.5"), 0)]
+    go_back_to_version_2(old)
+    assert backlog_of(old) == 4
+    assert await old.rows() == rows and len(rows["tallies"]) == 8
+    assert await old.store.totals("agent", None, [EVER]) == [(Decimal("37.5"), 0)]
 
 
 async def test_a_conversation_is_entered_before_it_is_added_to_or_erased(old):
