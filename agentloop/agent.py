@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import aclosing
 from datetime import datetime, timedelta
 from secrets import token_hex
 from typing import Any, Generic, TypeAlias
@@ -382,8 +381,7 @@ class Agent(LedgerVerbs, Generic[DepsT, OutputT]):
 
     async def read(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> View:
         """The conversation as its owner may see it or, with `by`, as staff may."""
-        async with aclosing(self.follow(conversation, owner=owner, by=by)) as views:
-            return await anext(views)
+        return await reader.read(self.setup, Access(conversation, owner, by))
 
     def follow(self, conversation: str, *, owner: str | None = None, by: str | None = None) -> AsyncGenerator[View]:
         """What `read` gives: now, and whenever any process changes it."""

@@ -29,6 +29,7 @@ class Conversation:
     exists: bool = False
     owner: str | None = None
     updated: float = 0.0
+    entries: list[Entry] = field(default_factory=list)  # for the projection
     runs: list[Run] = field(default_factory=list)
     transcript: Transcript = field(default_factory=Transcript)
     calls: dict[str, CallRecord] = field(default_factory=dict)
@@ -71,6 +72,7 @@ class Conversation:
             entry.calls = tuple(call.id for call in self.run.slots)
 
     def apply(self, entry: Entry) -> None:
+        self.entries.append(entry)
         self.updated = entry.at
         try:
             _APPLY[entry.kind](self, entry)
@@ -186,7 +188,7 @@ class Conversation:
                 done.path, done.calls = run.path.copy(), run.calls.copy()
 
     def _return_results(self, run: Run) -> None:
-        self.transcript.add_results(Results(tuple(map(_result, run.slots))))
+        self.transcript.add_results(Results(tuple(_result(call, self.has_untrusted) for call in run.slots)))
         for call in run.batch:
             call.returned = True
         run.returned.append(run.batch)
@@ -414,9 +416,9 @@ _AS_PLANNED = (Status.OK, Status.REPEATED, Status.WAITING)
 _APPLY: dict[str, Any] = {kind: getattr(Conversation, f"_{kind}") for kind in j.KINDS}
 
 
-def _result(call: CallRecord) -> Result:
+def _result(call: CallRecord, is_exposed: bool) -> Result:
     is_error = call.status not in (Status.OK, Status.NEEDS_INFO, Status.WAITING)
-    return Result(call.result, is_error, call.files, bool(call.intents))
+    return Result(call.result, is_error, call.files, bool(call.intents), is_exposed)
 
 
 def _target(call: ToolCall) -> tuple[str, str]:

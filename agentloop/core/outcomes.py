@@ -208,9 +208,7 @@ class HandedOff(Standing):
     text: str = ""  # the summary of a wrap-up step
     draft: Any = None  # an answer that waits for a person to confirm it
     say: str = ""  # words for the customer, from whatever asked for a person
-    shortfall: dict[str, float] = field(
-        default_factory=dict, repr=False, hash=False
-    )  # the least grant
+    shortfall: dict[str, float] = field(default_factory=dict, repr=False, hash=False)  # the least grant
 
     @property
     def output(self) -> NoReturn:

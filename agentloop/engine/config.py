@@ -18,6 +18,7 @@ from agentloop.core.journal import Entry, Said, Started
 from agentloop.core.model import Choice, Prefix
 from agentloop.core.rules import Rules
 from agentloop.core.run import Run
+from agentloop.core.shown import EDITION
 from agentloop.core.sizing import FRAME, PREAMBLE, TOOL_PREAMBLE, Size, size_of_text
 from agentloop.core.text import digest
 from agentloop.core.turns import Attachment
@@ -164,7 +165,7 @@ class Config:
             self.agent,
             {name: tool.traits for name, tool in tools.items()},
             tuple(route.traits for route in self.routes),
-            digest(parts, [tools[spec.name].fingerprint for spec in prefix.deferred]),
+            digest(EDITION, parts, [tools[spec.name].fingerprint for spec in prefix.deferred]),
             size.plus(Size(size_of_text(index, FRAME * len(prefix.deferred)).bound, 0)),
             self.staffed,
             self.parallel_calls,

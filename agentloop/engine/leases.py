@@ -86,8 +86,11 @@ async def keeping_place(config: Config, access: Access) -> AsyncIterator[None]:
 
     joining, token = loop.call_soon(join), _kept_place.set(kept)  # just when any other verb's task would
     try:
-        await asyncio.sleep(0)
-        while _queues[name][0].is_beginning:  # or the look would miss a run that was asked for first
+        if name not in _queues:
+            await asyncio.sleep(0)  # for a verb whose task has yet to start
+        while (
+            name in _queues and _queues[name][0].is_beginning
+        ):  # or the look would miss a run that was asked for first
             await asyncio.sleep(0.002)
         yield
     finally:

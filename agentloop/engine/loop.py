@@ -8,6 +8,7 @@ from agentloop.core.plan import plan
 from agentloop.engine import calls, compaction, request, reservations, writes
 from agentloop.engine.deadline import Halted
 from agentloop.engine.session import Session
+from agentloop.stores import versions
 from agentloop.stores.base import LeaseLost
 
 PERFORM: dict[type, Callable[..., Awaitable[e.Finding]]] = {
@@ -35,6 +36,8 @@ PERFORM: dict[type, Callable[..., Awaitable[e.Finding]]] = {
 async def advance(session: Session, *, spent: float = 0.0, gives_way: bool = False) -> None:
     """`spent` is working time that has gone by already."""
     while not session.config.workers and session.run.is_working:
+        config = session.config
+        await versions.keep(config.store, config.name, config.rules, config.prefix, config.clock.time())
         with session.working(spent):  # anew for each agent, whose policy may leave less time
             if not await _work(session, gives_way):
                 return

@@ -58,10 +58,12 @@ async def reply(config: Config, access: Access, said: Said) -> Any:
 
     own = asyncio.ensure_future(serve(config, access, lambda session: verbs.reply(session, said)))
     try:
-        while not (await asyncio.wait([own], timeout=POLL_SECONDS))[0]:
+        pause = POLL_SECONDS
+        while not (await asyncio.wait([own], timeout=pause))[0]:
             if outcome := await read_cached(config, access, stored):
                 return outcome
             await config.store.post(Key(config.name, access.conversation), encode([said]))
+            pause = 4 * POLL_SECONDS
         return own.result()
     finally:
         own.cancel()

@@ -77,7 +77,7 @@ async def test_a_forced_null_does_not_count_as_a_field_that_was_set():
         ('{"kind": "refund", "amount": NaN}', "not valid JSON"),
         ('{"kind": "refund", "amount": 1e999}', "amount: is too large"),
         ('{"kind": "refund", "amount": 12345678901234567.89}', "must be written as a string"),
-        ('{"kind": "refund", "amount": "-1"}', "amount: Input should be greater than 0"),
+        ('{"kind": "refund", "amount": "-1"}', "amount: must be greater than 0"),
         ('{"kind": "return", "amount": "1"}', 'kind: must be one of ["refund","repair"]'),
         ('{"kind": "refund", "amount": "1", "count": true}', "count: must be of type integer"),
         ('{"kind": "refund", "amount": "1", "cuont": 2}', "cuont: is not in the schema. Did you mean 'count'"),
@@ -165,7 +165,7 @@ async def test_a_person_corrects_a_draft(given):
     ("kind", "draft", "given", "fault"),
     [
         (Claim, GOOD, {"kind": "repair", "amount": "2", "cuont": 3}, "cuont: is not in the schema"),
-        (Claim, GOOD, Claim.model_construct(kind="repair", amount=Decimal(-1)), "amount: Input should be greater"),
+        (Claim, GOOD, Claim.model_construct(kind="repair", amount=Decimal(-1)), "amount: must be greater"),
         (Claim, GOOD, object(), "valid dictionary or instance of Claim"),
         (Login, '{"password": "a", "cents": 3}', Login(password="b", cents=4), "Pass plain data"),
     ],

@@ -32,7 +32,7 @@ async def live(store):
     await interrupt(running)
     await agent.resume("handoff", owner="ann")
     await agent.claim("handoff", by="ops")
-    await agent.reply("handoff", "We're on it.", by="ops")
+    await agent.reply("handoff", "We're on it.", by="ops", message_id="r1")
 
     await Bank(pay(7), store=store).crash("finished", message={"conversation": "crashed"}, reconcile=lambda: None)
     await Bank(pay(8), store=store).agent(approval=True).run("Pay", conversation="approval")

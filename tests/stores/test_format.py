@@ -47,6 +47,14 @@ async def test_each_format_opens_and_holds_every_kind_of_entry(old_store, reques
     assert (await agent.run("Pay", conversation="handoff", owner="ann", message_id="m1")).output == 'Paid "40", café.'
 
 
+@pytest.mark.parametrize("stored", range(3, FORMAT + 1), indirect=True)
+async def test_a_reply_that_was_stored_is_known_by_its_id(old_store):
+    agent = Bank(store=old_store).agent()
+    before = await agent.history("handoff", by="ops")
+    await agent.reply("handoff", "We're on it.", by="ops", message_id="r1")
+    assert await agent.history("handoff", by="ops") == before
+
+
 async def test_a_handoff_that_was_stored_resumes_and_knows_its_write(old_store):
     bank = Bank(pay(1), "Done.", store=old_store)
     assert statuses(await bank.agent().resume("handoff", grant=Budget(steps=2), by="ops")) == ["ok", "repeated"]

@@ -4,14 +4,15 @@ import asyncio
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Annotated
+from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PrivateAttr, SecretStr, model_validator
 from pydantic_core import core_schema
 
-from agentloop import ApprovalClosed, ConversationBusy, InvalidInput, tool
+from agentloop import ApprovalClosed, ConversationBusy, InvalidInput, Later, tool
 from agentloop.stores import MemoryStore
-from agentloop.testing import call, error
+from agentloop.testing import ScriptedModel, call, error
 from tests.support.stores import Tapped
 from tests.waiting.kit import SEND, Desk
 from tests.writes.bank import Bank, Gate, begin, desk, pay, payer, statuses
@@ -282,5 +283,32 @@ async def test_an_edited_row_is_not_taken_for_one_that_shares_its_defaults(keeps
     (approval,) = (await agent.run("Patch", conversation="c")).approvals
     first, second = approval.arguments["rows"]
     edited = [first] * keeps_the_first + [second | {"limit": None}]
+    if not keeps_the_first:  # then it could be either row
+        with pytest.raises(InvalidInput, match="not clear which row"):
+            await agent.approve("c", approval.id, arguments={"rows": edited}, by="ops")
+        edited = [{"card": "B", "limit": None}]
     await agent.approve("c", approval.id, arguments={"rows": edited}, by="ops")
     assert ran == [{"card": "B", "limit": None}]
+
+
+async def test_a_cancel_tells_the_model_though_the_run_that_waits_has_been_answered_for():
+    start = tool(lambda: Later(), name="start", effect="write")
+    agent = desk(model := ScriptedModel([call("start"), "Not yet.", "It came."]), start)
+    (wait,) = (await agent.run("Pay, then book", conversation="c")).waits
+    await agent.run("Any news?", conversation="c")
+    for _ in range(2):
+        await agent.cancel("c")
+    await agent.complete("c", wait.call, result="paid")
+    assert str(model.requests[-1].texts).count("has been cancelled") == 1
+
+
+async def test_what_a_private_attribute_generates_does_not_make_another_write():
+    class Order(BaseModel):
+        sku: Annotated[str, AfterValidator(str.upper)]
+        _trace: UUID = PrivateAttr(default_factory=uuid4)
+
+    def buy(order: Order) -> None:
+        ran.append(order.sku)
+
+    ran, script = [], [call("buy", order={"sku": "a"}), call("buy", order={"sku": "A"}), "Done."]
+    assert statuses(await desk(script, tool(buy, effect="write")).run("Buy")) == ["ok", "repeated"] and ran == ["A"]
