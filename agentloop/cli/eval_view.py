@@ -1,41 +1,48 @@
 """How `agentloop eval` looks. The misses come first, so that the figures and the verdict stay on the screen."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from unicodedata import normalize
 
 from rich.console import Console, Group, RenderableType
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
 from agentloop.cli.pages import figures, section
 from agentloop.cli.views import BAR, line, marked, rows
 from agentloop.evals import reports
-from agentloop.evals.reports import Comparison, Mark, Report, Result, Share, Summary
+from agentloop.evals.reports import Comparison, Mark, Report, Result, Share, Summary, by_case, passes
 
-MISSES_SHOWN, MARKS_SHOWN, LONGEST = 20, 8, 300
+MISSES_SHOWN, MARKS_SHOWN, LINES_SHOWN, LONGEST = 20, 8, 10, 300
+LOG_SECONDS = 30
 GROUPS: dict[reports.Group, str] = {
     "outcome": "outcome",
     "agent": "agent",
     "tools": "tool choice",
     "arguments": "arguments",
     "output": "output fields",
+    "contains": "answers",
+    "state": "end state",
 }
 
 
 @contextmanager
 def progress(total: int) -> Iterator[Callable[[Result], None]]:
-    """A bar on standard error, if that is a terminal."""
+    """On standard error: a bar on a terminal, and in a log a line from time to time."""
     console = Console(stderr=True, markup=False)
-    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", "red")
+    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}", "red")
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task, missed = bar.add_task("", total=total), 0
+        task, done, missed, logged = bar.add_task("", total=total), 0, 0, time.monotonic()
 
         def advance(result: Result) -> None:
-            nonlocal missed
-            missed += not result.passed
+            nonlocal done, missed, logged
+            done, missed = done + 1, missed + (not result.passed)
+            if not console.is_terminal and time.monotonic() - logged >= LOG_SECONDS:
+                console.print(f"{done} of {total} finished, {missed} missed")
+                logged = time.monotonic()
             bar.update(task, advance=1, description=f"{missed} missed" if missed else "")
 
         yield advance
@@ -45,34 +52,43 @@ def report_page(report: Report, earlier: Report | None, threshold: float) -> Gro
     summary, writes = report.summary, "writes were run" if report.ran_writes else "no write was run"
     about = f" · {_models(report)} · {writes}"
     parts: list[RenderableType] = [Text.assemble(line(report.agent, "bold"), line(about, "dim"))]
-    if misses := [result for result in report.results if not result.passed]:
+    cases = by_case(report.results)
+    if misses := [trials for trials in cases if passes(trials).rate < 1]:
         parts.append(section("Misses", *map(_miss, misses[:MISSES_SHOWN]), *_more(len(misses) - MISSES_SHOWN)))
     parts += [section("Accuracy", _accuracy(summary)), section("Runs", rows(_runs(summary).items(), gap=2))]
+    if len(summary.reliability) > 1:
+        parts.append(section("Reliability", _reliability(summary)))
     if earlier:
         title = line(f"Since {earlier.began.astimezone():%Y-%m-%d %H:%M} ({_models(earlier)})")
-        parts.append(section(title, *_changes(Comparison.of(earlier, report), len(report.results))))
+        parts.append(section(title, *_changes(Comparison.of(earlier, report), len(cases))))
     passed = summary.passed
     mark, colour, side = ("✗", "red", "below") if passed.rate < threshold else ("✓", "green", "which meets")
-    verdict = (
-        f"{passed.count} of {passed.of} passed ({_percent(passed)}), {side} the threshold of {threshold * 100:g}%."
-    )
+    verdict = f"{passed.count} of {passed.of}{' trials' * (passed.of > len(cases))} passed ({_percent(passed.rate)})"
+    if report.unfinished:
+        mark, colour, verdict = "!", "yellow", f"Interrupted: {verdict}, and {report.unfinished} did not finish."
+    else:
+        verdict += f", {side} the threshold of {threshold * 100:g}%."
     return Group(*parts, "", marked(mark, colour, Text(verdict, f"bold {colour}")))
 
 
 def _models(report: Report) -> str:
     others = (f"{agent}: {', then '.join(models)}" for agent, models in report.transfers.items())
-    return " · ".join([", then ".join(report.models), *others])
+    user = [f"personas: {report.user_model}"] if report.user_model else []
+    return " · ".join([", then ".join(report.models), *others, *user])
 
 
-def _miss(result: Result) -> Table:
+def _miss(trials: list[Result]) -> Table:
+    """The first of a case's trials that missed."""
+    result = next(trial for trial in trials if not trial.passed)
     wrong = [mark for mark in result.marks if not mark.right]
-    why = []
     if wrong[0].group == "outcome":  # what is missing then needs no line of its own
         wrong = [mark for mark in wrong if mark.got not in ("nothing", "no call")]
-        why = [line(result.detail, "dim", longest=LONGEST)] if result.detail else []
+    why = [line(result.detail, "dim", longest=LONGEST)] if result.detail else []
+    said = [line(f"│ {each}", "dim", longest=LONGEST) for each in result.transcript[-LINES_SHOWN:]]
     pairs = [(line(mark.place), _difference(mark)) for mark in wrong[:MARKS_SHOWN]]
-    heading = Text.assemble(line(result.id, "bold"), (f"  line {result.line}", "dim"))
-    return marked("✗", "red", Group(heading, *why, rows(pairs, gap=2), *_more(len(wrong) - MARKS_SHOWN)))
+    tally = f" · {passes(trials).count} of {len(trials)} trials passed" * (len(trials) > 1)
+    heading = Text.assemble(line(result.id, "bold"), (f"  line {result.line}{tally}", "dim"))
+    return marked("✗", "red", Group(heading, *why, rows(pairs, gap=2), *_more(len(wrong) - MARKS_SHOWN), *said))
 
 
 def _difference(mark: Mark) -> Text:
@@ -102,28 +118,44 @@ def _accuracy(summary: Summary) -> Table:
         full, colour = int(share.rate * BAR), "green" if share.rate == 1 else "yellow" if share.rate >= 0.8 else "red"
         bar = Text.assemble(("━" * full, colour), ("─" * (BAR - full), "dim"))
         count = Text(f"{share.count}/{share.of}", "dim")
-        table.add_row(line(f"  {field}" if field else label), bar, _percent(share), count)
+        table.add_row(line(f"  {field}" if field else label), bar, _percent(share.rate), count)
+    return table
+
+
+def _reliability(summary: Summary) -> Table:
+    table, most = figures("", "all pass", "95% interval"), len(summary.reliability)
+    for each in summary.reliability:
+        if each.k.bit_count() == 1 or each.k in (3, most):
+            table.add_row(f"pass^{each.k}", _percent(each.rate), f"{each.low:.0%} to {each.high:.0%}")
     return table
 
 
 def _runs(summary: Summary) -> dict[str, str]:
     shares = {"repaired": summary.repaired, "handed off": summary.handed_off, "failed": summary.failed}
     about = "about " if summary.estimated else ""
-    return {label: _counted(share) for label, share in shares.items()} | {
+    runs = {label: _counted(share) for label, share in shares.items()} | {
         "tokens in": f"{about}{summary.input_tokens:,}",
         "tokens out": f"{about}{summary.output_tokens:,}",
-        "cost": "no price is known" if summary.cost is None else f"${summary.cost:,.4f}",
+        "cost": _dollars(summary.cost),
         "median latency": f"{summary.median_seconds:.2f} s",
         "p95 latency": f"{summary.p95_seconds:.2f} s",
     }
+    user = summary.user_usage
+    return runs | ({"personas": f"{user.total_tokens:,} tokens, {_dollars(user.cost)}"} if user else {})
+
+
+def _dollars(cost: float | None) -> str:
+    return "no price is known" if cost is None else f"${cost:,.4f}"
 
 
 def _changes(comparison: Comparison, total: int) -> Iterator[RenderableType]:
-    if not comparison.now:
+    if not comparison.pairs:
         yield Text("No case is the same in both reports.", "yellow")
         return
-    if len(comparison.now) < total:
-        yield Text(f"Of the {total} cases, {len(comparison.now)} are the same in both. Only those are compared.", "dim")
+    if len(comparison.pairs) < total:
+        yield Text(
+            f"Of the {total} cases, {len(comparison.pairs)} are the same in both. Only those are compared.", "dim"
+        )
     before, now = Summary.of(comparison.before), Summary.of(comparison.now)
     earlier = {(label, field): share for label, field, share in _scores(before)}
     table = figures("", "before", "now")
@@ -131,12 +163,23 @@ def _changes(comparison: Comparison, total: int) -> Iterator[RenderableType]:
     for label, field, share in _scores(now):
         if (was := earlier.get((label, field), share)) != share:
             table.add_row(line(f"  {field}" if field else label), *_shift(was, share))
-    for (label, old), new in zip(_runs(before).items(), _runs(now).values(), strict=True):
+    for (label, old), new in zip(_runs(before).items(), _runs(now).values(), strict=False):
         if old != new:
             table.add_row(label, old, new)
     yield table
-    flips = (("now missed", "red", comparison.broken), ("now passed", "green", comparison.fixed))
+    worse, better = (
+        ("worse", "better") if max(len(before.reliability), len(now.reliability)) > 1 else ("now missed", "now passed")
+    )
+    flips = ((worse, "red", comparison.broken), (better, "green", comparison.fixed))
     yield rows(((Text(label, colour), line(", ".join(ids))) for label, colour, ids in flips if ids), gap=2)
+    if any(differences := comparison.differences.values()):
+        chance = "p < 0.001" if (p := comparison.p_value) < 0.001 else f"p = {p:.2g}"
+        side, colour = ("Better", "green") if sum(differences) > 0 else ("Worse", "red")
+        yield (
+            Text(f"{side} by more than noise ({chance}).", colour)
+            if comparison.is_significant
+            else Text(f"The difference could be noise ({chance}).")
+        )
 
 
 def _shift(before: Share, now: Share) -> tuple[str, Text]:
@@ -144,9 +187,9 @@ def _shift(before: Share, now: Share) -> tuple[str, Text]:
 
 
 def _counted(share: Share) -> str:
-    return f"{_percent(share)} ({share.count}/{share.of})"
+    return f"{_percent(share.rate)} ({share.count}/{share.of})"
 
 
-def _percent(share: Share) -> str:
+def _percent(rate: float) -> str:
     """Rounded down, so that 100% means all."""
-    return f"{math.floor(1000 * share.count / share.of) / 10:g}%"
+    return f"{math.floor(round(1000 * rate, 6)) / 10:g}%"

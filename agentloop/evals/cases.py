@@ -1,100 +1,132 @@
-"""A case file: one JSON object a line. All of it is checked against the agent before any case runs."""
+"""Cases, from a file of one JSON object a line or from Python. All are checked against the agent before any runs."""
 
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from agentloop.agent import Agent, Config
-from agentloop.core.errors import InvalidInput, suggest
-from agentloop.core.inputs import earlier_turns, identifier, words
-from agentloop.core.journal import Reason
+from agentloop.core.errors import InvalidInput
+from agentloop.core.inputs import earlier_turns, identifier
 from agentloop.core.text import digest
-from agentloop.evals.wants import Want, wants
-from agentloop.toolkit.completions import WRONG, read_completion
+from agentloop.evals.expected import EXPECTED_KEYS, Expected, WantedCall, read_expected, read_recorded
+from agentloop.evals.keys import checked
+from agentloop.evals.turns import Turn, read_turn
+from agentloop.evals.values import MISSING
+from agentloop.evals.wants import Want
 from agentloop.toolkit.files import File
-from agentloop.toolkit.tools import Tool
 
 _KEYS: dict[str, Any] = {
+    "prompt": str,
+    "files": list,
+    "turns": list,
     "id": str | int,
     "note": str,
-    "prompt": str,
     "owner": str,
     "roles": list,
     "history": list,
-    "files": list,
-    "output": object,
-    "calls": list,
-    "outcome": str,
-    "reason": str,
-    "agent": str,
+    "reads": list,
+    "seed": object,
+    "state": object,
+    **EXPECTED_KEYS,
 }
-_CALL_KEYS = {"name": str, "arguments": dict, "result": object}
-_TURN_KEYS = {"role": str, "content": str}
-_OUTCOMES = ("done", "needs_approval", "waiting", "handed_off", "failed")
-_KINDS: dict[Any, str] = {list: "a list", dict: "an object"}
-
-
-class WantedCall(NamedTuple):
-    name: str
-    arguments: list[Want]
-    result: Any  # what the stand-in for a write returns, or what completes a call that waits
-    can_wait: bool = False
-    has_result: bool = False  # which may be null
+_SAID_KEYS = {"role": str, "content": str}
 
 
 @dataclass(frozen=True)
 class Case:
     id: str
     line: int
-    request: dict[str, Any]  # the arguments of `Agent.run`
-    outcomes: tuple[str, ...]  # each as `ending` spells it
-    output: list[Want]
-    calls: list[WantedCall] | None  # None where they are not scored
-    agent: str | None = None  # who is to have the conversation at the end
+    owner: str | None
+    roles: list[str]
+    history: list[dict[str, str]]
+    turns: list[Turn]
+    expected: Expected
+    reads: list[WantedCall]  # with their recorded results
+    seed: Any  # for whatever makes its world
+    state: Any  # of its world, at the end: a value, a function that judges it, or `MISSING`
 
     @property
+    def calls(self) -> list[WantedCall]:
+        """Those whose results it may give. The turns' own count only if it has no list for the whole dialogue."""
+        return self.expected.calls or [
+            call for turn in self.turns if turn.expected for call in turn.expected.calls or ()
+        ]
+
+    @cached_property
     def digest(self) -> str:
         """Of what it asks and expects, however that was spelt."""
-        request = self.request | {"files": [file.attachment.id for file in self.request["files"]]}
+        first, expected = self.turns[0], self.expected
+        request = {"owner": self.owner, "roles": self.roles, "history": self.history, "files": []}
+        request |= {first.verb: first.subject, **first.options}
         # What a case does not use adds nothing, so that saved reports can still be compared.
-        calls = (
-            None
-            if self.calls is None
-            else [
-                [call.name, _in_order(call.arguments), call.result, *([call.has_result] if call.can_wait else [])]
-                for call in self.calls
-            ]
-        )
-        parts = [request, self.outcomes, _in_order(self.output), calls, *([self.agent] if self.agent else [])]
-        return digest(json.dumps(parts, sort_keys=True))
+        rest = {
+            "first": first.expected and _plain(first.expected),
+            "turns": [
+                [*turn._replace(expected=None), turn.expected and _plain(turn.expected)] for turn in self.turns[1:]
+            ],
+            "reads": [call._replace(arguments=_in_order(call.arguments), values=None) for call in self.reads],
+            "seed": [] if self.seed is None else [self.seed],
+            "state": [] if self.state is MISSING else [self.state],
+        }
+        parts = [request, *_plain(expected), *([key, value] for key, value in rest.items() if value)]
+        return digest(json.dumps(parts, sort_keys=True, default=_named))
+
+
+def _plain(expected: Expected) -> list[Any]:
+    calls = [
+        [call.name, _in_order(call.arguments), call.result, *[call.has_result] * call.can_wait]
+        + [call.error, call.hint] * bool(call.error or call.hint)
+        for call in expected.calls or ()
+    ]
+    others = expected.agent, sorted(expected.contains), expected.extra_reads
+    return [
+        expected.outcomes,
+        _in_order(expected.output),
+        None if expected.calls is None else calls,
+        *filter(None, others),
+    ]
 
 
 def _in_order(listed: list[Want]) -> list[Want]:
     return sorted(listed, key=lambda want: str(want.path))
 
 
-def ending(outcome: str, reason: str | None) -> str:
-    return f"{outcome} ({reason})" if reason else str(outcome)
+def _named(value: Any) -> str:
+    """For what is not JSON, in words that are the same in the next process."""
+    if isinstance(value, File):
+        return value.attachment.id
+    return getattr(value, "__qualname__", type(value).__qualname__) if callable(value) else repr(value)
 
 
 def read_cases(path: str | os.PathLike[str], agent: Agent[Any, Any]) -> list[Case]:
     """Raises `InvalidInput`, naming the line, at the first fault."""
-    cases: dict[str, Case] = {}
-    for number, line in enumerate(_lines(Path(path)), 1):
-        if not line.strip():
-            continue
-        try:
-            case = _case(_decoded(line), agent.setup, Path(path).parent, number, f"#{len(cases) + 1}")
-            if (first := cases.setdefault(case.id, case)) is not case:
-                raise InvalidInput(f"Line {first.line} has the id {case.id!r} too. Change one.")
-        except InvalidInput as fault:
-            raise InvalidInput(f"{path}, line {number}: {fault}") from None
-    if not cases:
+    lines = [(number, line) for number, line in enumerate(_lines(Path(path)), 1) if line.strip()]
+    if not lines:
         raise InvalidInput(f'{path} has no cases. Write one a line, such as {{"prompt": "Hi", "calls": []}}.')
+    return _cases(lines, _decoded, agent.setup, Path(path).parent, f"{path}, ", "line")
+
+
+def make_cases(agent: Agent[Any, Any], cases: Iterable[Mapping[str, Any]]) -> list[Case]:
+    """From dicts with a file's keys. A `seed` may be any object, and a `state` a function that says if it is right."""
+    return _cases(enumerate(cases, 1), lambda data: data, agent.setup, Path(), "In ", "case")
+
+
+def _cases(
+    numbered: Iterable[tuple[int, Any]], read: Callable[[Any], Any], config: Config, folder: Path, where: str, unit: str
+) -> list[Case]:
+    cases: dict[str, Case] = {}
+    for number, written in numbered:
+        try:
+            case = _case(read(written), config, folder, number, f"#{len(cases) + 1}")
+            if (first := cases.setdefault(case.id, case)) is not case:
+                raise InvalidInput(f"{unit.title()} {first.line} has the id {case.id!r} too. Change one.")
+        except InvalidInput as fault:
+            raise InvalidInput(f"{where}{unit} {number}: {fault}") from None
     return list(cases.values())
 
 
@@ -130,106 +162,44 @@ def _decoded(line: str) -> Any:
     return data
 
 
-def _checked(what: str, data: Any, keys: dict[str, Any], required: str) -> dict[str, Any]:
-    """A null counts as left out, except where it can be a value."""
-    if not isinstance(data, dict):
-        raise InvalidInput(f'{what} must be an object, such as {{"{required}": ...}}.')
-    for key, value in data.items():
-        if key not in keys:
-            raise InvalidInput(f"{what} has no key {key!r}. {suggest(key, keys)}")
-        if value is not None and not isinstance(value, keys[key]):
-            raise InvalidInput(f"{key!r} must be {_KINDS.get(keys[key], 'a string')}.")
-    if data.get(required) is None:
-        raise InvalidInput(f"{what} needs {required!r}.")
-    return {key: value for key, value in data.items() if value is not None or keys[key] is object}
-
-
 def _case(written: Any, config: Config, folder: Path, line: int, default_id: str) -> Case:
-    data = _checked("A case", written, _KEYS, "prompt")
-    if data.keys().isdisjoint(("output", "calls", "outcome", "agent")):
-        raise InvalidInput("This case expects nothing. Give it 'output', 'calls', 'outcome' or 'agent'.")
-    if "agent" in data:
-        _one_of("agent", data["agent"], [config.agent, *config.team])
-    calls = [_call(call, config) for call in data["calls"]] if "calls" in data else None
+    data = checked("A case", written, _KEYS)
+    turns, expected = _turns(data, config, folder), read_expected(data, config)
+    is_scored = expected.contains or data.keys() & {"output", "calls", "outcome", "agent", "state"}
+    if not is_scored and not any(turn.expected for turn in turns):
+        raise InvalidInput("This case expects nothing. Give it 'output', 'contains', 'calls', 'outcome' or 'agent'.")
+    if not is_scored and (last := turns[-1].expected):  # or the default could contradict it
+        expected = expected._replace(outcomes=last.outcomes)
+    history = [checked("A turn of 'history'", turn, _SAID_KEYS, "role") for turn in data.get("history", ())]
+    earlier_turns(history)
     return Case(
         str(data.get("id", default_id)),
         line,
-        _request(data, config, folder),
-        _outcomes(data, calls),
-        _output(data["output"], config) if "output" in data else [],
-        calls,
-        data.get("agent"),
+        identifier("owner", data["owner"]) if "owner" in data else None,
+        [identifier("A role", role) for role in data.get("roles", ())],
+        history,
+        turns,
+        expected,
+        [read_recorded(call, config) for call in data.get("reads", ())],
+        data.get("seed"),
+        data.get("state", MISSING),
     )
 
 
-def _request(data: dict[str, Any], config: Config, folder: Path) -> dict[str, Any]:
-    history = [_checked("A turn of 'history'", turn, _TURN_KEYS, "role") for turn in data.get("history", ())]
-    earlier_turns(history)
-    files = [File.load(folder / words("A file's path", name)) for name in data.get("files", ())]
-    config.attach(files)
-    return {
-        "prompt": words("The prompt", data["prompt"]),
-        "owner": identifier("owner", data["owner"]) if "owner" in data else None,
-        "roles": [identifier("A role", role) for role in data.get("roles", ())],
-        "history": history,
-        "files": files,
-    }
-
-
-def _outcomes(data: dict[str, Any], calls: list[WantedCall] | None) -> tuple[str, ...]:
-    outcome = data.get("outcome")
-    reason = data.get("reason", "requested" if outcome == "handed_off" else None)
-    if outcome is not None:
-        _one_of("outcome", outcome, _OUTCOMES)
-    if (outcome in ("handed_off", "failed")) != (reason is not None):
-        raise InvalidInput("The outcome 'failed' needs a 'reason', 'handed_off' may have one, and others have none.")
-    if reason is not None:
-        _one_of("reason", reason, [each.value for each in Reason])
-    if "output" in data and outcome in ("needs_approval", "waiting", "failed"):
-        raise InvalidInput(f"A run that ends as {outcome} has no output. Leave 'output' out.")
-    if outcome:
-        return (ending(outcome, reason),)
-    if "output" in data:
-        return ("done",)
-    may_wait = calls is None or any(call.can_wait and not call.has_result for call in calls)
-    return ("done", "needs_approval", "waiting") if may_wait else ("done", "needs_approval")
-
-
-def _output(expected: Any, config: Config) -> list[Want]:
-    root = config.output.schema or {"type": "string"}
-    return wants("output", expected, root["properties"]["value"] if config.output.wrapped else root, root)
-
-
-def _call(written: Any, config: Config) -> WantedCall:
-    data = _checked("A call", written, _CALL_KEYS, "name")
-    members, faults = config.members, []
-    tools = [each.tools[spec.name] for each in members for spec in (*each.prefix.tools, *each.prefix.deferred)]
-    _one_of("tool", data["name"], list(dict.fromkeys(tool.name for tool in tools)))
-    for tool in (each for each in tools if each.name == data["name"]):  # agents may have different reads of one name
+def _turns(data: dict[str, Any], config: Config, folder: Path) -> list[Turn]:
+    only = {key: data[key] for key in ("prompt", "files") if key in data}
+    if "prompt" in only and "turns" not in data:
+        return [read_turn(only, config, folder)]
+    if not data.get("turns"):
+        raise InvalidInput("A case needs 'prompt', or a list of 'turns'.")
+    if only:
+        raise InvalidInput(f"A case with 'turns' has its {next(iter(only))!r} in the first of them.")
+    turns = []
+    for number, written in enumerate(data["turns"], 1):
         try:
-            return _call_of(tool, data)
+            turns.append(read_turn(written, config, folder))
         except InvalidInput as fault:
-            faults.append(fault)
-    raise faults[0]
-
-
-def _call_of(tool: Tool[..., Any], data: dict[str, Any]) -> WantedCall:
-    promised = tool.signature.promises
-    if "result" in data and promised:
-        try:
-            read_completion(data["result"], promised)
-        except InvalidInput as fault:
-            why = str(fault).removeprefix(WRONG).strip()
-            raise InvalidInput(f"The 'result' of {tool.name} is not of the type in its Later[...]. {why}") from None
-    elif "result" in data and tool.effect == "read":
-        raise InvalidInput(
-            f"{tool.name} is a read, and really runs. Only a write, or a tool that declares Later, takes a 'result'."
-        )
-    schema = {"properties": {}, **tool.spec.schema}
-    arguments = wants(tool.name, data["arguments"], schema, schema) if data.get("arguments") else []
-    return WantedCall(tool.name, arguments, data.get("result"), promised is not None, "result" in data)
-
-
-def _one_of(what: str, word: str, known: Sequence[str]) -> None:
-    if word not in known:
-        raise InvalidInput(f"There is no {what} {word!r}. {suggest(word, known)}")
+            raise InvalidInput(f"Turn {number}: {fault}") from None
+    if turns[0].verb not in ("prompt", "persona"):
+        raise InvalidInput("The user speaks first. Begin 'turns' with a 'prompt' or a 'persona'.")
+    return turns

@@ -1,89 +1,72 @@
-"""Runs cases, several at once, each on its own copy of the agent."""
+"""Runs the trials of all cases, several at once."""
 
 import asyncio
-import logging
-import time
+from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import product
 from typing import Any
 
 from agentloop.agent import Agent
-from agentloop.core.budget import Usage
-from agentloop.core.errors import ConversationBusy, InvalidInput
-from agentloop.core.journal import Said
-from agentloop.core.outcomes import Outcome, Waiting, Working
-from agentloop.core.text import clean
-from agentloop.evals.cases import Case, WantedCall
+from agentloop.core.errors import InvalidInput
+from agentloop.core.model import Model
+from agentloop.evals.cases import Case
 from agentloop.evals.reports import Report, Result
-from agentloop.evals.sandbox import sandboxed
-from agentloop.evals.scoring import Seen, faulty_calls, marks, nearest, observe
+from agentloop.evals.trials import Trial
+from agentloop.evals.values import MISSING
+from agentloop.providers import resolve_model
 
 
 async def evaluate(
     agent: Agent[Any, Any],
     cases: Sequence[Case],
     *,
+    repeat: int = 1,
     concurrency: int = 4,
     run_writes: bool = False,
+    world: Callable[[Case], Any] | None = None,
+    user_model: str | Model | None = None,
     on_result: Callable[[Result], object] = lambda result: None,
+    on_interrupt: Callable[[Report], object] = lambda report: None,
 ) -> Report:
-    """Read tools really run. Writes only seem to, unless `run_writes`, and one that declares `Later` always."""
-    if not cases or concurrency < 1:
-        raise InvalidInput("An eval needs at least one case, and a concurrency of at least 1.")
-    slots = asyncio.Semaphore(concurrency)
+    """Writes only seem to run, unless `run_writes`, or `world` returns or yields a `World` for each trial.
 
-    async def in_turn(case: Case) -> Result:
-        async with slots:
-            result = await _run(sandboxed(agent, case.calls or (), run_writes=run_writes), case)
-        on_result(result)
-        return result
+    If this is cancelled, as by Ctrl-C, `on_interrupt` gets a report of the trials that have finished, if any have.
+    """
+    if not cases or min(concurrency, repeat) < 1:
+        raise InvalidInput("An eval needs at least one case, and a concurrency and a repeat of at least 1.")
+    for case in (each for each in cases if each.state is not MISSING and not world):
+        raise InvalidInput(f"The case {case.id!r} has a 'state', so it needs evaluate(world=), from Python.")
+    config, began = agent.setup, datetime.now(UTC)
+    user = resolve_model(user_model) if user_model else config.routes[0].model
+    waiting, finished = deque(enumerate(product(cases, range(1, repeat + 1)))), dict[int, Result]()
 
-    began = datetime.now(UTC)
-    results = await asyncio.gather(*map(in_turn, cases))
-    config = agent.setup
-    models = {each.agent: [route.model.name for route in each.routes] for each in config.members}
-    return Report(agent.name, models.pop(config.agent), began, run_writes, results, transfers=models)
+    async def work() -> None:
+        while waiting:
+            index, (case, number) = waiting.popleft()
+            finished[index] = await Trial(agent, case, number, run_writes, world, user).run()
+            on_result(finished[index])
 
+    def report() -> Report:
+        models = {each.agent: [route.model.name for route in each.routes] for each in config.members}
+        results = [finished[index] for index in sorted(finished)]
+        about = agent.name, models.pop(config.agent), began, run_writes or bool(world), results
+        user_name = user.name if any(result.user_usage for result in results) else None
+        return Report(*about, transfers=models, user_model=user_name, unfinished=len(cases) * repeat - len(results))
 
-async def _run(agent: Agent[Any, Any], case: Case) -> Result:
-    began, usage, repairs = time.monotonic(), Usage(), 0
+    workers = [asyncio.create_task(work()) for _ in range(min(concurrency, len(waiting)))]
     try:
-        outcome = await _see_through(agent, case)
-        usage = replace(outcome.usage, seconds=time.monotonic() - began)
-        entries = await agent.history(outcome.conversation, owner=outcome.owner)
-        repairs = len(faulty_calls(entries)) + sum(isinstance(each, Said) and each.role == "repair" for each in entries)
-        seen = observe(outcome, agent.setup, entries)
-        given = marks(case, seen)
-    except (Exception, SystemExit) as error:
-        logging.getLogger("agentloop").info("The case on line %d crashed", case.line, exc_info=error)
-        seen = Seen("crashed", f"{type(error).__name__}: {error}")
-        given, usage = marks(case, seen), replace(usage, seconds=time.monotonic() - began)
+        for worker in (await asyncio.wait(workers, return_when=asyncio.FIRST_EXCEPTION))[0]:
+            worker.result()
+    except asyncio.CancelledError:
+        if finished:  # first, as a write in flight may take long to end
+            on_interrupt(report())
+        raise
     finally:
-        await agent.drain()
-    return Result(case.id, case.line, case.digest, seen.ending, clean(seen.detail), given, repairs, usage)
-
-
-async def _see_through(agent: Agent[Any, Any], case: Case) -> Outcome[Any]:
-    """Each call that waits gets the case's result for it, until one has none. No result serves twice."""
-    outcome = await agent.run(**case.request)
-    unused = [call for call in case.calls or () if call.can_wait]
-    while isinstance(outcome, Waiting) and (found := await _next_result(agent, outcome, unused)):
-        call, wanted = found
-        unused = [each for each in unused if each is not wanted]
-        after = await agent.complete(outcome.conversation, call, result=wanted.result, source="eval")
-        if isinstance(after, Working):
-            raise ConversationBusy("The run was stopped before it came to rest.")
-        outcome = after
-    return outcome
-
-
-async def _next_result(
-    agent: Agent[Any, Any], outcome: Waiting, unused: Sequence[WantedCall]
-) -> tuple[str, WantedCall] | None:
-    entries = await agent.history(outcome.conversation, owner=outcome.owner)
-    waiting = {wait.call for wait in outcome.waits}
-    for made in observe(outcome, agent.setup, entries).calls:
-        if made.id in waiting and (wanted := nearest(unused, made)) and wanted.has_result:
-            return made.id, wanted
-    return None
+        waiting.clear()
+        for worker in workers:
+            worker.cancel()
+        await asyncio.wait(workers)
+        if isinstance(user_model, str):
+            await user.aclose()
+    return report()

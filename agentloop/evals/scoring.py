@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from agentloop.agent import Config
-from agentloop.core.journal import Entry, Finished, Replied, Status, Transferred
-from agentloop.core.outcomes import Call, Done, Failed, HandedOff, NeedsApproval, Outcome, Waiting
-from agentloop.evals.cases import Case, WantedCall, ending
+from agentloop.core.conversation import Conversation
+from agentloop.core.journal import Answered, Entry, Replied, Status
+from agentloop.core.outcomes import Done, Failed, HandedOff, NeedsApproval, Outcome, Waiting
+from agentloop.core.run import CallRecord
+from agentloop.evals.expected import Expected, WantedCall, ending
 from agentloop.evals.reports import Group, Mark
 from agentloop.evals.values import MISSING, at, pairing, same, shown
 from agentloop.evals.wants import Want, spelt
@@ -20,6 +23,7 @@ class Made(NamedTuple):
     arguments: Any  # as the tool would get them
     id: str = ""
     is_transfer: bool = False
+    is_read: bool = False
 
 
 class Seen(NamedTuple):
@@ -28,15 +32,38 @@ class Seen(NamedTuple):
     output: Any = MISSING
     calls: Sequence[Made] = ()
     agent: str = "nothing"
+    answers: Sequence[str] = ()
+
+    @property
+    def is_broken(self) -> bool:
+        return self.ending.startswith(("failed", "crashed"))
 
 
-def faulty_calls(entries: Sequence[Entry]) -> set[str]:
-    """The ids of those that were sent back for repair."""
-    return {entry.call for entry in entries if isinstance(entry, Finished) and entry.source == "arguments"}
+def observe(outcome: Outcome[Any], config: Config, conversation: Conversation, entries: Sequence[Entry]) -> Seen:
+    """Only the calls and answers among `entries` count, which may be those of one turn."""
+    ids = [call for entry in entries if isinstance(entry, Replied) for call in dict.fromkeys(entry.calls)]
+    calls = list(_chosen([conversation.calls[call] for call in ids], config))
+    answers = [entry.output for entry in entries if isinstance(entry, Answered) and not entry.by]
+    return _ended(outcome)._replace(calls=calls, agent=outcome.agent, answers=answers)
 
 
-def observe(outcome: Outcome[Any], config: Config, entries: Sequence[Entry]) -> Seen:
-    return _ended(outcome)._replace(calls=list(_chosen(outcome.calls, config, entries)), agent=outcome.agent)
+def made_of(call: CallRecord, config: Config) -> Made:
+    """As the model wrote it, even if an approver has changed it since."""
+    tool = config.of(call.agent).tools.get(call.name)
+    if tool is None:
+        return Made(call.name, MISSING, call.id)
+    written = call.approvals[0].asked.arguments if call.was_edited else call.arguments
+    try:
+        arguments = tool.signature.shape.parse(written.strip() or "{}")
+    except Exception:  # arguments that it would never get
+        arguments = MISSING
+    return Made(call.name, arguments, call.id, bool(tool.transfer), tool.effect == "read" and not tool.transfer)
+
+
+def first_like(wanted: WantedCall, made: Sequence[Made]) -> Made | None:
+    """The first call that has the name, and all of the arguments, that are wanted."""
+    fit = (each for each in made if each.name == wanted.name and _hits(wanted, each) == len(wanted.arguments))
+    return next(fit, None)
 
 
 def nearest(wanted: Sequence[WantedCall], made: Made) -> WantedCall | None:
@@ -63,47 +90,44 @@ def _ended(outcome: Outcome[Any]) -> Seen:
             return Seen(ending("failed", outcome.reason), outcome.message)
 
 
-def marks(case: Case, seen: Seen) -> list[Mark]:
-    ended_well = seen.ending in case.outcomes
-    given = [Mark("outcome", "outcome", "outcome", ended_well, " or ".join(case.outcomes), seen.ending)]
-    if case.agent:
-        given.append(Mark("agent", "agent", "agent", seen.agent == case.agent, case.agent, seen.agent))
-    given += _fields("output", "", case.output, seen.output)
-    if case.calls is not None:
-        wanted, transfers = [call.name for call in case.calls], {call.name for call in seen.calls if call.is_transfer}
+def marks(expected: Expected, seen: Seen) -> list[Mark]:
+    ended_well = seen.ending in expected.outcomes or (expected.outcomes == ("any",) and not seen.is_broken)
+    given = [Mark("outcome", "outcome", "outcome", ended_well, " or ".join(expected.outcomes), seen.ending)]
+    if expected.agent:
+        given.append(Mark("agent", "agent", "agent", seen.agent == expected.agent, expected.agent, seen.agent))
+    given += _fields("output", "", expected.output, seen.output)
+    for text in expected.contains:
+        is_there = any(_folded(text) in _folded(answer) for answer in seen.answers)
+        last = shown(seen.answers[-1] if seen.answers else MISSING)
+        given.append(Mark("contains", "contains", "an answer with", is_there, shown(text), last))
+    if expected.calls is not None:
+        wanted = [call.name for call in expected.calls]
+        transfers = {call.name for call in seen.calls if call.is_transfer}
         # A case that says where the conversation ends need not say how it gets there.
-        ignored = transfers if case.agent and transfers.isdisjoint(wanted) else ()
+        ignored = transfers if expected.agent and transfers.isdisjoint(wanted) else ()
         made = [call.name for call in seen.calls if call.name not in ignored]
+        allowed = {call.name for call in seen.calls if call.is_read and expected.extra_reads}
+        missing, extra = Counter(wanted) - Counter(made), Counter(made) - Counter(wanted)
         # A run that broke before it could call anything did not choose to call nothing.
-        is_right = Counter(wanted) == Counter(made) and (bool(made) or ended_well)
+        is_right = not missing and extra.keys() <= allowed and (bool(made) or ended_well)
         given.append(Mark("tools", "tool choice", "tool choice", is_right, _listed(wanted), _listed(made)))
-        for call, arguments in zip(case.calls, _partners(case.calls, seen.calls), strict=True):
+        for call, arguments in zip(expected.calls, _partners(expected.calls, seen.calls), strict=True):
             given += _fields("arguments", call.name, call.arguments, arguments)
     return given
 
 
-def _chosen(calls: Sequence[Call], config: Config, entries: Sequence[Entry]) -> Iterator[Made]:
+def _folded(text: str) -> str:
+    return " ".join(normalize("NFKC", text).casefold().split())
+
+
+def _chosen(calls: Sequence[CallRecord], config: Config) -> Iterator[Made]:
     """All but the search for a deferred tool, and attempts that a later call of the same tool made good."""
-    faulty, makers = faulty_calls(entries), dict(_makers(config, entries))
-    for index, call in enumerate(calls):
-        tools, search = makers[call.id].tools, {spec.name for spec in makers[call.id].prefix.search}
-        never_ran = call.id in faulty or call.status is Status.SKIPPED
-        if call.name in search or (never_ran and any(later.name == call.name for later in calls[index + 1 :])):
-            continue
-        try:
-            arguments = tools[call.name].signature.shape.parse(call.arguments_json.strip() or "{}")
-        except Exception:  # no such tool, or arguments that it would never get
-            arguments = MISSING
-        yield Made(call.name, arguments, call.id, call.name in tools and bool(tools[call.name].transfer))
-
-
-def _makers(config: Config, entries: Sequence[Entry]) -> Iterator[tuple[str, Config]]:
-    """Each call's id, and the agent whose model made it."""
-    for entry in entries:
-        if isinstance(entry, Transferred):
-            config = config.of(entry.agent)
-        elif isinstance(entry, Replied):
-            yield from ((call, config) for call in entry.calls)
+    last = {call.name: call for call in calls}
+    for call in calls:
+        is_search = any(spec.name == call.name for spec in config.of(call.agent).prefix.search)
+        never_ran = call.source == "arguments" or call.status is Status.SKIPPED
+        if not is_search and not (never_ran and last[call.name] is not call):
+            yield made_of(call, config)
 
 
 def _hits(call: WantedCall, other: Made) -> int:

@@ -50,7 +50,7 @@ def read(folder, data):
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
     clean, cases = read(tmp_path, CLEAN), read(tmp_path, saved)
 
-    assert [(case.id, case.request["prompt"]) for case in cases] == [("#1", "Crème\u2028brûlée"), ("7", "b")]
+    assert [(case.id, case.turns[0].subject) for case in cases] == [("#1", "Crème\u2028brûlée"), ("7", "b")]
     assert [replace(case, line=0) for case in cases] == [replace(case, line=0) for case in clean]
 
 

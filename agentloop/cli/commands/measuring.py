@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,7 +10,7 @@ from agentloop.cli import options
 from agentloop.cli.loader import opened
 from agentloop.providers.schemas import SUBSETS
 
-BELOW_THRESHOLD = 3
+BELOW_THRESHOLD, INTERRUPTED = 3, 130
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -47,7 +48,11 @@ def parse_share(text: str) -> float:
 @click.option(
     "--threshold", type=parse_share, default="100%", show_default=True, metavar="SHARE", help="How many must pass."
 )
-@click.option("--concurrency", type=click.IntRange(1), default=4, show_default=True, metavar="N", help="Cases at once.")
+@click.option("--repeat", type=click.IntRange(1, 100), default=1, metavar="K", help="Trials of each case, for pass^k.")
+@click.option(
+    "--concurrency", type=click.IntRange(1), default=4, show_default=True, metavar="N", help="Trials at once."
+)
+@click.option("--user-model", metavar="PROVIDER:NAME", help="Plays the personas, in place of the agent's own model.")
 @click.option("--save", type=FILE, help="Write the report to this file, as JSON.")
 @click.option("--compare", type=FILE, help="Show what has changed since this saved report.")
 @click.option("--run-writes", is_flag=True, help="Really run the write tools, except those that return Later.")
@@ -56,7 +61,9 @@ def eval_(
     target: str,
     cases: Path,
     threshold: float,
+    repeat: int,
     concurrency: int,
+    user_model: str | None,
     save: Path | None,
     compare: Path | None,
     run_writes: bool,
@@ -65,7 +72,7 @@ def eval_(
     """Score the agent on a JSON Lines file of cases.
 
     The model and the read tools are real. Writes only seem to succeed, and the agent's store is not used.
-    Exits with 3 if fewer cases pass than --threshold.
+    Exits with 3 if fewer trials pass than --threshold. Ctrl-C shows and saves those that have finished.
     """
     from agentloop.background import blocking
     from agentloop.cli import eval_view, views
@@ -74,13 +81,22 @@ def eval_(
     earlier = Report.load(compare) if compare else None
     if save:
         _check_destination(save, cases)
-    with opened(target) as agent:
-        listed = read_cases(cases, agent)
-        with eval_view.progress(len(listed)) as advance:
-            report = blocking(evaluate)(
-                agent, listed, concurrency=concurrency, run_writes=run_writes, on_result=advance
-            )
+    reports: list[Report] = []
     try:
+        with opened(target) as agent:
+            listed = read_cases(cases, agent)
+            settings: dict[str, Any] = {"repeat": repeat, "concurrency": concurrency, "user_model": user_model}
+            with eval_view.progress(len(listed) * repeat) as advance:
+                settings |= {"run_writes": run_writes, "on_result": advance, "on_interrupt": reports.append}
+                reports.append(blocking(evaluate)(agent, listed, **settings))
+    except KeyboardInterrupt:
+        if not reports:
+            raise click.exceptions.Exit(INTERRUPTED) from None
+    [report] = reports
+    try:
+        if save and report.unfinished and save.is_file():  # a part must not take the place of a whole report
+            save = save.with_name(f"{save.stem}.partial{save.suffix}")
+            click.echo(f"The finished trials are saved in {save}.", err=True)
         if save:
             save.write_bytes(report.to_json())
     finally:  # it is paid for, so it is shown even if the disk is full
@@ -88,6 +104,8 @@ def eval_(
             click.echo(report.to_json(), nl=False)
         else:
             views.console().print(eval_view.report_page(report, earlier, threshold))
+    if report.unfinished:
+        raise click.exceptions.Exit(INTERRUPTED)
     if report.summary.passed.rate < threshold:
         raise click.exceptions.Exit(BELOW_THRESHOLD)
 
