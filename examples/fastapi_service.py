@@ -1,57 +1,93 @@
-"""A FastAPI service that has its own sign-in, with the agent mounted under /support.
+"""A support desk for two shops, in FastAPI: its own sign-in, SQLAlchemy sessions, a bank's webhook and allowances.
 
-SESSION_SECRET=... uvicorn --factory examples.fastapi_service:create_service
+    export SESSION_SECRET=... DATABASE_URL=sqlite:///shop.db AGENTLOOP_STORE=sqlite:///desk.db
+    uvicorn --factory examples.fastapi_service:create_service
+
+Under /support are the customers' routes, the console, and /webhooks, where the bank reports each payout.
 """
 
 import hmac
 import os
 import time
-from typing import Annotated, Any
+from collections.abc import Iterator
+from urllib.parse import quote
 
-from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi import FastAPI, Request
+from sqlalchemy import Engine, create_engine, select, update
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
-from agentloop import Agent, Context, tool
-from agentloop.core.model import Model
+from agentloop import Agent, Allowance, Context, Later, Model, Policy, ToolError, tool
 from agentloop.service import Principal, create_app
 
-ROLES = {"ann": ["customer"], "bob": ["customer"], "olga": ["operator"]}
-ORDERS = {"ann": {"A1": "shipped"}, "bob": {"B7": "packing"}}
+POLICY = Policy(allowances=[Allowance("tokens", 50_000_000), Allowance("refund.cents", 20_000, "owner", "day")])
 
 
-@tool(effect="read")
-def my_orders(ctx: Context[None]) -> dict[str, str]:
-    """List the customer's orders, each with its status."""
-    return ORDERS.get(ctx.owner or "", {})  # the owner is who signed in, and never the model's choice
+class Table(DeclarativeBase):
+    shop: Mapped[str] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(primary_key=True)
 
 
-def issue_token(user: str, seconds: int = 3600) -> str:
-    """What the sign-in page would hand out."""
-    claim = f"{user}:{int(time.time()) + seconds}"
-    return f"{claim}:{_signature(claim)}"
+class Order(Table):
+    __tablename__ = "orders"
+    customer: Mapped[str]
+    refundable: Mapped[int]
 
 
-def _signature(claim: str) -> str:
-    return hmac.new(os.environ["SESSION_SECRET"].encode(), claim.encode(), "sha256").hexdigest()
+class Payout(Table):
+    """The bank collects these, and reports each to its `reply_to`."""
+
+    __tablename__ = "payouts"
+    cents: Mapped[int]
+    reply_to: Mapped[str]
 
 
-async def signed_in(request: Request) -> Principal:
-    """Serves as a FastAPI dependency, and as the agent's `authenticate`."""
-    claim, _, signature = request.headers.get("authorization", "").removeprefix("Bearer ").rpartition(":")
-    if hmac.compare_digest(signature.encode(), _signature(claim).encode()):
-        user, _, expires = claim.rpartition(":")
-        if user in ROLES and int(expires) > time.time():
-            return Principal(user, ROLES[user])
-    raise HTTPException(401, "Sign in first.", {"WWW-Authenticate": "Bearer"})
+def agent_for(shop: str, model: str | Model, database: Engine) -> Agent[Session]:
+    def session(owner: str | None) -> Iterator[Session]:
+        with Session(database) as each, each.begin():  # one for each call, committed before its result is recorded
+            yield each
+
+    @tool(effect="read")
+    def my_orders(ctx: Context[Session]) -> dict[str, int]:
+        """List the customer's orders, each with the cents that can still be refunded."""
+        mine = select(Order).filter_by(shop=shop, customer=ctx.owner)  # who signed in, and never the model's choice
+        return {order.id: order.refundable for order in ctx.deps.scalars(mine)}
+
+    @tool(effect="write", approval=lambda cents: cents > 5000, describe=lambda order, cents: f"{cents}¢ for {order}")
+    def refund(ctx: Context[Session], order: str, cents: int) -> Later[str]:
+        """Refund part of an order. The result is the bank's reference."""
+        mine = update(Order).filter_by(shop=shop, customer=ctx.owner, id=order).where(Order.refundable >= cents)
+        if cents <= 0 or not ctx.deps.scalar(mine.values(refundable=Order.refundable - cents).returning(Order.id)):
+            raise ToolError("The customer has no such order, or it does not have that much left to refund.")
+        reply_to = f"/support/webhooks/{quote(ctx.conversation)}/calls/{ctx.call}/complete"
+        ctx.deps.add(Payout(shop=shop, id=ctx.idempotency_key, cents=cents, reply_to=reply_to))
+        return Later()
+
+    words = f"You are the support desk of {shop}. Look an order up before you refund it."
+    return Agent(model, name=shop, instructions=words, tools=[my_orders, refund], policy=POLICY, load_deps=session)
 
 
-def create_service(model: str | Model = "anthropic:claude-sonnet-5-6", store: str = "sqlite:///shop.db") -> FastAPI:
-    agent = Agent(model, name="support", instructions="You answer questions on orders.", tools=[my_orders], store=store)
-    support = create_app(agent, authenticate=signed_in)
+def issue_token(shop: str, role: str, user: str, seconds: int = 3600) -> str:
+    """What the sign-in page would put in a cookie. `role` is "customer", "operator" or, for the bank, "integration"."""
+    return _signed(f"{shop}:{role}:{int(time.time()) + seconds}:{user}")
+
+
+def signed_in(request: Request) -> Principal | None:
+    token = request.cookies.get("session") or request.headers.get("authorization", "").removeprefix("Bearer ")
+    claim = token.rpartition(":")[0]
+    if not hmac.compare_digest(token.encode(), _signed(claim).encode()):
+        return None
+    shop, role, expires, user = claim.split(":", 3)
+    return Principal(user, [role], tenant=shop) if int(expires) > time.time() else None
+
+
+def _signed(claim: str) -> str:
+    return f"{claim}:{hmac.new(os.environ['SESSION_SECRET'].encode(), claim.encode(), 'sha256').hexdigest()}"
+
+
+def create_service(model: str | Model = "anthropic:claude-sonnet-5-6") -> FastAPI:
+    database = create_engine(os.environ["DATABASE_URL"])
+    Table.metadata.create_all(database)
+    support = create_app([agent_for(shop, model, database) for shop in ("acme", "globex")], authenticate=signed_in)
     app = FastAPI(lifespan=support.lifespan)  # so that crashed runs are recovered before any request comes
     app.mount("/support", support)
-
-    @app.get("/orders")
-    async def orders(user: Annotated[Principal, Depends(signed_in)]) -> dict[str, Any]:
-        return ORDERS.get(user.id, {})
-
     return app

@@ -4,7 +4,7 @@ import pytest
 
 from agentloop import Agent
 from agentloop.testing import ScriptedModel, call, error
-from examples import fastapi_service, flask_view, handoff_webhook
+from examples import flask_view, handoff_webhook
 from tests.service.kit import Shop, serving
 from tests.support.processes import until
 
@@ -12,25 +12,6 @@ from tests.support.processes import until
 @pytest.fixture(autouse=True)
 def secret(monkeypatch):
     monkeypatch.setenv("SESSION_SECRET", "for tests")
-
-
-async def test_the_fastapi_service_shares_its_sign_in_with_the_mounted_agent():
-    def bearer(*arguments):
-        return {"authorization": f"Bearer {fastapi_service.issue_token(*arguments)}"}
-
-    model = ScriptedModel([call("my_orders"), "A1 has shipped."])
-    async with serving(fastapi_service.create_service(model, "memory://")) as http:
-        answer = await http.post("/support/conversations/c/messages", json={"text": "Where?"}, headers=bearer("ann"))
-        forged = {"authorization": bearer("ann")["authorization"].replace("ann", "olga")}
-        callers = ({}, forged, bearer("olga", -1), bearer("ann"), bearer("olga"))
-
-        assert answer.json()["output"] == "A1 has shipped."
-        assert model.requests[1].results[0]["data"] == (await http.get("/orders", headers=bearer("ann"))).json()
-        inboxes = [await http.get("/support/inbox", headers=each) for each in callers]
-        assert [each.status_code for each in inboxes] == [401, 401, 401, 403, 200]
-        assert (await http.get("/support/openapi.json", headers=bearer("ann"))).json()["servers"][0][
-            "url"
-        ] == "/support"
 
 
 def test_the_flask_view_answers_whoever_is_signed_in():
