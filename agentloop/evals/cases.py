@@ -13,7 +13,7 @@ from agentloop.agent import Agent, Config
 from agentloop.core.errors import InvalidInput
 from agentloop.core.inputs import earlier_turns, identifier
 from agentloop.core.text import digest
-from agentloop.evals.expected import EXPECTED_KEYS, Expected, WantedCall, read_expected, read_recorded
+from agentloop.evals.expected import EXPECTED_KEYS, MARKS, Expected, WantedCall, has_marks, read_expected, read_recorded
 from agentloop.evals.keys import checked
 from agentloop.evals.turns import Turn, read_turn
 from agentloop.evals.values import MISSING
@@ -165,10 +165,9 @@ def _decoded(line: str) -> Any:
 def _case(written: Any, config: Config, folder: Path, line: int, default_id: str) -> Case:
     data = checked("A case", written, _KEYS)
     turns, expected = _turns(data, config, folder), read_expected(data, config)
-    is_scored = expected.contains or data.keys() & {"output", "calls", "outcome", "agent", "state"}
-    if not is_scored and not any(turn.expected for turn in turns):
-        raise InvalidInput("This case expects nothing. Give it 'output', 'contains', 'calls', 'outcome' or 'agent'.")
-    if not is_scored and (last := turns[-1].expected):  # or the default could contradict it
+    if not has_marks(data) and not any(turn.expected for turn in turns):
+        raise InvalidInput(f"This case expects nothing. {MARKS}")
+    if not has_marks(data) and (last := turns[-1].expected):  # or the default could contradict it
         expected = expected._replace(outcomes=last.outcomes)
     history = [checked("A turn of 'history'", turn, _SAID_KEYS, "role") for turn in data.get("history", ())]
     earlier_turns(history)

@@ -24,6 +24,7 @@ EXPECTED_KEYS: dict[str, Any] = {
     "reason": str,
     "agent": str,
 }
+MARKS = "Give it 'output', 'contains', 'calls', 'outcome' or 'agent'."
 _CALL_KEYS = {"name": str, "arguments": dict, "result": object, "error": str, "hint": str}
 _OUTCOMES = ("done", "needs_approval", "waiting", "handed_off", "failed", "any")
 
@@ -57,6 +58,10 @@ class Expected(NamedTuple):
 
 def ending(outcome: str, reason: str | None) -> str:
     return f"{outcome} ({reason})" if reason else str(outcome)
+
+
+def has_marks(data: dict[str, Any]) -> bool:
+    return bool(data.get("contains") or data.keys() & {"output", "calls", "outcome", "agent", "state"})
 
 
 def read_expected(data: dict[str, Any], config: Config) -> Expected:

@@ -7,8 +7,9 @@ from agentloop.agent import Agent
 from agentloop.core import journal as j
 from agentloop.core.budget import Budget, Limits, Usage
 from agentloop.core.conversation import Conversation
+from agentloop.core.errors import NoOutput
 from agentloop.core.model import Model
-from agentloop.core.outcomes import Done, Waiting
+from agentloop.core.outcomes import Done, HandedOff, Waiting
 from agentloop.core.text import json_or_text
 from agentloop.evals.dialogue import Dialogue, OutOfStep
 from agentloop.evals.turns import Turn
@@ -37,6 +38,9 @@ async def impersonate(turn: Turn, dialogue: Dialogue, model: Model, spent: list[
         so_far = "".join(f"{_SPEAKERS[who]}: {text}\n" for who, text in heard if who in _SPEAKERS)
         said = await user.run(f"Assistant: How can I help?\n{so_far}\nWrite your next message.")
         spent.append(said.usage)
+        if not isinstance(said, Done):
+            why = said.briefing.why if isinstance(said, HandedOff) else getattr(said, "message", "")
+            raise NoOutput(f"The persona's model gave no message. {why}")
         text, end, _ = said.output.partition(END)
         if text := text.strip().removeprefix("You:").strip():
             answer = Turn("complete", questions[0], {"result": text}) if questions else Turn("prompt", text, {})

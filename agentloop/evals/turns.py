@@ -7,7 +7,7 @@ from agentloop.agent import Config
 from agentloop.core.budget import LIMIT_NAMES, Budget
 from agentloop.core.errors import ConfigError, InvalidInput, suggest
 from agentloop.core.inputs import identifier, words
-from agentloop.evals.expected import EXPECTED_KEYS, Expected, WantedCall, read_call, read_expected
+from agentloop.evals.expected import EXPECTED_KEYS, MARKS, Expected, WantedCall, has_marks, read_call, read_expected
 from agentloop.evals.keys import checked
 from agentloop.toolkit.files import File
 
@@ -50,7 +50,9 @@ def read_turn(written: Any, config: Config, folder: Path) -> Turn:
         subject = words(f"The {verb}", subject)
     elif verb == "cancel" and not subject:
         raise InvalidInput('Write "cancel": true, or leave the turn out.')
-    expected = None if expect is None else read_expected(checked("'expect'", expect, EXPECTED_KEYS), config)
+    if expect is not None and not has_marks(expect := checked("'expect'", expect, EXPECTED_KEYS)):
+        raise InvalidInput(f"This 'expect' expects nothing. {MARKS}")
+    expected = None if expect is None else read_expected(expect, config)
     return Turn(verb, subject, {key: _option(key, value, config, folder) for key, value in options.items()}, expected)
 
 

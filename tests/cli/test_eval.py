@@ -1,8 +1,12 @@
 import json
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from agentloop.evals import Report
 from tests.evals.kit import case_file
 
 PARROT = """
@@ -105,3 +109,76 @@ def test_the_page_has_each_agents_model_and_who_had_the_conversation(shell, tmp_
 
     assert "small · billing: large" in page
     assert "agent expected agent, got billing" in page
+
+
+FLAKY = """
+import itertools, os, signal
+from agentloop import Agent
+from agentloop.testing import ScriptedModel, hang
+
+def flaky(request, turn=itertools.count()):
+    if request.texts[-1] == "stop":
+        os.kill(os.getpid(), signal.SIGINT)
+        return hang()
+    return "no" if next(turn) % 4 == 3 else "yes"
+
+agent = Agent(ScriptedModel(flaky))
+broken = Agent(ScriptedModel(lambda request: "no"))
+"""
+
+
+def test_repeats_give_pass_k_and_a_comparison_tells_a_change_from_noise(shell, tmp_path):
+    Path("flaky.py").write_text(FLAKY)
+    cases = case_file(tmp_path, *({"prompt": f"Is it {n}?", "output": "yes"} for n in range(8))).name
+
+    def page(name, *args):
+        done = shell.run("eval", f"flaky.py:{name}", cases, "--concurrency", "1", *args, status=3)
+        return " ".join(done.stdout.split())
+
+    first = page("agent", "--repeat", "4", "--save", "first.json")
+
+    assert "#1 line 1 · 3 of 4 trials passed" in first and "24 of 32 trials passed (75%)" in first
+    assert "pass^1 75% 49% to 85% pass^2 50% 34% to 66% pass^3 25% 16% to 51% pass^4 0% 0% to 37%" in first
+    assert "could be noise (p = 1)" in page("agent", "--repeat", "2", "--compare", "first.json")
+    assert "Worse by more than noise (p = 0.0078)" in page("broken", "--compare", "first.json")
+
+
+def test_a_missed_dialogue_is_shown_as_text(run):
+    page = run([{"prompt": None, "turns": [{"prompt": "one"}, {"prompt": "\x1b[2J"}], "contains": "two"}], status=3)
+
+    assert "│ agent: one" in page.stdout and "│ user: \\x1b[2J" in page.stdout
+
+
+@pytest.mark.slow
+def test_ctrl_c_shows_and_saves_what_has_finished_beside_an_earlier_report(tmp_path):
+    (tmp_path / "flaky.py").write_text(FLAKY)
+    (tmp_path / "report.json").write_text("earlier")
+    cases = case_file(tmp_path, *({"prompt": prompt, "output": "yes"} for prompt in ("a", "b", "stop", "c")))
+    command = [
+        Path(sys.executable).with_name("agentloop"),
+        "eval",
+        "flaky.py",
+        cases,
+        "--concurrency=1",
+        "--save=report.json",
+    ]
+
+    def heeds_ctrl_c():  # as a job in the background does not
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60, preexec_fn=heeds_ctrl_c)
+
+    assert done.returncode == 130 and "Traceback" not in done.stderr
+    assert "Interrupted: 2 of 2 passed (100%), and 2 did not finish." in done.stdout
+    assert (tmp_path / "report.json").read_text() == "earlier"
+    assert len(Report.load(tmp_path / "report.partial.json").results) == 2
+
+
+@pytest.mark.parametrize("report", ["5d909bf.json", "single_prompts.json"])
+def test_cases_and_reports_of_earlier_releases_are_still_compared(shell, report):
+    saved = Path(__file__).parent.parent / "evals" / "saved"
+    paths = [str(saved / name) for name in ("teller.py", "cases.jsonl", report)]
+
+    page = " ".join(shell.run("eval", *paths[:2], "--compare", paths[2], status=3).stdout.split())
+
+    assert "passed 66.6% (2/3) 66.6% (2/3)" in page and "Only those" not in page
