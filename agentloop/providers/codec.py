@@ -10,7 +10,7 @@ Json = dict[str, Any]
 
 def loads(data: bytes | str) -> Any:
     try:
-        return from_json(data)
+        return from_json(data, cache_strings="keys")
     except ValueError:
         return json.loads(data if isinstance(data, str) else data.decode("utf-8-sig", "replace"), strict=False)
 

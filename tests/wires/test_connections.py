@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import logging
 import os
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from tests.wires.stub import Heard, ask, plain, spoken, sse
+from tests.wires.stub import Heard, ask, failure_of, plain, spoken, sse
 
 
 def open_sessions():
@@ -33,6 +34,44 @@ async def test_models_share_a_connection_until_it_is_closed(stub, wire):
     await stub.model(wire).aclose()
     await stub.model(wire).complete(ask())
     assert len(stub.peers) == 2
+
+
+async def test_later_requests_repeat_what_the_sdk_made_of_the_first_of_their_kind(stub, wire):
+    stub.answers(plain(wire))
+    models = [stub.model(wire, headers={"x-tenant": name}, base_url=f"{stub.url}/v?x=1") for name in "abab"]
+    for model in models:
+        await model.complete(ask())
+    sent = [(request.path_qs, request.raw_headers) for request in stub.requests]
+    assert sent[:2] == sent[2:]
+    assert [request.headers["x-tenant"] for request in stub.requests] == [*"abab"]
+
+
+@pytest.mark.parametrize("trouble", [401, 429, 308, "silence", "hang-up"])
+async def test_a_later_request_fails_as_a_first_one_does(stub, wire, trouble):
+    async def misbehave(request):
+        if trouble == "hang-up":
+            request.transport.abort()
+        await asyncio.Event().wait()
+
+    failures = []
+    for _ in range(2):
+        model = stub.model(wire, timeout=0.2 if trouble == "silence" else None)
+        stub.answers({"error": {"message": "No."}}, trouble, headers={"Retry-After": "7", "Request-Id": "r1"})
+        stub.respond = stub.respond if isinstance(trouble, int) else misbehave
+        failure = await failure_of(model)
+        failures.append((failure.fault, failure.retry_after, str(failure)))
+        stub.answers(plain(wire))
+        await model.complete(ask())
+    assert failures[0] == failures[1]
+
+
+async def test_the_sdks_debug_log_has_every_request(stub, wire, caplog):
+    stub.answers(plain(wire))
+    model = stub.model(wire)
+    with caplog.at_level(logging.DEBUG, model.sdk.module):
+        for _ in range(3):
+            await model.complete(ask())
+    assert caplog.text.count("Sending HTTP Request") == 3
 
 
 async def test_there_is_no_cap_on_requests_in_flight(stub):

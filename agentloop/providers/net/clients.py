@@ -8,9 +8,9 @@ import sys
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import cache, cached_property
+from functools import cache
 from ssl import SSLContext
-from typing import Any, cast
+from typing import Any
 
 from agentloop.providers.net.clouds import ANTHROPIC_VERSION
 from agentloop.providers.net.endpoint import ANTHROPIC, Endpoint
@@ -18,7 +18,6 @@ from agentloop.providers.net.own_clients import claim
 
 _MOST_CLIENTS = 256  # past this, idle ones are closed, so a key for each tenant is no leak
 _CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
-_ABOUT_THE_MACHINE = tuple(f"X-Stainless-{name}" for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime"))
 
 _Key = tuple[asyncio.AbstractEventLoop, Endpoint]
 _pool: dict[_Key, "_Shared"] = {}
@@ -86,7 +85,7 @@ def _build(endpoint: Endpoint) -> Any:
         if endpoint.sdk.build:
             return endpoint.sdk.build(endpoint.key, endpoint.address, tls)
         sdk = importlib.import_module(endpoint.sdk.module)
-        from agentloop.providers.net.http import DirectClient
+        from agentloop.providers.net.http import DirectClient, RepeatingClient
 
         # The SDK adds the environment's headers whatever the address. Each is undone, and the endpoint's own follow.
         needed = {
@@ -95,26 +94,16 @@ def _build(endpoint: Endpoint) -> Any:
             "anthropic-version": ANTHROPIC_VERSION if endpoint.sdk is ANTHROPIC else sdk.omit,
         }
         undone = {name: needed.get(name.lower(), sdk.omit) for name in endpoint.sdk.environment_headers()}
-        return _lean(getattr(sdk, endpoint.sdk.client))(
+        http = DirectClient(endpoint.address, tls)
+        client = getattr(sdk, endpoint.sdk.client)(
             api_key=endpoint.key,
             base_url=endpoint.address,
             max_retries=0,
             default_headers=undone | dict(endpoint.headers),
-            http_client=DirectClient(endpoint.address, tls),
+            http_client=http,
             timeout=sdk.DEFAULT_TIMEOUT,
         )
-
-
-@cache
-def _lean(kind: Any) -> type:
-    """The client class with its headers worked out once, and without those that describe this machine."""
-
-    def default_headers(client: Any) -> dict[str, Any]:
-        usual = super(lean, client).default_headers
-        return {name: value for name, value in usual.items() if not name.startswith(_ABOUT_THE_MACHINE)}
-
-    lean: Any = type(kind.__name__, (kind,), {"default_headers": cached_property(default_headers)})
-    return cast(type, lean)
+        return RepeatingClient(client, http)
 
 
 @cache

@@ -93,7 +93,8 @@ class Endpoint:
         return f"{self.base.scheme}://{self.base.netloc.rpartition('@')[2]}{self.base.path}"
 
     def url(self, path: str = "") -> str:
-        return self.base._replace(path=self.base.path + path).geturl()
+        base = self.base
+        return f"{base.scheme}://{base.netloc}{base.path}{path}{base.query and '?'}{base.query}"
 
     def scrub(self, text: str, headers: Mapping[str, str]) -> str:
         for secret in self._secrets(headers):

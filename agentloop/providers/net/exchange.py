@@ -81,9 +81,10 @@ class Exchange:
         }
         if self._settings.timeout:
             options["timeout"] = self._settings.timeout
-        path, body = routed(client, path, content, self._settings.headers)
-        # A whole URL spares the SDK some work, but a user's client may have its own way to make one.
-        url = self._endpoint.url(path) if self._endpoint.client is None else path
+        if self._endpoint.client is None:
+            url, body = self._endpoint.url(path), {"content": content}
+        else:  # it may have its own way to make a URL
+            url, body = routed(client, path, content, self._settings.headers)
         self._sent_at = time.monotonic()
         try:
             return await client.post(url, cast_to=httpx2.Response, options=options, stream=True, **body)

@@ -15,6 +15,7 @@ DONE = "[DONE]"  # stands in the `type` of the one event that is not JSON
 
 _DATA = re.compile(rb"\n(?:data|error): *(.*(?:\ndata:.*)*)")
 _BRACE = ord("{")
+_BATCH = 64  # events; the objects of many more at once would set off the garbage collector
 _LINGER = 0.05  # seconds
 
 
@@ -69,10 +70,12 @@ class Assembler(ABC):
             raise VendorError(self.error) if self.error else BrokenReply("The stream ended before the reply did.")
 
     def _feed_all(self, events: bytearray) -> None:
-        """One search and one parse for all the events that arrived together."""
-        found = (data if data[0] == _BRACE else _as_event(data) for data in _DATA.findall(events) if data)
-        for event in loads(b"[%b]" % b",".join(found).replace(b"\ndata:", b"\n")):
-            if not self.closed:
+        """The events that arrived together are found in one search, and parsed in batches."""
+        found = [data if data[0] == _BRACE else _as_event(data) for data in _DATA.findall(events) if data]
+        for start in range(0, len(found), _BATCH):
+            for event in loads(b"[%b]" % b",".join(found[start : start + _BATCH]).replace(b"\ndata:", b"\n")):
+                if self.closed:
+                    return
                 self.feed(event)
 
     def feed_other(self, event: Json) -> None:

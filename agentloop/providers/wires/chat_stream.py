@@ -1,6 +1,7 @@
 """Chat Completions chunks, in all the ways that servers cut them, joined into one message."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -62,7 +63,11 @@ class ChatAssembler(Assembler):
                 self._reason = reason
                 self._count(choice.get("usage") or {})  # Moonshot's place for it
             if delta := choice.get("delta"):
-                self._extend(delta)
+                if len(delta) == 1 and isinstance(text := delta.get("content"), str):  # as most are
+                    self._pieces["content"].append(text)
+                    self.tell_text(text)
+                else:
+                    self._extend(delta)
             if reason or "model" not in self.body:
                 self._note_billing(event)
         elif event.get("type") == DONE:
@@ -80,10 +85,6 @@ class ChatAssembler(Assembler):
         self.body["usage"] = self.body.get("usage", {}) | {key: value for key, value in usage.items() if value}
 
     def _extend(self, delta: Json) -> None:
-        if len(delta) == 1 and isinstance(text := delta.get("content"), str):  # as most are
-            self._pieces["content"].append(text)
-            self.tell_text(text)
-            return
         for key, value in delta.items():
             if value is None:
                 continue
@@ -158,7 +159,7 @@ def text_of(content: str | list[Json] | None) -> str:
 
 
 def _join(pieces: list[Any]) -> str | list[Json]:
-    if all(isinstance(piece, str) for piece in pieces):
+    with suppress(TypeError):  # some are parts, and not text
         return "".join(pieces)
     parts: list[Json] = []
     for kind, group in groupby(filter(None, pieces), lambda piece: "text" if isinstance(piece, str) else piece["type"]):

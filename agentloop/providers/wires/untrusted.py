@@ -4,7 +4,7 @@ The lists name what is harmless, so that a tool which a vendor adds later counts
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from agentloop.providers.codec import Json
@@ -106,6 +106,8 @@ def _reports_sources(body: Json) -> bool:
     return any(map(body.get, SOURCES))
 
 
-def _objects(value: object) -> Iterator[Mapping[str, Any]]:
+def _objects(value: object) -> list[Json]:
     """The objects in a field that may hold one, a list of them, or something else."""
-    return (each for each in (value if isinstance(value, list | tuple) else [value]) if isinstance(each, Mapping))
+    if isinstance(value, (list, tuple)):
+        return [each for each in value if isinstance(each, dict)]
+    return [value] if isinstance(value, dict) else []
