@@ -1,6 +1,7 @@
 """Telling that a request did not fit the context window, from sizes alone: no server's wording is relied on."""
 
 from agentloop.core.model import Request
+from agentloop.core.shown import shown
 from agentloop.core.sizing import Size, size_of_turns
 from agentloop.core.transcript import Transcript
 from agentloop.core.turns import Reply, Text, Turn
@@ -42,7 +43,7 @@ def _fewest_in(turn: Turn) -> int:
         return _fewest(turn.text)
     if isinstance(turn, Reply):
         return _fewest(turn.text) + sum(_fewest(call.arguments) for call in turn.calls)
-    return sum(_fewest(result.content) for result in turn.results)
+    return sum(_fewest(shown(result)) for result in turn.results)
 
 
 def _fewest(text: str) -> int:

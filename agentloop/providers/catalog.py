@@ -23,7 +23,8 @@ class Quirks(TypedDict, total=False):
     images: bool  # takes PNG, JPEG, GIF and WebP files
     pdfs: bool
     tool_search: bool  # Messages, Responses: has a search of its own for deferred tools
-    cache_control: bool  # Messages: takes cache breakpoints
+    cache_control: bool  # takes cache breakpoints
+    cache_key: bool  # Responses, Chat: takes `prompt_cache_key`
     encrypted_reasoning: bool  # Responses: is asked for its reasoning in encrypted form
     before_gemini_3: bool  # Gemini: no effort, no files inside results, and no JSON output beside tools
     cap_field: Literal["max_tokens", "max_completion_tokens"]  # Chat, like all below
@@ -43,7 +44,8 @@ _DEFAULTS: Quirks = {
     "images": True,
     "pdfs": False,
     "tool_search": False,
-    "cache_control": True,
+    "cache_control": False,
+    "cache_key": False,
     "encrypted_reasoning": False,
     "cap_field": "max_tokens",
     "echo_reasoning": "received",
@@ -61,7 +63,7 @@ _OPENAI_NAME = r"(ft:)?(gpt-\d|o\d).*"
 
 _HOSTS: dict[str, Quirks] = {
     r".+\.googleapis\.com": {"signed_calls": True},
-    _OPENAI_HOST: _OPENAI,
+    _OPENAI_HOST: _OPENAI | {"cache_key": True},
     r".+\.(openai|cognitiveservices)\.azure\.com": _OPENAI,
     r"api\.deepseek\.com": _DEEPSEEK,
     r"openrouter\.ai": {"pdfs": True, "tool_search": False},
@@ -85,6 +87,8 @@ _NAMES: dict[str, Quirks] = {
     r"(.*/)?gemini-(2\.5|3).*": {"output_limit": 65_536},
     r"deepseek-(chat|reasoner|v4.*)": _DEEPSEEK,
 }
+# A host and a name. Without a breakpoint Claude caches nothing, and GPT shares no instructions between conversations.
+_TAKES_BREAKPOINTS = rf"openrouter\.ai claude.*|{_OPENAI_HOST} gpt-(5\.[6-9]|[6-9]).*"
 _VENDORS = {
     "anthropic": (r"api\.anthropic\.com", r"claude.*"),
     "openai": (_OPENAI_HOST, _OPENAI_NAME),
@@ -130,6 +134,8 @@ def quirks_of(host: str, name: str, wire: Quirks) -> Quirks:
         for pattern, quirks in table.items():
             if re.fullmatch(pattern, subject):
                 found |= quirks
+    if re.fullmatch(_TAKES_BREAKPOINTS, f"{host} {plain_name(name)}"):
+        found["cache_control"] = True
     if name.startswith("ft:") and found["schemas"] == "openai":
         found["schemas"] = "openai-tuned"
     return found

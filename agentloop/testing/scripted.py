@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from agentloop.core.model import Choice, Fault, Listener, ModelFailure, Price, Request
+from agentloop.core.shown import shown
 from agentloop.core.turns import Attachment, Reply, Results, Stop, Text, ToolCall, Turn
 from agentloop.testing.double import WEB_PAGE, Double, Script, pieces
 from agentloop.testing.seen import SeenRequest
@@ -111,7 +112,7 @@ def _see(request: Request) -> SeenRequest:
                     seen.add_call(call)
             case Results():
                 for result in turn.results:
-                    seen.add_result(result.content)
+                    seen.add_result(shown(result))
                     _see_files(seen, result.files)
     return seen
 

@@ -58,6 +58,8 @@ def dump(value: Any, declared: TypeAdapter[Any]) -> Dump:
         if id(member) not in forms:
             form, cause = NO_FORM, None
             try:
+                if inspect.isawaitable(member):
+                    raise BrokeOff("A result holds work that was never awaited.")
                 form = _cleaned(plain(member))
             except Exception as error:
                 cause, done.raised = error, done.raised or error

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
+from agentloop.core.shown import json_in
 from agentloop.core.text import capped, clean
 from agentloop.toolkit.dumps import Dump, Unshowable, dump, listed
 from agentloop.toolkit.files import File
@@ -36,7 +37,10 @@ def _shown(whole: str, redact: Redactor, limit: int) -> str:
     is_cut = False
     if redact:
         walk = _Redaction(redact, limit)
-        text = to_json(walk.value(from_json(whole))).decode()
+        value = from_json(whole)
+        if isinstance(value, str) and "\\u" in value:  # the model will be shown it without these escapes
+            value = json_in(value) or value
+        text = to_json(walk.value(value)).decode()
         is_cut = walk.room < 0
     if is_cut or len(text) > limit:
         shown = (from_json(text) if text.startswith('"') else text)[:limit]

@@ -50,21 +50,23 @@ def _for_bedrock(client: Any, name: str, body: Json, headers: dict[str, str]) ->
     if betas := [beta.strip() for value in named if value for beta in value.split(",")]:
         body["anthropic_beta"] = [*dict.fromkeys([*body.get("anthropic_beta", ()), *betas])]
     if mark := body.pop("cache_control", None):
-        _mark_blocks(body["messages"], mark)
+        mark_messages(body["messages"], mark)
     verb = "invoke-with-response-stream" if body.pop("stream", False) else "invoke"
     return f"/model/{quote(name, safe=':')}/{verb}"
 
 
-def _mark_blocks(messages: list[Json], mark: Json) -> None:
-    """Bedrock refuses `cache_control` on a request, and takes it on blocks.
+def mark_messages(messages: list[Json], mark: Json) -> None:
+    """Bedrock refuses `cache_control` on a request, and OpenRouter may route to Bedrock. Both take it on blocks.
 
     The last request's end is marked too, since a step with many calls puts it beyond the cache's lookback.
     """
     before_replies = [index - 1 for index, message in enumerate(messages) if message["role"] == "assistant"]
-    for message in (messages[index] for index in (*before_replies[-1:], -1)):
+    system = [0] if messages[0]["role"] == "system" else []
+    for message in (messages[index] for index in (*system, *before_replies[-1:], -1)):
         if isinstance(message["content"], str):
             message["content"] = [{"type": "text", "text": message["content"]}]
-        message["content"][-1]["cache_control"] = mark
+        markable = [block for block in message["content"] if block["type"] not in ("image_url", "file")]
+        markable[-1]["cache_control"] = mark
 
 
 def client_kinds(client: Any) -> set[str]:

@@ -4,13 +4,14 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
+from hashlib import sha256
 from typing import ClassVar
 from weakref import WeakKeyDictionary
 
 from agentloop.core.model import Choice, Prefix, Request
 from agentloop.core.turns import Result, Text
 from agentloop.providers.catalog import Quirks
-from agentloop.providers.codec import Json, members
+from agentloop.providers.codec import Json, dumps, members
 from agentloop.providers.requests.history import Call, History, Replay
 from agentloop.providers.requests.offers import Offer, OutputMode, offers
 from agentloop.providers.requests.openings import Opening, Openings
@@ -93,6 +94,15 @@ class Encoder(ABC):
         has_search = any(str(tool.get("type")).startswith("tool_search") for tool in chosen)
         return [*chosen, self.tool_search] if self.tool_search and offer.deferred and not has_search else [*chosen]
 
+    def breakpoint(self) -> Json:
+        """A user's own `cache_control` applies to all, as a longer-lived breakpoint may not follow a shorter."""
+        mark = self.settings.fields.get("cache_control", {"type": "ephemeral"})
+        return {"cache_control": mark} if mark and self.quirks["cache_control"] else {}
+
+    def cache_key(self, request: Request) -> Json:
+        """Requests that open alike share a key, by which OpenAI sends them to the same cache."""
+        return {"prompt_cache_key": self._openings_of(request.prefix).current.key} if self.quirks["cache_key"] else {}
+
     def answer_tool(self, request: Request) -> str:
         return self._openings_of(request.prefix).current.answer_tool
 
@@ -115,18 +125,17 @@ class Encoder(ABC):
         if prefix not in self._openings:
             # From a copy, or the entry would keep its own key alive.
             candidates = self._offers(replace(prefix))
-            self._openings[prefix] = Openings(self.origin, map(self._opening, candidates))
+            self._openings[prefix] = Openings(map(self._opening, candidates))
         return self._openings[prefix]
 
     def _opening(self, offer: Offer) -> Opening:
         fields: Json = {"model": self.name} | self.prefix_fields(offer)
-        leading = fields.pop(self.history_field, [])
+        leading = members(fields.pop(self.history_field, []))
         fixed = members({key: value for key, value in fields.items() if value})
         names = frozenset(tool.name for tool, _ in offer.tools)
         output, strict = self.output_fields(offer), all(compiled.strict for _, compiled in offer.tools)
-        return Opening(
-            fixed, output, members(leading), names, offer.deferred, offer.answer_tool, offer.held_back, strict
-        )
+        key = sha256(b"\0".join((self.origin.encode(), fixed, dumps([output, strict]), leading))).hexdigest()[:32]
+        return Opening(fixed, output, leading, names, offer.deferred, offer.answer_tool, offer.held_back, strict, key)
 
     def _offers(self, prefix: Prefix) -> Iterator[Offer]:
         by_vendor = self.quirks["tool_search"] and self.tool_search

@@ -8,6 +8,7 @@ from itertools import dropwhile, takewhile
 from typing import Any, Protocol
 
 from agentloop.core.model import Request
+from agentloop.core.shown import shown
 from agentloop.core.text import note
 from agentloop.core.turns import Attachment, Reply, Result, Results, Stop, Text, ToolCall, Turn
 from agentloop.providers.codec import Json, dumps, loads, parse_object
@@ -84,8 +85,8 @@ class History:
             if not isinstance(turn, Results):
                 may_go_on = isinstance(turn, Reply) and (turn.stop is Stop.PAUSE or turn.server_bytes > 0)
                 self._midway = may_go_on and all(isinstance(later, Results) for later in after)
-            for shown in self._as_shown(turn, stale, after):
-                self._add(shown, stale=stale, interrupted=self._is_interrupted(after))
+            for part in self._as_shown(turn, stale, after):
+                self._add(part, stale=stale, interrupted=self._is_interrupted(after))
             self._count += 1
         return self._encoded
 
@@ -182,7 +183,8 @@ class History:
                     Replay(turn.text if turn.text.strip() else "", self._calls, raw, stale, interrupted, self._bare)
                 )
             case Results():
-                return self._wire.result_messages(list(zip(self._calls, turn.results, strict=True)))
+                results = [Result(shown(result), result.is_error, result.files) for result in turn.results]
+                return self._wire.result_messages(list(zip(self._calls, results, strict=True)))
 
     def _mend(self, call: ToolCall, own: bool) -> Call:
         name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"

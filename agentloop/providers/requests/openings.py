@@ -2,16 +2,15 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
-from hashlib import sha256
 from threading import Lock
 from typing import NamedTuple
 
 from agentloop.core.model import Choice, Request
-from agentloop.providers.codec import Json, dumps
+from agentloop.providers.codec import Json
 
 _REMEMBERED = 1024
 # Shared by all models: a vendor can take minutes to refuse, and services build a model for each request.
-_refused: OrderedDict[bytes, None] = OrderedDict()
+_refused: OrderedDict[str, None] = OrderedDict()
 
 
 class Opening(NamedTuple):
@@ -23,6 +22,7 @@ class Opening(NamedTuple):
     answer_tool: str
     held_back: bool  # `output` would leave the model no way to call a tool
     strict: bool  # every tool's schema is
+    key: str  # a digest of all that, and of the model's origin
 
     def constraint(self, request: Request) -> Json:
         applies = request.expects == "answer" if self.held_back else request.expects != "words"
@@ -41,8 +41,8 @@ class Opening(NamedTuple):
 
 
 class Openings:
-    def __init__(self, origin: str, candidates: Iterator[Opening]) -> None:
-        self._origin, self._candidates = origin.encode(), candidates
+    def __init__(self, candidates: Iterator[Opening]) -> None:
+        self._candidates = candidates
         self._lock = Lock()  # a model may serve the loops of several threads
         self.current = next(candidates)
         self._skip_refused()
@@ -50,17 +50,12 @@ class Openings:
     def give_way(self, refused: Opening) -> bool:
         """Whether there is now a looser opening to try."""
         with self._lock:
-            _refused[self._key(refused)] = None
+            _refused[refused.key] = None
             if len(_refused) > _REMEMBERED:
                 _refused.popitem(last=False)
             self._skip_refused()
             return self.current != refused
 
     def _skip_refused(self) -> None:
-        while _refused and self._key(self.current) in _refused and (looser := next(self._candidates, None)):
+        while self.current.key in _refused and (looser := next(self._candidates, None)):
             self.current = looser
-
-    def _key(self, opening: Opening) -> bytes:
-        return sha256(
-            b"\0".join((self._origin, opening.fixed, dumps([opening.output, opening.strict]), opening.leading))
-        ).digest()

@@ -98,6 +98,7 @@ class WireModel(Encoder):
         origin = f"{self.wire}:{name}@{self._endpoint.address}"
         super().__init__(name, origin, settings, known | quirks, mode_is_chosen="output_mode" in quirks)
         self.vendor = vendor_of(self._endpoint.host, name)
+        self.marks_instructions = self.quirks["cache_control"] and self.vendor == "openai"  # in OpenAI's own way
         self.provider = provider_of(self._endpoint.host, client_kinds(client), self.vendor or self.wire)
         self.output_limit = self.quirks["output_limit"]
         self.context_window = self.quirks["context_window"]

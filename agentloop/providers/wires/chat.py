@@ -5,13 +5,14 @@ from typing import ClassVar
 from agentloop.core.model import Choice, Request
 from agentloop.core.turns import Attachment, Reply, Result, Stop, Text, Tokens, ToolCall
 from agentloop.providers.catalog import Quirks
-from agentloop.providers.codec import Json
-from agentloop.providers.net.clouds import azure_prefix
+from agentloop.providers.codec import Json, dumps, loads
+from agentloop.providers.net.clouds import azure_prefix, mark_messages
 from agentloop.providers.net.endpoint import OPENAI
 from agentloop.providers.net.exchange import not_a_reply
 from agentloop.providers.net.failures import BrokenReply, VendorError
 from agentloop.providers.requests.history import Call, Replay
 from agentloop.providers.requests.offers import Offer
+from agentloop.providers.requests.openings import Opening
 from agentloop.providers.wires.base import STOPS, WireModel, tool_call
 from agentloop.providers.wires.chat_stream import ChatAssembler, text_of
 from agentloop.providers.wires.gemini_contents import NO_SIGNATURE
@@ -19,6 +20,7 @@ from agentloop.providers.wires.openai_forms import (
     data_url,
     openai_choice,
     openai_function,
+    openai_marked,
     openai_output,
     openai_pdf,
     openai_tokens,
@@ -52,9 +54,10 @@ class OpenAIChatModel(WireModel):
     may_refuse_reasoning = True
 
     def prefix_fields(self, offer: Offer) -> Json:
+        plain = [{"role": "system", "content": offer.instructions}] if offer.instructions else []
         return {
             "tools": [{"type": "function", "function": openai_function(*entry)} for entry in offer.tools],
-            "messages": [{"role": "system", "content": offer.instructions}] if offer.instructions else [],
+            "messages": openai_marked(offer, "text") if self.marks_instructions else plain,
         }
 
     def output_fields(self, offer: Offer) -> Json:
@@ -68,7 +71,7 @@ class OpenAIChatModel(WireModel):
         return openai_choice(choice, parallel, tools, subset)
 
     def generation_fields(self, request: Request, streamed: bool) -> Json:
-        fields: Json = {self.quirks["cap_field"]: request.max_tokens}
+        fields: Json = {self.quirks["cap_field"]: request.max_tokens} | self.cache_key(request)
         if self.vendor == "openai":  # other servers store nothing, and some refuse the field
             fields["store"] = False
         if streamed:
@@ -76,6 +79,14 @@ class OpenAIChatModel(WireModel):
         if streamed and self.quirks["stream_options"]:
             fields["stream_options"] = {"include_usage": True}
         return fields
+
+    def _assemble(self, request: Request, opening: Opening, fields: Json) -> bytes:
+        content = super()._assemble(request, opening, fields)
+        if self.marks_instructions or not (mark := self.breakpoint()):
+            return content
+        body = loads(content)
+        mark_messages(body["messages"], mark["cache_control"])
+        return dumps(body)
 
     def path_for(self, streamed: bool) -> str:
         return azure_prefix(self._endpoint.client, self.name) + self.path

@@ -108,7 +108,12 @@ class AnthropicModel(WireModel):
     assembler = _MessageAssembler
     shows_untrusted = in_messages
     # An unknown name on this wire may be a gateway's alias for a Claude that refuses a forced choice.
-    wire_quirks: ClassVar[Quirks] = {"call_id": "[A-Za-z0-9_-]+", "forced_choice": False, "pdfs": True}
+    wire_quirks: ClassVar[Quirks] = {
+        "call_id": "[A-Za-z0-9_-]+",
+        "forced_choice": False,
+        "pdfs": True,
+        "cache_control": True,
+    }
     output_modes = ("schema", "prompt")
     effort_field = "output_config.effort"
     reserved_fields = ("system", "output_config.format", "thread", "compaction", "resumption", "fallbacks")
@@ -125,7 +130,7 @@ class AnthropicModel(WireModel):
         tools = [_tool(tool, compiled, tool.name in offer.deferred) for tool, compiled in offer.tools]
         tools += map(dict, self.vendors_tools(offer))
         if shared := system or [tool for tool in tools if not tool.get("defer_loading")]:
-            shared[-1] |= self._breakpoint()  # for all conversations; the request's own follows this one's end
+            shared[-1] |= self.breakpoint()  # for all conversations; the request's own follows this one's end
         return {"system": system, "tools": tools}
 
     def output_fields(self, offer: Offer) -> Json:
@@ -144,7 +149,7 @@ class AnthropicModel(WireModel):
         return {"tool_choice": sent}
 
     def generation_fields(self, request: Request, streamed: bool) -> Json:
-        fields: Json = {"max_tokens": request.max_tokens} | self._breakpoint()
+        fields: Json = {"max_tokens": request.max_tokens} | self.breakpoint()
         if self.settings.server_tools and (container := self._container(request)):
             fields["container"] = {"id": container}
         return fields | {"stream": True} if streamed else fields
@@ -207,11 +212,6 @@ class AnthropicModel(WireModel):
 
     def billed_as(self, body: Json, usage: Json) -> tuple[object, object]:
         return body.get("model"), "fast" if usage.get("speed") == "fast" else usage.get("service_tier")
-
-    def _breakpoint(self) -> Json:
-        """A user's own `cache_control` applies to both, as a longer-lived breakpoint may not follow a shorter."""
-        mark = self.settings.fields.get("cache_control", {"type": "ephemeral"})
-        return {"cache_control": mark} if mark and self.quirks["cache_control"] else {}
 
     def _container(self, request: Request) -> str:
         """The one that this conversation used last. When it has expired, the loop marks its replies as stale."""

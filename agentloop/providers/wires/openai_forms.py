@@ -3,7 +3,7 @@
 from agentloop.core.model import Choice, ToolSpec
 from agentloop.core.turns import Attachment, Tokens
 from agentloop.providers.codec import Json
-from agentloop.providers.requests.offers import with_examples
+from agentloop.providers.requests.offers import Offer, with_examples
 from agentloop.providers.schemas import Compiled
 from agentloop.providers.wires.base import count
 
@@ -13,6 +13,12 @@ _CACHE_READS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens",
 def openai_function(tool: ToolSpec, compiled: Compiled) -> Json:
     description = with_examples(tool)
     return {"name": tool.name, "description": description, "parameters": compiled.schema, "strict": compiled.strict}
+
+
+def openai_marked(offer: Offer, kind: str) -> list[Json]:
+    """The instructions as a message that ends in a breakpoint. OpenAI sets the one at the history's end itself."""
+    part = {"type": kind, "text": offer.instructions, "prompt_cache_breakpoint": {"mode": "explicit"}}
+    return [{"role": "system", "content": [part]}] if offer.instructions else []
 
 
 def data_url(file: Attachment) -> str:

@@ -19,6 +19,7 @@ from agentloop.providers.wires.openai_forms import (
     data_url,
     openai_choice,
     openai_function,
+    openai_marked,
     openai_output,
     openai_pdf,
     openai_tokens,
@@ -94,11 +95,12 @@ class OpenAIModel(WireModel):
     def prefix_fields(self, offer: Offer) -> Json:
         tools = [{"type": "function"} | openai_function(*entry) for entry in offer.tools]
         tools = [tool | {"defer_loading": True} if tool["name"] in offer.deferred else tool for tool in tools]
+        marked = openai_marked(offer, "input_text") if self.marks_instructions else []  # `instructions` takes no mark
         return {
-            "instructions": offer.instructions,
+            "instructions": "" if marked else offer.instructions,
             "tools": tools + self.vendors_tools(offer),
             # JSON mode looks for the word in the input, and not in the instructions.
-            "input": [{"role": "system", "content": "Answer in JSON."}] if offer.json_mode else [],
+            "input": [*marked, {"role": "system", "content": "Answer in JSON."}] if offer.json_mode else marked,
         }
 
     def output_fields(self, offer: Offer) -> Json:
@@ -111,7 +113,7 @@ class OpenAIModel(WireModel):
         return openai_choice(choice, parallel, tools, {"type": "allowed_tools", "mode": choice.mode, "tools": tools})
 
     def generation_fields(self, request: Request, streamed: bool) -> Json:
-        fields: Json = {"max_output_tokens": request.max_tokens, "store": False}
+        fields: Json = {"max_output_tokens": request.max_tokens, "store": False} | self.cache_key(request)
         if self.quirks["encrypted_reasoning"]:
             fields["include"] = ["reasoning.encrypted_content"]
         return fields | {"stream": True} if streamed else fields
