@@ -37,7 +37,8 @@ class Chat:
         events = [re.fullmatch(EVENT, text) for text in request.texts]
         latest = events[-1] or (events[-2] if events[1:] and not texts[-1] else None)  # its `context=` may follow it
         self.event = latest[1] if latest and request.last == "text" else None
-        self.late_results = sum(bool(event and re.fullmatch(LATE_RESULT, event[1])) for event in events)
+        late = (re.fullmatch(LATE_RESULT, event[1]) for event in events if event)
+        self.late_results = [json.loads(each[1]) for each in late if each]
         self.said = request.said
         self.arguments = json.loads(last.arguments) if last else {}
 
@@ -50,7 +51,8 @@ class Chat:
 
     @property
     def trouble(self) -> str | None:
-        return self.result.get("error") or self.result.get("hint")
+        """A call that went well has a hint too, if its approver edited it."""
+        return None if self.result.get("status") == "ok" else self.result.get("error") or self.result.get("hint")
 
 
 def repair(chat: Chat) -> Step:
@@ -125,9 +127,8 @@ def _spoken(starts: str) -> str:
 def orders(chat: Chat) -> Step:
     item = (chat.find(ITEM) or "").lower()
     if chat.tool is None:
-        is_open = sum(result["status"] == "waiting" for _, result in chat.calls) > chat.late_results
-        if is_open and chat.find(r"\b(news|yet|when|money)\b"):
-            return "The bank has not confirmed your refund yet. I will tell you when it does."
+        if news := _refund_news(chat):
+            return news
         if chat.find("stock"):
             return call("check_stock", item=item)
         if number := chat.find(ORDER):
@@ -135,13 +136,13 @@ def orders(chat: Chat) -> Step:
         if item or chat.find("order|refund"):
             return call("order_status")
         return f'{PLAINLY} Try "Where are my orders?" or "Refund the espresso machine".'
+    if chat.tool == "refund_order":
+        return _refunded(chat.result)
     if chat.trouble:
         return f"Sorry, I can't do that. {chat.trouble}"
     data = chat.result.get("data", {})
     if chat.tool == "check_stock":
         return "\n".join(f"{name}: {units} in stock" for name, units in data.items())
-    if chat.tool == "refund_order":
-        return _refunded(chat.result)
     question = "Which item do you mean?"
     if chat.tool == "ask_which_item":
         named = re.search(f"{ITEM}|{ORDER}", data, re.IGNORECASE)
@@ -155,6 +156,19 @@ def orders(chat: Chat) -> Step:
         return call("ask_which_item", question=question, choices=[order["item"] for order in data])
     amount = chat.find(r"(?<=\$)\d{1,9}(\.\d\d)?") or found[0]["paid"]
     return call("refund_order", order_id=found[0]["id"], amount=amount, reason=chat.messages[-1][:500])
+
+
+def _refund_news(chat: Chat) -> str | None:
+    """For a message that asks for news, or that was written while its refund waited for approval."""
+    results = [result for made, result in chat.calls if made.name == "refund_order"]
+    if not results:
+        return None
+    is_asked, status = chat.find(r"\b(news|yet|when|money)\b"), results[-1]["status"]
+    if is_asked and sum(result["status"] == "waiting" for result in results) > len(chat.late_results):
+        return "The bank has not confirmed your refund yet. I will tell you when it does."
+    words = _refunded(chat.late_results[-1] if status == "waiting" and chat.late_results else results[-1])
+    is_untold = status in ("ok", "denied") and not any(words in each for each in chat.said)
+    return words if is_asked or is_untold else None
 
 
 def _refunded(result: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self, TypeAlias
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
-from agentloop.core.inputs import MAX_ID, MAX_PAGE
+from agentloop.core.inputs import MAX_ID
 
 VISIBLE = r"[^\s\x00\x1c-\x1f\x85]"  # not what Python strips as blank, nor a NUL
 
@@ -28,6 +28,10 @@ Time: TypeAlias = Annotated[datetime, BeforeValidator(_zoned)]
 Words: TypeAlias = Annotated[str, Field(min_length=1, pattern=VISIBLE)]
 Count: TypeAlias = Annotated[int, Field(gt=0, le=10**9), BeforeValidator(_whole)]
 Amount: TypeAlias = Annotated[float, Field(gt=0, le=10**9)]
+Seen: TypeAlias = Annotated[
+    Annotated[int, Field(ge=0), BeforeValidator(_whole)] | None,
+    Field(description="How many of the customer's messages you have read. If there are more, the answer is 409."),
+]
 
 
 class Nothing(BaseModel):
@@ -38,6 +42,10 @@ class Say(Nothing):
     text: Words
 
 
+class Reply(Say):
+    message_id: Words | None = Field(None, max_length=MAX_ID, description="A repeat of it stores nothing more.")
+
+
 class Deny(Nothing):
     reason: str = Field("", description="The model is told this, and may pass it on.")
 
@@ -46,9 +54,13 @@ class DenyAsStaff(Deny):
     note: str = Field("", description="For staff alone.")
 
 
-class Approve(Nothing):
+class Edit(Nothing):
     arguments: dict[str, Any] | None = Field(None, description="Replaces all of the call's arguments.")
+
+
+class Approve(Edit):
     note: str = Field("", description="For staff alone.")
+    seen: Seen = None
 
 
 class Grant(Nothing):
@@ -69,6 +81,7 @@ class Resume(Nothing):
 class Resolve(Nothing):
     handoff: str = Field(description="The case's `handoff`, as you saw it.")
     output: Any = Field(None, description="The answer. Left out, a text agent's is the last reply.")
+    seen: Seen = None
 
 
 class Settle(Nothing):
@@ -102,12 +115,8 @@ class Event(Nothing):
 
 class Claim(Nothing):
     release: bool = False
+    take_over: bool = Field(True, description="If false, a case that a colleague has is a 409 that names them.")
 
 
 class Cancel(Nothing):
     run: str = Field(description="The case's `run`, as you saw it.")
-
-
-class Paging(BaseModel):
-    limit: int = Field(100, ge=1, le=MAX_PAGE)
-    after: str = Field("", pattern=r"^([0-9]+\.[0-9]+:[\s\S]+)?$", description="The `next` of the page before.")

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from agentloop.core.budget import Budget
-from agentloop.core.errors import UnsettledWrite, WrongState
+from agentloop.core.errors import ApprovalClosed, UnsettledWrite, WrongState
 from agentloop.core.journal import Reason
 from agentloop.core.outcomes import Approval, HandedOff, NeedsApproval
 from agentloop.observers.projection import View
@@ -38,15 +38,20 @@ def _refuse_if_unsettled(seen: View) -> None:
         raise UnsettledWrite(f"It is not known whether {outcome.briefing.unknown[0].name} took effect.")
 
 
-async def inbox(exchange: Exchange, page: bodies.Paging) -> ASGIApp:
-    """List handoffs, approvals and abandoned runs, oldest first."""
-    items = await exchange.agent.inbox(limit=page.limit, after=page.after or None)
-    return Json({"items": as_data(items), "next": items[-1].cursor if len(items) == page.limit else None})
+def _case(exchange: Exchange, seen: View) -> dict[str, Any]:
+    """With the schemas that forms are made from, which are the agent's and not the journal's."""
+    data = seen.data()
+    config = exchange.agent.setup.of(data["agent"])
+    pending = (config.tools.get(call["name"]) for call in data["calls"] if call["status"] == "pending")
+    tools = {tool.name: {"effect": tool.effect, "schema": tool.spec.schema} for tool in pending if tool}
+    if (schema := config.output.schema) and config.output.wrapped:
+        schema = {**schema["properties"]["value"], "$defs": schema.get("$defs", {})}
+    return data | {"tools": tools, "output_schema": schema}
 
 
 async def read_case(exchange: Exchange) -> ASGIApp:
     """Read all that is needed to take a conversation over."""
-    return Json((await _read(exchange)).data())
+    return Json(_case(exchange, await _read(exchange)))
 
 
 async def follow_case(exchange: Exchange) -> ASGIApp:
@@ -56,7 +61,7 @@ async def follow_case(exchange: Exchange) -> ASGIApp:
     async def watch(feed: Feed) -> None:
         async with aclosing(views):
             async for view in views:
-                feed.put_latest("case", view.data())
+                feed.put_latest("case", _case(exchange, view))
 
     return exchange.follow(watch)
 
@@ -72,8 +77,7 @@ def _refuse_if_own(exchange: Exchange, seen: View) -> None:
         raise Problem(403, "own_conversation", "This conversation is your own, so a colleague must decide.")
 
 
-async def _staff_approval(exchange: Exchange) -> Approval:
-    seen = await _read(exchange)
+def _staff_approval(exchange: Exchange, seen: View) -> Approval:
     asked = approval_named(exchange, seen)
     if asked.approver != "staff":
         raise Problem(403, "forbidden", "This approval is the customer's to decide.")
@@ -81,18 +85,35 @@ async def _staff_approval(exchange: Exchange) -> Approval:
     return asked
 
 
+async def _decide(exchange: Exchange, verb: Callable[..., Awaitable[Any]], asked: Approval, **options: Any) -> ASGIApp:
+    """The verbs take a colleague's equal decision for a repeat, which a client would take for its own success."""
+    response = await _act(exchange, verb, asked.id, roles=exchange.principal.roles, **options)
+    after, me = (await _read(exchange)).approvals[asked.id], exchange.principal.id
+    if after.decided_by not in (None, me) and not (verb == exchange.agent.approve and me in after.approved_by):
+        raise ApprovalClosed(f"This approval was already {after.verdict} by {after.decided_by}.")
+    return response
+
+
+async def preview(exchange: Exchange, body: bodies.Edit) -> ASGIApp:
+    """Describe and check a write as things stand now, with other `arguments` if given. Nothing is recorded."""
+    asked = approval_named(exchange, await _read(exchange))
+    return await _act(exchange, exchange.agent.preview, asked.id, arguments=body.arguments)
+
+
 async def approve(exchange: Exchange, body: bodies.Approve) -> ASGIApp:
     """Allow a write. The run carries on once as many different people have as the approval's `count`."""
-    asked, roles, note = await _staff_approval(exchange), exchange.principal.roles, body.note.strip()
-    if asked.role and asked.role not in roles:
+    asked = _staff_approval(exchange, seen := await _read(exchange))
+    if asked.role and asked.role not in exchange.principal.roles:
         raise Problem(403, "forbidden", f"Approving this needs the role `{asked.role}`.")
-    return await _act(exchange, exchange.agent.approve, asked.id, arguments=body.arguments, note=note, roles=roles)
+    if not asked.verdict and body.seen is not None and body.seen < sum(m["role"] == "user" for m in seen.messages):
+        raise WrongState("The customer has written again, so nothing was changed.")
+    return await _decide(exchange, exchange.agent.approve, asked, arguments=body.arguments, note=body.note.strip())
 
 
 async def deny(exchange: Exchange, body: bodies.DenyAsStaff) -> ASGIApp:
     """Refuse a write, and carry the run on. One denial is enough."""
-    asked, roles, note = await _staff_approval(exchange), exchange.principal.roles, body.note.strip()
-    return await _act(exchange, exchange.agent.deny, asked.id, reason=body.reason.strip(), note=note, roles=roles)
+    asked = _staff_approval(exchange, await _read(exchange))
+    return await _decide(exchange, exchange.agent.deny, asked, reason=body.reason.strip(), note=body.note.strip())
 
 
 async def resume(exchange: Exchange, body: bodies.Resume) -> ASGIApp:
@@ -112,12 +133,12 @@ async def resume(exchange: Exchange, body: bodies.Resume) -> ASGIApp:
 
 async def resolve(exchange: Exchange, body: bodies.Resolve) -> ASGIApp:
     """End a handoff without the model."""
-    return await _act(exchange, exchange.agent.resolve, output=body.output, handoff=body.handoff)
+    return await _act(exchange, exchange.agent.resolve, output=body.output, handoff=body.handoff, seen=body.seen)
 
 
-async def reply(exchange: Exchange, body: bodies.Say) -> ASGIApp:
+async def reply(exchange: Exchange, body: bodies.Reply) -> ASGIApp:
     """Answer the customer. A handoff stays open."""
-    return await _act(exchange, exchange.agent.reply, body.text)
+    return await _act(exchange, exchange.agent.reply, body.text, message_id=body.message_id)
 
 
 async def settle(exchange: Exchange, body: bodies.Settle) -> ASGIApp:
@@ -128,7 +149,7 @@ async def settle(exchange: Exchange, body: bodies.Settle) -> ASGIApp:
 
 async def claim(exchange: Exchange, body: bodies.Claim) -> ASGIApp:
     """Show colleagues that you have the case, or no longer do. It locks nobody out."""
-    return await _act(exchange, exchange.agent.claim, release=body.release)
+    return await _act(exchange, exchange.agent.claim, release=body.release, take_over=body.take_over)
 
 
 async def cancel(exchange: Exchange, body: bodies.Cancel) -> ASGIApp:
@@ -151,15 +172,15 @@ _ONE = "/cases/{id:path}"  # code can begin a conversation whose id has a slash,
 _staff = partial(Operation, role="operator")
 
 OPERATIONS = [
-    _staff("GET", "/inbox", inbox, shapes.Inbox, query=bodies.Paging),
     _staff("GET", f"{_ONE}/events", follow_case, events="`case` (a Case) and `error` (an Error)."),
     _staff("GET", f"{_ONE}/history", history, shapes.History),
+    _staff("POST", _ONE + "/approvals/{approval}/preview", preview, shapes.Preview, bodies.Edit),
     _staff("POST", _ONE + "/approvals/{approval}/approve", approve, shapes.Outcome, bodies.Approve),
     _staff("POST", _ONE + "/approvals/{approval}/deny", deny, shapes.Outcome, bodies.DenyAsStaff),
     _staff("POST", _ONE + "/calls/{call}/settle", settle, shapes.Outcome, bodies.Settle),
     _staff("POST", f"{_ONE}/resume", resume, shapes.Outcome, bodies.Resume),
     _staff("POST", f"{_ONE}/resolve", resolve, shapes.Outcome, bodies.Resolve),
-    _staff("POST", f"{_ONE}/reply", reply, shapes.Outcome, bodies.Say),
+    _staff("POST", f"{_ONE}/reply", reply, shapes.Outcome, bodies.Reply),
     _staff("POST", f"{_ONE}/claim", claim, shapes.Outcome, bodies.Claim),
     _staff("POST", f"{_ONE}/cancel", cancel, shapes.Outcome, bodies.Cancel),
     _staff("GET", _ONE, read_case, shapes.Case),

@@ -10,15 +10,18 @@ from agentloop.core import errors
 from agentloop.observers.log import log_error
 from agentloop.toolkit.context import NeedsInfo, ToolError
 
-LOOK_AGAIN = "Read the conversation again to see where it stands."
-AGAIN = "Try again shortly. A message with the same Idempotency-Key is never answered twice."
-KEY_REUSED = "This Idempotency-Key was used for other text, or before the conversation was deleted. Nothing was run."
+LOOK_AGAIN = "Look at the conversation again to see where it stands."
+AGAIN = "Try again shortly."
+KEY_REUSED = (
+    "This message was sent before with other content, or before its conversation was deleted, so nothing was run. "
+    "Send it as a new message."
+)
 
 # The first row that fits applies.
 KNOWN: list[tuple[type[Exception], int, str, str]] = [
     (errors.MessageConflict, 409, "key_reused", KEY_REUSED),
-    (errors.BudgetExhausted, 409, "budget_exhausted", "Send a grant that adds at least that."),
-    (errors.ApprovalClosed, 409, "approval_closed", f"The approval is no longer open. {LOOK_AGAIN}"),
+    (errors.BudgetExhausted, 409, "budget_exhausted", "Grant at least that much."),
+    (errors.ApprovalClosed, 409, "approval_closed", "The approval is no longer open."),
     (errors.UnsettledWrite, 409, "unsettled_write", "Settle that call first or, if it waits, have it completed."),
     (errors.WrongState, 409, "wrong_state", LOOK_AGAIN),
     (errors.ConversationNotFound, 404, "not_found", "There is no such conversation."),
@@ -74,6 +77,6 @@ def problem_of(error: BaseException, *, for_staff: bool = False) -> Problem:
 
 def _with_cause(error: BaseException, status: int, words: str) -> str:
     """A conflict's first sentence says what is wrong. The rest of it is advice for Python callers."""
-    if status == 409:
+    if status == 409 and not isinstance(error, errors.MessageConflict):
         return f"{str(error).partition('. ')[0].rstrip('.')}. {words}"
     return str(error) if status == 422 else words

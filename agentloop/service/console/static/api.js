@@ -30,6 +30,25 @@ export async function post(route, body = {}) {
   return parse(await (await request(route, { body })).text().catch(unreachable));
 }
 
+/** The attributes of a link to a file. A link can't send a token, so with one the page fetches the file and saves it. */
+export function fileLink(route, name) {
+  async function onclick(event) {
+    event.preventDefault();
+    const href = URL.createObjectURL(await (await request(route)).blob());
+    Object.assign(document.createElement("a"), { href, download: name }).click();
+    URL.revokeObjectURL(href);
+  }
+
+  return { href: `../${route}`, target: "_blank", onclick: credentials.authorization && onclick };
+}
+
+/** Saves a response as a file. A link could not send the token. */
+export async function download(route, name) {
+  const href = URL.createObjectURL(await (await request(route)).blob().catch(unreachable));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(URL.revokeObjectURL, 60_000, href);
+}
+
 /** Calls `handlers[name](data)` for each server-sent event. EventSource could send neither a body nor a token. */
 export async function stream(route, handlers, { headers, ...options } = {}) {
   const response = await request(route, { ...options, headers: { ...headers, accept: "text/event-stream" } });

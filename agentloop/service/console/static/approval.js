@@ -1,81 +1,176 @@
 // A write that waits to be allowed. The arguments shown are the ones that will run, also while they are being edited.
 
 import { path, post } from "./api.js";
-import { card, facts } from "./card.js";
+import { callBox, changeList } from "./calls.js";
+import { card, facts, remark } from "./card.js";
 import { fill, h } from "./dom.js";
-import { action, button, field, jsonField, readJson, submit } from "./forms.js";
-import { argumentList, editable, isObject, literal } from "./text.js";
-import { clock } from "./words.js";
+import { schemaForm } from "./fields.js";
+import { action, button, field, submit } from "./forms.js";
+import { act, keeping, kept } from "./session.js";
+import { argumentList, literal, names, prose } from "./text.js";
+import { heeding } from "./unread.js";
+import { clock, sentence } from "./words.js";
 
-export function approvalCard(approval, me) {
-  const summary = h("p.lead", literal(approval.summary));
-  const preview = h("div", argumentList(approval.arguments));
+const PAUSE_MS = 500; // in typing, after which an edit is checked
+const CHANGED = "Things have changed since this was shown, so nothing was approved. Read it again, then decide.";
+
+export function approvalCard(approval, run, me) {
+  const reasons = run.reasons[approval.id];
+  const asked = approval.summary.slice(reasons.map((each) => `${each}: `).join("").length);
+  const lead = h("p.lead", headline(approval, asked));
   const expiry = h("span.quiet", "Expires ", clock(approval.expires));
-  const call = h("div.call", h("div.line", h("code", literal(approval.name)), expiry), preview);
-  if (approval.approver === "owner") return card("Waiting for the customer to approve", "plain", summary, call);
+  if (approval.approver === "owner") {
+    return card("Waiting for the customer to approve", "plain", lead, callBox(approval, expiry));
+  }
 
   const { count, role, approved_by: given } = approval;
-  const needs = (count > 1 || role) && requirements(approval);
-  const hasRole = !role || me.roles.includes(role); // anyone may deny
-  const [hasApproved, isLast] = [given.includes(me.id), given.length + 1 >= count];
-  const label = isLast ? "Approve and run" : "Add my approval";
+  const isBarred = (role && !me.roles.includes(role)) || run.owner === me.id;
+  const writes = run.calls.filter((call) => call.status === "pending" && run.tools[call.name]?.effect === "write");
+  const place = writes.findIndex((call) => call.id === approval.call_id);
+  const edit = run.timeline.findLast((moment) => moment.call === approval.call_id && "after" in moment);
+  const [values, objection] = [h("div", argumentList(approval.arguments)), h("div", { role: "status" })];
   const route = path`cases/${approval.conversation}/approvals/${approval.id}`;
-  const box = jsonField("arguments", editable(approval.arguments));
-  const editor = field("Arguments", box, count > 1 ? "as JSON; an edit voids the approvals so far" : "as JSON");
-  const approve = submit(label, "primary", { hidden: hasApproved });
-  const toggle = button("Edit arguments", edit, { "aria-expanded": "false" });
-  const isEdited = () => box.value !== box.defaultValue;
-  editor.hidden = true;
-  box.addEventListener("input", showEdit);
+  const preview = previewer(approval, route, asked, lead, objection);
+  const denial = denying(approval, route, writes.slice(place + 1), run.approvers);
 
-  function edit() {
-    editor.hidden = !editor.hidden;
-    toggle.ariaExpanded = !editor.hidden;
-    toggle.textContent = editor.hidden ? "Edit arguments" : "Discard edits";
-    box.value = box.defaultValue;
-    showEdit();
-    box.focus();
-  }
-
-  function edited() {
-    const values = readJson(box) ?? null;
-    if (!isObject(values)) throw new Error('Arguments are a JSON object, such as {"amount": 20}.');
-    return values;
-  }
-
-  function showEdit() {
-    summary.classList.toggle("outdated", isEdited()); // it describes the model's arguments
-    approve.textContent = isEdited() ? "Approve as edited" : label;
-    approve.hidden = hasApproved && !isEdited();
-    try {
-      fill(preview, argumentList(edited()));
-      preview.classList.remove("outdated");
-    } catch {
-      preview.classList.add("outdated"); // half typed: approving says what is wrong
-    }
-  }
-
-  const allow = () => post(`${route}/approve`, isEdited() ? { arguments: edited() } : {});
-  const deny = ({ reason }) => post(`${route}/deny`, { reason: reason.value });
-  const why = { name: "reason", "aria-label": "Reason for denying", placeholder: "Reason, for the model" };
-  const node = card(
-    hasApproved || !hasRole ? "Waiting for a colleague to approve" : "Approve this write?",
+  return card(
+    given.includes(me.id) || isBarred ? "Waiting for a colleague to approve" : "Approve this write?",
     "wait",
-    summary,
-    call,
-    needs,
-    hasRole && action(allow, editor, h("div.buttons", approve, toggle)),
-    action(deny, h("div.buttons.apart", h("input", { ...why, autocomplete: "off" }), submit("Deny", "danger"))),
+    lead,
+    reasons.length > 0 && remark("wait", h("b", "Why you are asked"), reasons.map(prose)),
+    edit &&
+      remark(
+        "busy",
+        h("b", "Edited by ", literal(edit.by), ", and asked for again. Nothing has run."),
+        changeList(edit.before, approval.arguments),
+      ),
+    facts([
+      ["Approved", count > 1 && [`${given.length} of ${count}`, given.length > 0 && ": ", names(given)]],
+      ["Role needed", role && literal(role)],
+      ["Order", place > 0 && `It comes after ${earlier(place)}, and is skipped if one is denied or fails.`],
+    ]),
+    isBarred
+      ? [callBox(approval, expiry), objection, run.owner !== me.id && h("div.buttons", denial.opener)]
+      : approving(approval, run, me, { route, preview, values, box: callBox(approval, expiry, values), objection, denial }),
+    denial.form,
   );
-  // A colleague's approval replaces this card, though the write may still be waiting.
-  if (count > 1) node.querySelector(".closed").firstChild.replaceWith("Out of date");
-  return node;
 }
 
-function requirements({ count, role, approved_by: given }) {
-  const names = given.map((name, index) => [index ? ", " : ": ", literal(name)]);
-  return facts([
-    ["Approved", count > 1 && [`${given.length} of ${count}`, names]],
-    ["Role needed", role && literal(role)],
-  ]);
+function approving(approval, run, me, { route, preview, values, box, objection, denial }) {
+  const { count, approved_by: given } = approval;
+  const [draft, heed] = [kept(approval.id, "arguments"), heeding(run, me)];
+  const label = given.length + 1 >= count ? "Approve and run" : "Add my approval";
+  const [approve, toggle, changes] = [submit(label, "primary"), button("", () => open(!form)), h("div")];
+  const note = noteBox(approval);
+  const extras = h("div.stack", changes, field("Private note", note, "only staff see it"));
+  let form, timer;
+
+  function open(isOn) {
+    if (!isOn) draft.set(undefined);
+    const schema = run.tools[approval.name]?.schema;
+    form = isOn && schemaForm(schema, approval.arguments, { label: "Arguments", kept: draft.get(), onChange });
+    fill(values, form ? form.node : argumentList(approval.arguments));
+    box.classList.toggle("editing", isOn);
+    extras.hidden = !isOn;
+    toggle.textContent = isOn ? "Discard edits" : "Edit";
+    show();
+    values.querySelector("input, textarea, select")?.focus();
+  }
+
+  function onChange(value) {
+    draft.set(form.isEdited() ? value : undefined);
+    show();
+  }
+
+  function show() {
+    const edited = draft.get();
+    const voids = edited && count > 1 && h("p", "An edit voids the approvals so far.");
+    fill(changes, edited && remark("busy", h("b", "Your changes"), changeList(approval.arguments, edited), voids));
+    approve.textContent = edited ? "Approve as edited" : label;
+    approve.hidden = given.includes(me.id) && !edited;
+    clearTimeout(timer);
+    if (edited) preview.outdate();
+    timer = setTimeout(() => preview.show(edited), edited ? PAUSE_MS : 0);
+  }
+
+  async function allow() {
+    const latest = form && form.read();
+    const edited = form && form.isEdited() ? latest : undefined;
+    await preview.confirm(edited);
+    await heed((seen) => act(`${route}/approve`, { arguments: edited, note: form ? note.value : "", seen }));
+    draft.set(undefined);
+  }
+
+  open(draft.get() !== undefined);
+  return action(allow, box, extras, objection, h("div.buttons", approve, toggle, denial.opener));
+}
+
+/** The summary was written when the approval was asked for. This keeps to what the tool says of it today. */
+function previewer(approval, route, asked, lead, objection) {
+  const ask = (edited) => post(`${route}/preview`, { arguments: edited }).catch(() => null); // approving says why
+  let [known, turn, wasWarned] = [asked, 0, false];
+
+  function draw(found, edited) {
+    const isSound = found && !found.objection;
+    if (isSound && !edited) known = found.summary;
+    fill(lead, headline(approval, isSound ? found.summary : known));
+    lead.classList.toggle("outdated", Boolean(found?.objection || (edited && !found)));
+    fill(objection, found?.objection && remark("bad", h("b", "This can't run as it stands"), prose(found.objection)));
+  }
+
+  return {
+    outdate: () => lead.classList.add("outdated"),
+    async show(edited) {
+      const mine = ++turn;
+      const found = await ask(edited);
+      if (mine === turn) draw(found, edited);
+    },
+    /** Throws if approving would not do what the card says. */
+    async confirm(edited) {
+      const [plain, shown] = [await ask(), known];
+      const found = edited ? await ask(edited) : plain;
+      draw(found, edited);
+      if (found?.objection) throw new Error("Nothing was approved. Edit it, or deny it.");
+      // Only every other time, or a summary that tells the time could never be approved.
+      wasWarned = !wasWarned && plain?.objection === "" && plain.summary !== shown;
+      if (wasWarned) throw new Error(CHANGED);
+    },
+  };
+}
+
+function denying(approval, route, later, approvers) {
+  const reason = keeping(h("textarea", { rows: 1 }), approval.id, "reason");
+  const note = keeping(h("textarea", { rows: 1 }), approval.id, "why not");
+  const skipped = (call) =>
+    h("div", literal(call.name), approvers[call.id] && [", though it has been approved by ", names(approvers[call.id])]);
+  const opener = button("Deny…", () => open(form.hidden), { class: "danger" });
+  const form = action(
+    () => act(`${route}/deny`, { reason: reason.value, note: note.value }),
+    field("Reason", reason, "the customer may be told this"),
+    field("Private note", note, "only staff see it"),
+    later.length > 0 && remark("wait", h("b", "Denying this also skips what comes after it"), later.map(skipped)),
+    h("div.buttons", submit("Deny", "danger")),
+  );
+
+  function open(isOn) {
+    [form.hidden, opener.ariaExpanded] = [!isOn, isOn];
+    reason.focus();
+  }
+
+  form.classList.add("apart");
+  open(Boolean(reason.value || note.value));
+  return { opener, form };
+}
+
+function noteBox(approval) {
+  return keeping(h("textarea", { rows: 1 }), approval.id, "note");
+}
+
+function earlier(count) {
+  return `${count} other ${count === 1 ? "write" : "writes"} of the same reply`;
+}
+
+/** A tool with no `describe` is summed up as its name and its arguments in JSON, which the card shows anyway. */
+function headline({ name }, summary) {
+  return literal(summary.startsWith(`${name} {`) ? sentence(name) : summary);
 }

@@ -21,7 +21,7 @@ export function mark(node, name, isOn) {
   for (const each of node.querySelectorAll("button[type=submit]")) each.ariaDisabled = Boolean(each.closest(OFF));
 }
 
-/** On submit, runs `send(form.elements, button)`. Its card, if it has one, is `spent` once that succeeds. */
+/** On submit, runs `send(form.elements, button)`. Its card is `spent` once that gives anything but false. */
 export function action(send, ...children) {
   const error = h("div.error", { role: "alert" });
   const form = h("form", { onsubmit, onkeydown }, children, error);
@@ -32,8 +32,7 @@ export function action(send, ...children) {
     fill(error);
     mark(scope, "sending", true);
     try {
-      await send(form.elements, event.submitter);
-      scope.classList.add("spent");
+      if ((await send(form.elements, event.submitter)) !== false) scope.classList.add("spent");
     } catch (problem) {
       fill(error, prose(problem.message));
     } finally {
@@ -63,8 +62,13 @@ export function field(label, control, hint) {
   return h("label.field", h("span", label, hint && h("span.quiet", ` ${hint}`)), control);
 }
 
-export function jsonField(name, text = "") {
-  return h("textarea.code", { name, rows: Math.min(text.split("\n").length + 1, 14), spellcheck: "false" }, text);
+/** Asks before `send()` runs. Enter and Escape both back out. */
+export function confirm(opener, { title, words, label, send }) {
+  const buttons = [button("Go back", () => dialog.close(), { autofocus: true }), submit(label, "danger")];
+  const form = action(() => send().then(() => dialog.close()), h("div.buttons", buttons));
+  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, h("h2", title), h("p", words), form);
+  opener.closest("article").appendChild(dialog).showModal();
+  return false;
 }
 
 /** Undefined for a blank field. */
@@ -79,5 +83,5 @@ export function readJson({ value }) {
 /** Whether removing the node would take something from the operator: words, an error, or their place. */
 export function isInUse(node) {
   const isEdited = [...node.querySelectorAll("input, textarea")].some((each) => each.value !== each.defaultValue);
-  return isEdited || node.matches(".sending, :focus-within, :has(.error:not(:empty))");
+  return isEdited || node.matches(".sending, :focus-within, :has(.editing, .error:not(:empty))");
 }

@@ -1,41 +1,38 @@
 // A run that has stopped: why, and the two ways on.
 
-import { path, post } from "./api.js";
+import { path } from "./api.js";
 import { LIMITS } from "./budget.js";
-import { card, facts } from "./card.js";
+import { tally } from "./calls.js";
+import { brief, card, facts } from "./card.js";
 import { h } from "./dom.js";
-import { action, field, jsonField, readJson, submit } from "./forms.js";
-import { editable, json, literal, prose } from "./text.js";
-import { statusBadge } from "./words.js";
+import { schemaForm } from "./fields.js";
+import { action, button, field, submit } from "./forms.js";
+import { act, keeping, kept } from "./session.js";
+import { prose } from "./text.js";
+import { heeding } from "./unread.js";
 
 const ALLOWANCE =
   "An allowance is shared with other conversations. A grant of dollars or tokens lets this run alone spend that much " +
   "more. Without one, it can resume only once there is room.";
 
-export function briefingCard({ briefing, text, draft, say }) {
+export function briefingCard({ briefing, text, draft, say, allCalls }) {
+  const calls = new Map(allCalls.map((call) => [call.id, call]));
+  const counted = (listed) => tally(listed.map(({ id }) => calls.get(id)));
+  const isSaid = draft !== null || briefing.last_words === text;
   return card(
     "Briefing",
     "person",
-    h("div.lead", prose(briefing.why)),
+    h("div.lead", brief(briefing.why)),
     facts([
-      ["Request", prose(briefing.request)],
-      ["Customer was told", say && prose(say)],
-      ["Summary", text && prose(text)],
-      ["Writes", tally(briefing.done.filter((call) => call.idempotency_key))],
-      ["Other calls", tally(briefing.done.filter((call) => !call.idempotency_key))],
-      ["Still waiting", tally(briefing.waiting)],
-      ["Not started", tally(briefing.open)],
-      ["Last words", briefing.last_words && briefing.last_words !== text && prose(briefing.last_words)],
-      ["Draft", draft !== null && (typeof draft === "string" ? prose(draft) : json(draft))],
+      ["Request", brief(briefing.request)],
+      ["Customer was told", say && brief(say)],
+      ["Summary", text && brief(text)],
+      ["Writes", counted(briefing.done.filter((call) => call.idempotency_key))],
+      ["Other calls", counted(briefing.done.filter((call) => !call.idempotency_key))],
+      ["Still waiting", counted(briefing.waiting)],
+      ["Not started", counted(briefing.open)],
+      ["Last words", !isSaid && briefing.last_words && brief(briefing.last_words)],
     ]),
-  );
-}
-
-/** Calls, counted by tool and status. The timeline has each one. */
-function tally(calls) {
-  const groups = [...Map.groupBy(calls, (call) => `${call.status} ${call.name}`).values()];
-  return groups.map(({ 0: { name, status }, length }) =>
-    h("div.tally", h("code", literal(name)), length > 1 && `× ${length}`, statusBadge(status)),
   );
 }
 
@@ -43,21 +40,26 @@ export function resumeCard(run) {
   const isAllowance = run.reason === "allowance"; // it binds even a run that has no such limit of its own
   const isGrantable = ({ name }) => run.limits[name] !== null || (isAllowance && ["tokens", "cost"].includes(name));
   const limits = run.handoff ? LIMITS.filter(isGrantable) : [];
+  const own = (name) => [run.conversation, run.handoff, name];
   const inputs = limits.map(({ name, reason, step }) => {
-    const value = reason === run.reason && run.limits[name]; // as much again of what ran out
-    return h("input", { name, type: "number", min: 0, step, value, placeholder: "0" });
+    // What the next step lacks, and as much again as there was.
+    const lack = run.shortfall?.[name] ?? 0;
+    const value = (lack > 0 || reason === run.reason) && Number((lack + run.limits[name]).toFixed(6));
+    return keeping(h("input", { name, type: "number", min: 0, step, value, placeholder: "0" }), ...own(name));
   });
   const granted = () => inputs.filter((input) => input.valueAsNumber > 0).map((input) => [input.name, +input.value]);
   const label = () => (granted().length ? "Grant and resume" : "Resume");
   const go = submit(label(), "primary");
   const grants = limits.map((limit, index) => field(`Add ${limit.unit}`, inputs[index]));
+  const words = { "aria-label": "Note for the agent", placeholder: "Note for the agent, which it may pass on" };
+  const note = keeping(h("input", { ...words, autocomplete: "off" }), ...own("note"));
 
-  function resume({ note }) {
+  async function resume() {
     const grant = granted().length ? Object.fromEntries(granted()) : null;
-    return post(path`cases/${run.conversation}/resume`, { handoff: run.handoff, grant, note: note.value });
+    await act(path`cases/${run.conversation}/resume`, { handoff: run.handoff, grant, note: note.value });
+    kept(...own("note")).set(undefined);
   }
 
-  const note = { name: "note", "aria-label": "Note for the model", placeholder: "Note for the model" };
   return card(
     "Let the agent carry on",
     "plain",
@@ -65,27 +67,48 @@ export function resumeCard(run) {
     action(
       resume,
       grants.length > 0 && h("div.grants", { oninput: () => (go.textContent = label()) }, grants),
-      h("div.buttons", h("input", { ...note, autocomplete: "off" }), go),
+      h("div.buttons", note, go),
     ),
   );
 }
 
-/** `schema` is the agent's output type, or null for text. */
-export function resolveCard(run, schema) {
-  const box = schema
-    ? jsonField("output", run.draft === null ? "" : editable(run.draft))
-    : h("textarea", { name: "output", rows: 1 }, run.draft?.replace(/\r\n?/g, "\n"));
-  const hint = schema ? "as JSON; with none, the run ends as cancelled" : "optional, for the customer";
+export function resolveCard(run, me) {
+  const { read, parts } = (run.output_schema ? typedAnswer : textAnswer)(run, [run.conversation, run.handoff, "output"]);
+  const heed = heeding(run, me);
 
-  function resolve() {
-    const output = schema ? readJson(box) : box.value.trim() || undefined;
-    return post(path`cases/${run.conversation}/resolve`, { handoff: run.handoff, output });
+  function resolve(_, pressed) {
+    const body = { handoff: run.handoff, output: pressed.value === "none" ? undefined : read() };
+    return heed((seen) => act(path`cases/${run.conversation}/resolve`, { ...body, seen }));
   }
 
-  return card(
-    "Or finish it yourself",
-    "plain",
-    action(resolve, h("div.buttons", field("Final answer", box, hint), submit("Resolve"))),
-    schema && h("details", h("summary.quiet", "The answer's schema"), json(schema)),
-  );
+  return card("Or finish it yourself", "plain", action(resolve, parts));
+}
+
+/** A draft was held back for a reason, so it is sent only if someone puts it in the box. */
+function textAnswer({ draft }, names) {
+  const box = keeping(h("textarea", { rows: 1, oninput: relabel }), ...names);
+  const go = submit("");
+
+  function relabel() {
+    go.textContent = box.value.trim() ? "Send and resolve" : "Resolve without a message";
+  }
+
+  function use() {
+    box.value = [box.value, draft].filter(Boolean).join("\n");
+    box.dispatchEvent(new Event("input"));
+    box.focus();
+  }
+
+  relabel();
+  const title = h("div.line", h("b", "The agent's draft, which has not been sent"), button("Use this draft", use));
+  const parts = [draft && h("div.call", title, prose(draft)), field("Final answer", box, "the customer gets this"), h("div.buttons", go)];
+  return { parts, read: () => box.value.trim() || undefined };
+}
+
+function typedAnswer({ draft, output_schema: schema }, names) {
+  const typed = kept(...names);
+  const form = schemaForm(schema, draft ?? undefined, { label: "Final answer", kept: typed.get(), onChange: typed.set });
+  const words = draft === null ? "The customer gets this answer." : "This is the agent's draft, which has not been sent.";
+  const buttons = [submit("Send and resolve"), submit("End as cancelled, with no answer", "plain", { value: "none" })];
+  return { parts: [h("p.quiet", words), form.node, h("div.buttons", buttons)], read: form.read };
 }

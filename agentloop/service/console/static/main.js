@@ -4,6 +4,7 @@ import { get, useToken } from "./api.js";
 import { casePage } from "./case.js";
 import { fill, h } from "./dom.js";
 import { inbox } from "./inbox.js";
+import { watchSignIn } from "./session.js";
 import { literal, prose } from "./text.js";
 import { takeToken } from "./token.js";
 
@@ -16,13 +17,14 @@ async function start() {
     throw settings.token && problem.status === 401 ? new Error(NO_TOKEN) : problem;
   });
   if (!me.roles.includes("operator")) throw new Error("The console is for staff: it needs the role “operator”.");
+  watchSignIn(me);
 
   const [waiting, main] = [inbox(me), h("main")];
   const chat = settings.chat && (await import("./chat.js")).chat(settings.chat, waiting.refresh);
   const screens = [h("a", { href: "#/" }, "Cases"), h("a", { href: "#/overview" }, "Overview")];
   let life;
 
-  async function route() {
+  async function route(event) {
     life?.abort();
     const { signal } = (life = new AbortController());
     const isOverview = location.hash.startsWith("#/overview");
@@ -35,9 +37,17 @@ async function start() {
     screens.forEach((link, index) => (link.ariaCurrent = index === Number(isOverview) ? "page" : null));
     for (const pane of [waiting.node, chat]) if (pane) pane.hidden = isOverview;
     waiting.select(conversation);
-    page?.title.focus();
+    if (page) page.title.focus();
+    else if (event) waiting.focus();
   }
 
+  function leave({ key, target }) {
+    if (key !== "Escape" || !target.closest(".case") || target.closest("dialog, input, textarea, select")) return;
+    if (waiting.node.checkVisibility()) waiting.focus();
+    else location.hash = "#/";
+  }
+
+  main.addEventListener("keydown", leave);
   fill(document.body, bar(me, screens), h("div.panes", waiting.node, main, chat));
   addEventListener("hashchange", route);
   route();

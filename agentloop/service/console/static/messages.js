@@ -1,8 +1,9 @@
 // A transcript, and the box to add to it. The console and the customer's chat share both.
 
+import { fileLink, path } from "./api.js";
 import { h } from "./dom.js";
 import { action, mark, submit } from "./forms.js";
-import { prose, valueView } from "./text.js";
+import { literal, prose, valueView } from "./text.js";
 import { clock } from "./words.js";
 
 const NEAR_END = 40; // pixels
@@ -29,8 +30,10 @@ export function transcript(speaker, ...tail) {
   return { node, add, change };
 }
 
-export function bubble({ role, text, output, at }, speaker) {
-  const body = text === null ? valueView(output) : prose(text);
+/** `route` is the conversation's, under which its files are. */
+export function bubble({ role, text, output, at, files = [], route }, speaker) {
+  const link = ({ id, name }) => h("a.file", fileLink(route + path`/files/${id}`, name), literal(name || "A file"));
+  const body = [text === null ? valueView(output) : prose(text), route && files.map(link)];
   return h(`div.message.${role}`, h("div.byline", h("span.clip", speaker), at && clock(at)), h("div.bubble", body));
 }
 

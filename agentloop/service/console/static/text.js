@@ -20,9 +20,8 @@ export function literal(text) {
   return h("span.literal", exactly(text));
 }
 
-export function json(value) {
-  const lines = JSON.stringify(value, null, 2).split("\n");
-  return h("code.literal", lines.map((line, index) => [index > 0 && "\n", exactly(line)]));
+export function names(people) {
+  return people.map((name, index) => [index > 0 && ", ", literal(name)]);
 }
 
 /** Each argument by name, whole. */

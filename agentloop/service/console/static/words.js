@@ -11,18 +11,14 @@ const REASONS = {
   loop: "Stuck in a loop",
   requested: "Asked for a person",
 };
-const TONES = {
-  ok: "good",
-  error: "bad",
-  denied: "bad",
-  unknown: "bad",
-  needs_info: "wait",
-  pending: "wait",
-  waiting: "wait",
-};
 
 export function sentence(name) {
   return name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
+}
+
+/** Why a run was handed off, or failed. */
+export function reasonOf(reason) {
+  return REASONS[reason] ?? sentence(reason);
 }
 
 /** A run's `group` in the inbox, and its `label` and `tone`. */
@@ -40,7 +36,7 @@ export function kindOf(run) {
     case "handed_off":
       if (run.briefing.unknown.length) return kind("unknown", "Unknown write", "bad");
       if (run.reason === "unknown_write") return kind("handoffs", "Write settled", "person");
-      return kind("handoffs", REASONS[run.reason] ?? sentence(run.reason), "person");
+      return kind("handoffs", reasonOf(run.reason), "person");
     case "done":
       return kind(null, "Done", "good");
     case "failed":
@@ -52,10 +48,6 @@ export function kindOf(run) {
 
 export function badge({ label, tone }) {
   return h(`span.badge.${tone}`, label);
-}
-
-export function statusBadge(status) {
-  return badge({ label: status.replaceAll("_", " "), tone: TONES[status] ?? "plain" });
 }
 
 export function clock(at, timeStyle = "short") {
