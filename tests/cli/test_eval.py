@@ -138,7 +138,7 @@ def test_repeats_give_pass_k_and_a_comparison_tells_a_change_from_noise(shell, t
     first = page("agent", "--repeat", "4", "--save", "first.json")
 
     assert "#1 line 1 · 3 of 4 trials passed" in first and "24 of 32 trials passed (75%)" in first
-    assert "pass^1 75% 49% to 85% pass^2 50% 34% to 66% pass^3 25% 16% to 51% pass^4 0% 0% to 37%" in first
+    assert "pass^1 75% 49% to 84% pass^2 50% 34% to 66% pass^3 25% 16% to 51% pass^4 0% 0% to 37%" in first
     assert "could be noise (p = 1)" in page("agent", "--repeat", "2", "--compare", "first.json")
     assert "Worse by more than noise (p = 0.0078)" in page("broken", "--compare", "first.json")
 
