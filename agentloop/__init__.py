@@ -41,7 +41,7 @@ if TYPE_CHECKING:
         WrapUp,
     )
     from agentloop.core.journal import Reason, Status
-    from agentloop.core.ledger import Spending, Summary, WriteRecord
+    from agentloop.core.ledger import InboxCounts, Spending, Summary, WriteRecord
     from agentloop.core.model import Model, Price
     from agentloop.core.outcomes import (
         Approval,
@@ -57,6 +57,7 @@ if TYPE_CHECKING:
         Waiting,
         Working,
     )
+    from agentloop.core.overview import Overview
     from agentloop.core.states import State
     from agentloop.observers.projection import View
     from agentloop.providers import AnthropicModel, GeminiModel, OpenAIChatModel, OpenAIModel
@@ -72,6 +73,7 @@ else:
             "core.approvers",
             "core.allowances",
             "core.ledger",
+            "core.overview",
             "toolkit.context",
             "toolkit.files",
             "toolkit.tools",
@@ -113,6 +115,7 @@ __all__ = [
     "HandedOff",
     "Happened",
     "Hook",
+    "InboxCounts",
     "InvalidInput",
     "Later",
     "Limits",
@@ -125,6 +128,7 @@ __all__ = [
     "OpenAIModel",
     "Outcome",
     "OutcomeEvent",
+    "Overview",
     "PartialArguments",
     "PartialOutput",
     "Policy",

@@ -15,6 +15,7 @@ from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConfigError, InvalidInput, WrongState
 from agentloop.core.inputs import Access, Message, earlier_turns, identifier, role_names, timestamp, words
 from agentloop.core.journal import Decided, Entry, Said, Woken
+from agentloop.core.ledger import InboxCounts, Kind
 from agentloop.core.model import Model
 from agentloop.core.outcomes import Approval, Done, HandedOff, NeedsApproval, Outcome, Preview, Working
 from agentloop.core.text import digest
@@ -151,6 +152,10 @@ class Agent(LedgerVerbs, Generic[DepsT, OutputT]):
     @property
     def _store(self) -> Store:
         return self.setup.store
+
+    @property
+    def _standing(self) -> tuple[Policy, float]:
+        return self.setup.policy, self.setup.clock.time()
 
     def derive(self, **settings: Any) -> "Agent[DepsT, OutputT]":
         """Another agent with the same settings, but for these. It shares this one's models and store."""
@@ -396,9 +401,24 @@ class Agent(LedgerVerbs, Generic[DepsT, OutputT]):
         identifier("by", by)
         return await maintenance.delete_owner(self.setup, identifier("owner", owner), reporter(on_progress))
 
-    async def inbox(self, *, limit: int = 100, after: str | None = None) -> list[HandedOff | NeedsApproval | Working]:
-        """What waits for a person, oldest first. For the next page, pass the last item's `cursor` as `after`."""
-        return await maintenance.inbox(self.setup, limit, after)
+    async def inbox(
+        self,
+        *,
+        kind: Kind | None = None,
+        claimed_by: str | None = None,
+        unread: bool = False,
+        limit: int = 100,
+        after: str | None = None,
+    ) -> list[HandedOff | NeedsApproval | Working]:
+        """What waits for a person, oldest first. For the next page, pass the last item's `cursor` as `after`.
+
+        `claimed_by=""` gives those that nobody has taken.
+        """
+        return await maintenance.inbox(self.setup, limit, after, kind, claimed_by, unread)
+
+    async def count_inbox(self) -> InboxCounts:
+        """How many items the inbox has: in all, of each kind, with each person, and unread."""
+        return await maintenance.count_inbox(self.setup)
 
     async def sweep(self, *, on_error: maintenance.OnError | None = None) -> list[Outcome[OutputT]]:
         """Recover runs whose worker died, expire approvals and waits, deliver events and repeat notifications."""
@@ -471,6 +491,7 @@ class Agent(LedgerVerbs, Generic[DepsT, OutputT]):
     delete_sync = blocking(delete)
     delete_owner_sync = blocking(delete_owner)
     inbox_sync = blocking(inbox)
+    count_inbox_sync = blocking(count_inbox)
     sweep_sync = blocking(sweep)
     recover_sync = blocking(recover)
     drain_sync = blocking(drain)

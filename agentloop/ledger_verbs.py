@@ -3,24 +3,33 @@
 import math
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
+from decimal import Decimal
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from agentloop.background import blocking
+from agentloop.core.allowances import Allowance
 from agentloop.core.codec import decode
 from agentloop.core.errors import InvalidInput, StoreError, suggest
 from agentloop.core.inputs import MAX_PAGE, identifier
-from agentloop.core.ledger import STATES, Spending, Summary, WriteRecord
+from agentloop.core.ledger import STAGES, STATES, Spending, Summary, WriteRecord
+from agentloop.core.outcomes import moment
+from agentloop.core.overview import AllowanceUse, Decisions, Overview, by_count
 from agentloop.core.text import clean
 from agentloop.observers.records import as_data
-from agentloop.stores import queries
+from agentloop.stores import queries, totals
 from agentloop.stores.base import Key, Report, Store
+from agentloop.stores.totals import DAY, day_of
 from agentloop.toolkit.jobs import call_within
+from agentloop.toolkit.policy import Policy
 
 OnProgress: TypeAlias = Callable[[int, int], object]
 LONGEST_SEARCH = 1000  # characters
+USUAL_DAYS, MOST_DAYS = 30, 1100  # in an overview
+_HALF_TICK = 0.5e-6  # times are shown to the nearest microsecond, and `since=row.at` must find that row
 
 
 class LedgerVerbs(ABC):
@@ -31,6 +40,11 @@ class LedgerVerbs(ABC):
     @property
     @abstractmethod
     def _store(self) -> Store: ...
+
+    @property
+    @abstractmethod
+    def _standing(self) -> tuple[Policy, float]:
+        """Its policy, and the time by its clock."""
 
     async def conversations(
         self,
@@ -46,19 +60,55 @@ class LedgerVerbs(ABC):
 
         For the next page, pass the last item's `cursor` as `after`.
         """
-        if not isinstance(text, str | None) or len(text or "") > LONGEST_SEARCH:
-            raise InvalidInput(f"text= takes a string of at most {LONGEST_SEARCH:,} characters.")
-        find = partial(
-            queries.conversations,
-            agent=self.name,
-            owner=_id("owner", owner),
-            state=None if state is None else _one_of("state", state, STATES),
-            since=_time("since", since),
-            text=text,
-            limit=_limit(limit),
-            after=_place(after, "(.+)"),
-        )
-        return await self._store.ledger(self.name, find)
+        filters = _filters(owner, state, since, text) | {"limit": _limit(limit), "after": _place(after, "(.+)")}
+        return await self._store.ledger(self.name, partial(queries.conversations, agent=self.name, **filters))
+
+    async def count_conversations(
+        self,
+        *,
+        owner: str | None = None,
+        state: str | None = None,
+        since: datetime | None = None,
+        text: str | None = None,
+    ) -> int:
+        """How many `conversations` would give, over all of its pages."""
+        filters = _filters(owner, state, since, text)
+        return await self._store.ledger(self.name, partial(queries.count, agent=self.name, **filters))
+
+    async def overview(self, *, since: datetime | None = None, until: datetime | None = None) -> Overview:
+        """Spend, runs, decisions and writes from `since` and before `until`: by default, 30 days up to today's end."""
+        (policy, now), ask = self._standing, partial(self._store.ledger, self.name)
+        start, end = _period(since, until)
+        last = day_of(now if end is None else end)
+        first = last + 1 - USUAL_DAYS if start is None else day_of(start + 1e-6)
+        if last - first >= MOST_DAYS or (start is not None and end is None and first > last):
+            raise InvalidInput(f"An overview covers from 1 to {MOST_DAYS:,} days.")
+        if not 0 <= first <= last + 1 < day_of(2**37):
+            raise InvalidInput("An overview covers times from 1970 on, and before the year 6000.")
+        since, until = since or moment(first * DAY), until or moment((last + 1) * DAY)
+        start, end = since.timestamp() - _HALF_TICK, until.timestamp() - _HALF_TICK
+        counts, approvals, handoffs = Counter[tuple[str, str, str]](), [], []
+        for day in range(first, last + 1, 8):  # in pieces, so that runs get their turns at the store
+            piece = {"agent": self.name, "since": max(start, day * DAY), "until": min(end, (day + 8) * DAY)}
+            counts += await ask(partial(queries.counted, **piece))
+            approvals += await ask(partial(queries.decided, kind="approval_decided", **piece))
+            handoffs += await ask(partial(queries.decided, kind="handoff_decided", **piece))
+
+        def of(*key: str) -> dict[str, int]:
+            return by_count(Counter({each[2]: count for each, count in counts.items() if each[:2] == key}))
+
+        spent = {each.key: each for each in await self.spending(since=since, until=until, group="day")}
+        days = (spent.get(day) or Spending(day, 0, Decimal(0)) for day in map(queries.date_of, range(first, last + 1)))
+        uses = [await self._use_of(each, min(now, end)) for each in policy.allowances]
+        writes = {tool: of(kind, tool) for kind, tool, _ in sorted(counts) if kind == "write"}
+        decisions = Decisions.of(approvals), Decisions.of(handoffs)
+        return Overview(since, until, tuple(days), tuple(uses), of("run", ""), of("handoff", ""), *decisions, writes)
+
+    async def _use_of(self, allowance: Allowance, at: float) -> AllowanceUse:
+        meter, terms = allowance.meter(at), (allowance.measure, allowance.per, allowance.period, allowance.most)
+        find = partial(totals.used, agent=self.name, meter=meter)
+        used = None if meter.per_owner else await self._store.ledger(self.name, find)
+        return AllowanceUse(allowance.in_words, *terms, used, moment(meter.start), moment(meter.end))
 
     async def spending(
         self,
@@ -135,6 +185,8 @@ class LedgerVerbs(ABC):
         await self._store.fill_ledger(self.name, reporter(on_progress), again=True)
 
     conversations_sync = blocking(conversations)
+    count_conversations_sync = blocking(count_conversations)
+    overview_sync = blocking(overview)
     spending_sync = blocking(spending)
     writes_sync = blocking(writes)
     export_owner_sync = blocking(export_owner)
@@ -160,6 +212,13 @@ def _entries(commit: bytes) -> list[dict[str, Any]]:
         return [{"kind": "unreadable", "text": commit.decode(errors="replace")}]
 
 
+def _filters(owner: str | None, state: str | None, since: object, text: object) -> dict[str, Any]:
+    if not isinstance(text, str | None) or len(text or "") > LONGEST_SEARCH:
+        raise InvalidInput(f"text= takes a string of at most {LONGEST_SEARCH:,} characters.")
+    states = STATES if state is None else STAGES.get(state := _one_of("state", state, (*STATES, *STAGES)), (state,))
+    return {"owner": _id("owner", owner), "states": states, "since": _time("since", since), "text": text}
+
+
 def _id(name: str, value: str | None) -> str | None:
     return None if value is None else identifier(name, value)
 
@@ -176,13 +235,12 @@ def _limit(limit: object) -> int:
     return limit
 
 
-def _time(name: str, moment: object) -> float | None:
-    if moment is None:
+def _time(name: str, time: object) -> float | None:
+    if time is None:
         return None
-    if not isinstance(moment, datetime) or moment.utcoffset() is None:
+    if not isinstance(time, datetime) or time.utcoffset() is None:
         raise InvalidInput(f"{name}= takes a datetime with a time zone, such as datetime(2030, 1, 1, tzinfo=UTC).")
-    # Times are shown to the nearest microsecond, and `since=row.at` must find that row.
-    return moment.timestamp() - 0.5e-6
+    return time.timestamp() - _HALF_TICK
 
 
 def _period(since: object, until: object) -> tuple[float | None, float | None]:

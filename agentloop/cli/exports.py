@@ -1,29 +1,22 @@
 """Rows as CSV or JSON, written a page at a time, so that a million of them take no more memory than one page."""
 
-import csv
 import json
-import re
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 from decimal import Decimal
 from textwrap import indent
 from typing import Any, TextIO
 
 from agentloop.cli.safe import safe_text
 from agentloop.observers.records import as_data
+from agentloop.observers.sheets import csv_lines
 
 Pages = Iterable[Sequence[Any]]
 
-# Where a cell could begin with a formula. A spreadsheet that is set to another locale splits at semicolons, and then
-# takes no notice of our quotes. The signs are also read in their full-width forms.
-_FORMULA = re.compile(r'(?:^|(?<=[;\n]))(?=(?:[^\S\n]|["\u200c\u200d])*[=+\-@\uff1d\uff0b\uff0d\uff20])')
-
 
 def write_csv(pages: Pages, columns: Sequence[str], out: TextIO) -> None:
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(columns)
+    out.write(csv_lines([columns], end="\n"))
     for page in pages:
-        writer.writerows([_cell(getattr(row, column)) for column in columns] for row in page)
+        out.write(csv_lines(([getattr(row, column) for column in columns] for row in page), end="\n", tidy=safe_text))
 
 
 def write_json(pages: Pages, columns: Sequence[str], out: TextIO) -> None:
@@ -39,17 +32,3 @@ def write_json(pages: Pages, columns: Sequence[str], out: TextIO) -> None:
 
 def _data(value: Any) -> Any:
     return f"{value:f}" if isinstance(value, Decimal) else as_data(value)
-
-
-def _cell(value: Any) -> str:
-    match value:
-        case None:
-            return ""
-        case int() | Decimal():
-            return f"{Decimal(value):f}"
-        case datetime():
-            return value.astimezone(UTC).isoformat(timespec="seconds")
-        case str():
-            return _FORMULA.sub("'", safe_text(value))
-    text = json.dumps(data := as_data(value), ensure_ascii=False)
-    return _cell(text if text.isprintable() else json.dumps(data))  # JSON's own escapes keep it JSON

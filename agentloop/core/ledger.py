@@ -24,6 +24,8 @@ WORKING = "working"  # stands for every state in which a run is not at rest
 LONGEST_REQUEST = 200  # characters, in a summary
 _RESTING = {state: state.value for state in State if state in RESTING}
 STATES = (WORKING, *_RESTING.values())
+_CLOSED = State.DONE.value, State.FAILED.value
+STAGES = {"open": tuple(each for each in STATES if each not in _CLOSED), "closed": _CLOSED}  # for a query
 Kind: TypeAlias = Literal["approval", "handoff", "unknown_write", "abandoned"]  # of an item in the inbox
 _RESTS = {move: target for (_, move), target in TARGETS.items() if target in RESTING}
 _NUMBER = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,2})?")
@@ -39,6 +41,22 @@ class Summary:
     request: str  # the start of its first message
     updated: datetime  # when it last had a message or an event, or a run started, resumed or came to rest
     cursor: str
+    reason: str | None = None  # for its handoff or failure
+    kind: Kind | None = None  # if it rests in the inbox
+    claimed_by: str | None = None
+    unread: str = ""  # the start of the user's last message, if that waits for a person's answer
+    found: str = ""  # the words around a search's text, in lower case, unless its id, owner or request shows it
+
+
+@dataclass(frozen=True, slots=True)
+class InboxCounts:
+    """How many items the inbox has."""
+
+    total: int
+    kinds: dict[Kind, int]
+    claimed: dict[str, int]  # by who has them
+    unclaimed: int
+    unread: int
 
 
 @dataclass(frozen=True, slots=True)

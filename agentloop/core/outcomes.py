@@ -162,6 +162,7 @@ class Standing:
     claimed_by: str | None = field(repr=False)
     agent: str = field(repr=False)  # who has the conversation
     waits: tuple[Wait, ...] = field(repr=False)  # of this run, or left open by an earlier one
+    unread: str = field(default="", repr=False)  # the user's last message, if it waits for a person's answer
 
     @property
     def state(self) -> State:

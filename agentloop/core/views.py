@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from agentloop.core.conversation import Conversation
 from agentloop.core.journal import Said, Status, Stopped, Woken
+from agentloop.core.ledger import unread
 from agentloop.core.outcomes import (
     Approval,
     Briefing,
@@ -51,6 +52,7 @@ def outcome_of(
         "claimed_by": run.claimed_by,
         "agent": agent,
         "waits": tuple(map(Wait.of, waits)),
+        "unread": unread(run),
     }
     stopped = run.stopped
     if run.state is State.DONE and run.answered:
@@ -106,7 +108,7 @@ def abridged(item: Row) -> Row:
         calls = kept(whole.done), kept(whole.open), unknown
         request, last_words = capped(whole.request, ROW_TEXT), capped(whole.last_words, ROW_TEXT)
         item = replace(item, briefing=Briefing(request, whole.why, *calls, last_words, meanwhile, waiting))
-    return replace(item, calls=kept(item.calls), waits=item.waits[:ROW_ITEMS])
+    return replace(item, calls=kept(item.calls), waits=item.waits[:ROW_ITEMS], unread=capped(item.unread, ROW_TEXT))
 
 
 def _abridged(call: Call) -> Call:

@@ -3,16 +3,25 @@
 import asyncio
 import math
 import re
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from agentloop.core.conversation import Conversation
-from agentloop.core.errors import AgentLoopError, ConversationBusy, InvalidInput, StoreError, UnsettledWrite, WrongState
-from agentloop.core.inputs import MAX_PAGE, Access
-from agentloop.core.ledger import WORKING, heading
+from agentloop.core.errors import (
+    AgentLoopError,
+    ConversationBusy,
+    InvalidInput,
+    StoreError,
+    UnsettledWrite,
+    WrongState,
+    suggest,
+)
+from agentloop.core.inputs import MAX_PAGE, Access, identifier
+from agentloop.core.ledger import WORKING, InboxCounts, Kind, heading
 from agentloop.core.outcomes import HandedOff, NeedsApproval, Working
 from agentloop.core.states import State
 from agentloop.core.text import clean
@@ -27,23 +36,59 @@ from agentloop.stores.base import Key, Place, Report
 from agentloop.toolkit.jobs import call_within
 
 AT_ONCE = 32
+KINDS = get_args(Kind)
 
 OnError = Callable[[str, Exception], object]
 
 
-async def inbox(config: Config, limit: int, after: str | None) -> list[HandedOff | NeedsApproval | Working]:
+async def inbox(
+    config: Config,
+    limit: int,
+    after: str | None,
+    kind: Kind | None,
+    claimed_by: str | None,
+    unread: bool,
+) -> list[HandedOff | NeedsApproval | Working]:
     if not isinstance(limit, int) or not 0 < limit <= MAX_PAGE:
         raise InvalidInput(f"limit must be from 1 to {MAX_PAGE}. For more, page with after=.")
+    if kind not in (None, *KINDS):
+        raise InvalidInput(f"There is no kind {str(kind)[:40]!r}. {suggest(str(kind)[:40], KINDS)}")
+    taker = claimed_by if claimed_by in (None, "") else identifier("claimed_by", claimed_by)
+
+    async def following(place: Place, most: int) -> list[Place]:
+        if kind is None and taker is None and not unread:  # which need not wait for a ledger that is being filled
+            return await config.store.waiting(config.name, place, most)
+        find = partial(queries.resting, agent=config.name, kind=kind, claimed_by=taker, unread=unread, after=place)
+        places = [Place(*row) for row in await config.store.ledger(config.name, partial(find, limit=most))]
+        if kind in (None, "abandoned") and not unread:
+            places += [each for each, who in await _abandoned(config) if each > place and taker in (None, who)]
+        return sorted(places)[:most]
+
     place = _place(after) if after else Place(-math.inf, "")
     items: list[HandedOff | NeedsApproval | Working] = []
     # A short page means the end, so one that has lost items is filled up.
-    while len(items) < limit and (places := await config.store.waiting(config.name, place, limit - len(items))):
+    while len(items) < limit and (places := await following(place, limit - len(items))):
         for place in places:
-            try:
-                items += await _waiting_at(config, place)
-            except Exception as error:  # one damaged journal must not hide the rest
-                log_error("inbox_item_unreadable", error, agent=config.name, conversation=place.conversation)
+            items += await _waiting_at(config, place)
     return items
+
+
+async def count_inbox(config: Config) -> InboxCounts:
+    rows = await config.store.ledger(config.name, lambda sql: queries.resting_counts(sql, config.name))
+    kinds, takers = Counter[Any](dict.fromkeys(KINDS, 0)), Counter[str]()
+    for kind, taker, count, _ in rows + [("abandoned", who, 1, 0) for _, who in await _abandoned(config)]:
+        kinds[kind] += count
+        takers[taker] += count
+    unclaimed = takers.pop("", 0)
+    return InboxCounts(kinds.total(), dict(kinds), dict(takers), unclaimed, sum(row[3] for row in rows))
+
+
+async def _abandoned(config: Config) -> list[tuple[Place, str]]:
+    """Each with who has claimed it. The ledger can't know them, as a worker that dies writes nothing."""
+    rows = await config.store.ledger(config.name, lambda sql: queries.at_work(sql, config.name))
+    marks = await config.store.marks(config.name, [name for _, name, _ in rows]) if rows else {}
+    loose = [(Place(since, name), who) for since, name, who in rows if name in marks and not marks[name].held]
+    return [each for each in loose if not config.workers or await _waiting_at(config, each[0])]  # it may be queued
 
 
 def _place(cursor: str) -> Place:
@@ -55,13 +100,17 @@ def _place(cursor: str) -> Place:
 async def _waiting_at(config: Config, place: Place) -> list[Any]:
     """Nothing if it has moved since it was listed: its new cursor would jump over the items in between."""
     folded = Conversation(place.conversation, config.name)
-    commits, held, _ = await config.store.read(Key(config.name, place.conversation))
-    await reader.catch_up(folded, commits)
-    if not folded.exists or config.attention(folded).since != place.since:
+    try:
+        commits, held, _ = await config.store.read(Key(config.name, place.conversation))
+        await reader.catch_up(folded, commits)
+        if not folded.exists or config.attention(folded).since != place.since:
+            return []
+        if folded.run.is_working and config.is_tended(folded, held=held):
+            return []
+        return [abridged(config.outcome(folded, folded.run, held))]
+    except Exception as error:  # one damaged journal must not hide the rest
+        log_error("inbox_item_unreadable", error, agent=config.name, conversation=place.conversation)
         return []
-    if folded.run.is_working and config.is_tended(folded, held=held):
-        return []
-    return [abridged(config.outcome(folded, folded.run, held))]
 
 
 async def sweep(config: Config, on_error: OnError | None) -> list[Any]:

@@ -66,7 +66,7 @@ class Session:
         self.write: WriteInFlight | None = None
         self.memos: dict[int, dict[object, Any]] = {}  # the models' scratch space, for one edition of the transcript
         self.uncommitted: list[j.Entry] = []
-        self._changes: list[ledger.Spend | ledger.Write] = []  # that those make to the ledger
+        self._changes: list[ledger.Change] = []  # that those make to the ledger
         self.trace: telemetry.Trace | None = None  # while it works, if the application has set up OpenTelemetry
         self.progress = Progress(self._report, self._store)
         self._log = RunLog.open(config.name, conversation)

@@ -35,6 +35,7 @@ class Transaction:
     clustered: ClassVar[str] = "WITHOUT ROWID"
     for_update: ClassVar[str] = ""
     skip_locked: ClassVar[str] = ""
+    position: ClassVar[str] = "instr"  # of one text in another
 
     def __init__(self, execute: Execute) -> None:
         self.execute = execute
@@ -81,6 +82,7 @@ class PostgresTransaction(Transaction):
     clustered = ""
     for_update = "FOR UPDATE"
     skip_locked = "FOR UPDATE SKIP LOCKED"
+    position = "strpos"
 
     def upsert(self, into: Upsert, rows: Sequence[Row]) -> list[Statement]:
         if not rows:

@@ -5,21 +5,24 @@ Where a column is given as `x || ''` or `+x`, that keeps the planner off an inde
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from agentloop.core.ledger import STATES, Spending, Summary, WriteRecord
+from agentloop.core.ledger import STATES, WORKING, Spending, Summary, WriteRecord
+from agentloop.core.outcomes import moment
 from agentloop.core.states import Status
 from agentloop.core.text import json_or_text
 from agentloop.stores import search
-from agentloop.stores.dialects import Transaction
+from agentloop.stores.dialects import Transaction, placeholders
 from agentloop.stores.totals import ALIAS, DAY, day_of, dollars, spend_days
 
 DAYS_AT_ONCE = 32  # of spending, so that no statement runs for long
 
 _ERASED = re.compile(f"{ALIAS}([0-9a-f]{{32}})?")
-_SUMMARIES = "SELECT id, owner, state, request, updated FROM agentloop_summaries"
+_SUMMARIES = "SELECT id, owner, state, request, updated, reason, kind, claimed_by, unread FROM agentloop_summaries"
+_AROUND = 40  # characters before and after the text that was found
 
 
 class Where(NamedTuple):
@@ -30,6 +33,9 @@ class Where(NamedTuple):
         """A filter that was not given, and so is None, adds nothing."""
         return self if None in values else Where((*self.conditions, condition), (*self.values, *values))
 
+    def among(self, column: str, choices: Sequence[str]) -> "Where":
+        return self.also(f"{column} IN ({placeholders(choices)})", *choices)
+
     def __str__(self) -> str:
         return f"WHERE {' AND '.join(self.conditions)}"
 
@@ -39,7 +45,7 @@ def conversations(
     agent: str,
     *,
     owner: str | None = None,
-    state: str | None = None,
+    states: Sequence[str] = STATES,
     since: float | None = None,
     text: str | None = None,
     limit: int,
@@ -47,22 +53,72 @@ def conversations(
 ) -> list[Summary]:
     where = Where().also("agent = ?", agent).also("updated >= ?", since).also("(updated, id) < (?, ?)", *after)
     has_text = _has_text(sql, search.folded(text)) if text else ("", None)
-    states = [state] if state else STATES
     if owner is not None:
-        rows = _latest(sql, [where.also("owner = ?", owner).also("state || '' = ?", state).also(*has_text)], limit)
+        rows = _latest(sql, [where.also("owner = ?", owner).among("state || ''", states).also(*has_text)], limit)
     else:
         # Common text is among the latest. For rare text, reading the table through is quicker than its index.
         each_state = [where.also("state = ?", each) for each in states]
         recent = _time_of_nth(sql, each_state, 10 * limit) if text else None
         rows = _latest(sql, [each.also("updated >= ?", recent).also(*has_text) for each in each_state], limit)
         if recent is not None and len(rows) < limit:
-            where = Where().also(*has_text).also("agent = ?", agent).also("state || '' = ?", state)
-            where = where.also("+updated >= ?", since).also("(+updated, id) < (?, ?)", *after)
+            where = _throughout(agent, states, since, has_text).also("(+updated, id) < (?, ?)", *after)
             rows = sql(f"{_SUMMARIES} {where} ORDER BY +updated DESC, id DESC LIMIT ?", *where.values, limit)
-    return [
-        Summary(name, whose or None, state, request, _moment(updated), f"{updated!r}:{name}")
-        for name, whose, state, request, updated in rows
-    ]
+    found = [_summary(*row) for row in rows]
+    return _with_excerpts(sql, agent, found, search.folded(text)) if text else found
+
+
+def count(
+    sql: Transaction, agent: str, *, owner: str | None, states: Sequence[str], since: float | None, text: str | None
+) -> int:
+    if text or owner is not None:
+        has_text = _has_text(sql, search.folded(text)) if text else ("", None)
+        where = _throughout(agent, states, since, has_text).also("owner = ?", owner)
+    else:
+        where = Where().also("agent = ?", agent).among("state", states).also("updated >= ?", since)
+    return int(sql(f"SELECT COUNT(*) FROM agentloop_summaries {where}", *where.values)[0][0])
+
+
+def resting(
+    sql: Transaction,
+    agent: str,
+    *,
+    kind: str | None,
+    claimed_by: str | None,
+    unread: bool,
+    after: tuple[float, str],
+    limit: int,
+) -> list[tuple[float, str]]:
+    """The places in the inbox of runs that rest there."""
+    where = Where().also("agent = ? AND kind <> ''", agent).also("kind = ?", kind).also("claimed_by = ?", claimed_by)
+    where = (where.also("unread <> ''") if unread else where).also("(since, id) > (?, ?)", *after)
+    return sql(f"SELECT since, id FROM agentloop_summaries {where} ORDER BY since, id LIMIT {limit}", *where.values)
+
+
+def resting_counts(sql: Transaction, agent: str) -> list[tuple[str, str, int, int]]:
+    """For each kind and taker: how many there are, and how many of them are unread."""
+    query = """SELECT kind, claimed_by, COUNT(*), COUNT(NULLIF(unread, '')) FROM agentloop_summaries
+        WHERE agent = ? AND kind <> '' GROUP BY kind, claimed_by"""
+    return sql(query, agent)
+
+
+def at_work(sql: Transaction, agent: str) -> list[tuple[float, str, str]]:
+    """The place and taker of each run that is in the inbox unless a worker has it."""
+    query = "SELECT since, id, claimed_by FROM agentloop_summaries WHERE agent = ? AND state = ? AND since IS NOT NULL"
+    return sql(query, agent, WORKING)
+
+
+def counted(sql: Transaction, agent: str, since: float, until: float) -> Counter[tuple[str, str, str]]:
+    """Runs by outcome, handoffs by reason, and writes by tool and status."""
+    period = "WHERE agent = ? AND at >= ? AND at < ?"
+    tallies = f"""SELECT kind, '', result, COUNT(*) FROM agentloop_tallies {period} AND kind IN ('run', 'handoff')
+        GROUP BY kind, result"""
+    writes = f"SELECT 'write', tool, status, COUNT(*) FROM agentloop_writes {period} GROUP BY status, tool"
+    return Counter({row[:3]: row[3] for query in (tallies, writes) for row in sql(query, agent, since, until)})
+
+
+def decided(sql: Transaction, agent: str, kind: str, since: float, until: float) -> list[tuple[str, float]]:
+    query = "SELECT result, seconds FROM agentloop_tallies WHERE agent = ? AND kind = ? AND at >= ? AND at < ?"
+    return sql(query, agent, kind, since, until)
 
 
 def writes(
@@ -111,7 +167,7 @@ def spending(rows: Iterable[Sequence[Any]], group: str) -> list[Spending]:
     sums: dict[str | None, tuple[int, int]] = {}
     for found, tokens, nanos in rows:
         if tokens or nanos:  # a request in flight has a row, and has not been charged
-            key = _date(found) if group == "day" else _owner(found) if group == "owner" else found or None
+            key = date_of(found) if group == "day" else _owner(found) if group == "owner" else found or None
             so_far = sums.get(key, (0, 0))
             sums[key] = so_far[0] + int(tokens), so_far[1] + int(nanos)
     keys = sorted(sums, key=lambda key: key or "")
@@ -125,7 +181,7 @@ def requests_of(sql: Transaction, agent: str, owner: str) -> list[dict[str, Any]
     days = ", ".join(map(str, spend_days(sql, agent)))
     query = f"SELECT at, model, tokens, nanos FROM agentloop_spend WHERE agent = ? AND day IN ({days}) AND owner = ?"
     return [
-        {"at": _moment(at).isoformat(), "model": model, "tokens": tokens, "cost": f"{dollars(nanos):f}"}
+        {"at": moment(at).isoformat(), "model": model, "tokens": tokens, "cost": f"{dollars(nanos):f}"}
         for at, model, tokens, nanos in sorted(sql(query, agent, owner) if days else ())
         if tokens or nanos
     ]
@@ -143,6 +199,25 @@ def open_writes(sql: Transaction, agent: str, owner: str) -> list[tuple[str, str
         "SELECT conversation, tool, status FROM agentloop_writes WHERE agent = ? AND owner = ? AND status IN (?, ?, ?)"
     )
     return sql(query, agent, owner, *map(str, (Status.PENDING, Status.WAITING, Status.UNKNOWN)))
+
+
+def _throughout(agent: str, states: Sequence[str], since: float | None, has_text: tuple[Any, ...]) -> Where:
+    """For reading the table through."""
+    where = Where().also(*has_text).also("agent = ?", agent).also("+updated >= ?", since)
+    return where if states == STATES else where.among("state || ''", states)
+
+
+def _with_excerpts(sql: Transaction, agent: str, found: list[Summary], text: str) -> list[Summary]:
+    def shows_it(each: Summary) -> bool:
+        return any(text in search.folded(part) for part in (each.conversation, each.owner or "", each.request))
+
+    if not (names := [each.conversation for each in found if not shows_it(each)]):
+        return found
+    where = Where().also("agent = ?", agent).among("id", names)
+    source = f"SELECT id, search, {sql.position}(search, ?) - {_AROUND} AS start FROM agentloop_summaries {where}"
+    query = f"SELECT id, substr(search, CASE WHEN start > 0 THEN start ELSE 1 END, {len(text) + 2 * _AROUND})"
+    around = dict(sql(f"{query} FROM ({source}) AS one", text, *where.values))
+    return [replace(each, found=search.text_with(around.get(each.conversation, ""), text)) for each in found]
 
 
 def _has_text(sql: Transaction, text: str) -> tuple[Any, ...]:
@@ -170,10 +245,16 @@ def _time_of_nth(sql: Transaction, choices: list[Where], nth: int) -> float | No
     return max((time for time in times if time is not None), default=None)
 
 
+def _summary(*row: Any) -> Summary:
+    name, owner, state, request, updated, reason, kind, claimed_by, unread = row
+    case = reason or None, kind or None, claimed_by or None, unread
+    return Summary(name, owner or None, state, request, moment(updated), f"{updated!r}:{name}", *case)
+
+
 def _write(*row: Any) -> WriteRecord:
     conversation, owner, call, tool, arguments, status, key, at, approvers, journal = row
     given = given if isinstance(given := json_or_text(arguments), dict) else {}
-    rest = Status(status), key, _moment(at), tuple(json.loads(approvers)), f"{at!r}:{journal}:{call}"
+    rest = Status(status), key, moment(at), tuple(json.loads(approvers)), f"{at!r}:{journal}:{call}"
     return WriteRecord(conversation or None, _owner(owner), call, tool, given, *rest)
 
 
@@ -181,9 +262,5 @@ def _owner(stored: str) -> str | None:
     return None if not stored or _ERASED.fullmatch(stored) else stored
 
 
-def _moment(at: float) -> datetime:
-    return datetime.fromtimestamp(at, UTC)
-
-
-def _date(day: int) -> str:
-    return _moment(day * DAY).date().isoformat()
+def date_of(day: int) -> str:
+    return moment(day * DAY).date().isoformat()

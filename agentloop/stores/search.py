@@ -29,6 +29,11 @@ def stored(texts: Iterable[str]) -> tuple[str, tuple[int, ...]]:
     return (_BETWEEN.join(each) + _BETWEEN, bits(*each)) if each else ("", (0, 0, 0, 0))
 
 
+def text_with(texts: str, wanted: str) -> str:
+    """From a piece of a summary's text."""
+    return next((text for text in texts.split(_BETWEEN) if wanted in text), "")
+
+
 def bits(*texts: str) -> tuple[int, ...]:
     hashes: set[int] = set()
     for text in texts:

@@ -60,6 +60,12 @@ def read(sql: Transaction, agent: str, owner: str, meters: Sequence[Meter]) -> l
     return _of(_find(sql, agent, alias_of(secret_of(sql), agent, owner), times, ""), meters)
 
 
+def used(sql: Transaction, agent: str, meter: Meter) -> Decimal:
+    """By everyone. It makes no total, so it locks nothing."""
+    found = _find(sql, agent, "", [meter.start], "").get(meter)
+    return (found or _sum(sql, agent, [], meter)).used
+
+
 def update(
     sql: Transaction,
     secret: str,
