@@ -1,7 +1,9 @@
 """What a stream yields. Tell events apart by `type`, or by class with `match`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeAlias
+
+from typing_extensions import TypedDict
 
 from agentloop.core.budget import Limits, Usage
 from agentloop.core.outcomes import Call, Outcome, OutputT
@@ -20,6 +22,7 @@ class StateEvent:
 class TextDelta:
     text: str
     type: Literal["text_delta"] = "text_delta"
+    message: str = field(default="", compare=False)  # in a stream for the owner: the id that the answer will have
 
 
 @dataclass(slots=True)
@@ -78,6 +81,7 @@ class Discard:
     """Drop this step's deltas: the reply broke off or was not accepted."""
 
     type: Literal["discard"] = "discard"
+    led_to_call: bool = field(default=False, compare=False)  # the owner's text was whole, but was not the answer
 
 
 @dataclass(slots=True)
@@ -92,6 +96,25 @@ class Begun:
     """In a stream for the owner: the request has been taken."""
 
     type: Literal["begun"] = "begun"
+
+
+class ShownCall(TypedDict):
+    """A call as the customer sees it. `result` is null unless it is `done`. Why one has `failed` is never said."""
+
+    id: str
+    kind: Literal["tool", "question", "approval"]
+    name: str
+    arguments: dict[str, Any]
+    status: Literal["pending", "done", "failed", "denied"]
+    result: Any
+
+
+@dataclass(slots=True)
+class ShownCallEvent:
+    """In a stream for the owner: a tool that is `shown` has been called, or has its result."""
+
+    call: ShownCall
+    type: Literal["shown_call"] = "shown_call"
 
 
 @dataclass(slots=True)
@@ -113,5 +136,6 @@ Progress: TypeAlias = (
     | Discard
     | WrapUp
     | Begun
+    | ShownCallEvent
 )
 Event: TypeAlias = Progress | OutcomeEvent[OutputT]

@@ -115,11 +115,20 @@ async def history(config: Config, access: Access) -> list[Entry]:
     ]
 
 
+async def read(config: Config, access: Access) -> View:
+    if access.by is not None:  # a timeline needs each step of the fold
+        async with aclosing(views(config, access)) as changes:
+            return await anext(changes)
+    view = View(config, for_staff=False)
+    await read_cached(config, access, lambda fold, held: view.update(fold, is_tended=config.is_tended(fold, held=held)))
+    return view
+
+
 async def views(config: Config, access: Access) -> AsyncGenerator[View]:
-    view = View(config.outcome, config.output.load if config.output.schema else None, for_staff=access.by is not None)
-    async with aclosing(follow(config, access, view.saw)) as changes:
+    view = View(config, for_staff=access.by is not None)
+    async with aclosing(follow(config, access, None if access.by is None else view.saw)) as changes:
         async for conversation, held in changes:
-            view.is_tended = config.is_tended(conversation, held=held)
+            view.update(conversation, is_tended=config.is_tended(conversation, held=held))
             yield view
 
 

@@ -27,7 +27,7 @@ def live_view(config: Config) -> Live | None:
     def is_checked(agent: str) -> bool:
         return bool(config.of(agent).methods["on_answer"])
 
-    return Live(watching[0], for_owner=watching[1], is_checked=is_checked, is_typed=config.output.schema is not None)
+    return Live(watching[0], config, for_owner=watching[1], is_checked=is_checked)
 
 
 class Stream(Generic[OutputT]):
@@ -40,7 +40,7 @@ class Stream(Generic[OutputT]):
         self._task: asyncio.Task[Outcome[OutputT]] | None = None
 
     def for_owner(self) -> Self:
-        """Yield only what a customer may see: `begun`, `progress`, `text_delta` and `discard`, then the outcome."""
+        """Only what a customer may see: `begun`, `progress`, `shown_call`, `text_delta`, `discard`, the outcome."""
         self._for_owner = True
         return self
 

@@ -9,27 +9,28 @@ from agentloop.core.conversation import Conversation
 from agentloop.core.outcomes import Call
 from agentloop.core.states import Move, State
 from agentloop.core.turns import Stop
+from agentloop.observers.projection import Setup, answer_id, shown_call
 
 
 class Live:
     """Turns entries, and a reply's deltas where there are any, into the events of a stream."""
 
     def __init__(
-        self, put: Callable[[ev.Progress], None], *, for_owner: bool, is_checked: Callable[[str], bool], is_typed: bool
+        self, put: Callable[[ev.Progress], None], setup: Setup, *, for_owner: bool, is_checked: Callable[[str], bool]
     ):
         """`is_checked` says whether an agent's answers are."""
-        self._put, self._for_owner, self._checks, self._is_typed = put, for_owner, is_checked, is_typed
+        self._put, self._for_owner, self._checks, self._setup = put, for_owner, is_checked, setup
         self._is_checked = self._is_draft = False  # an answer is a draft until it has passed
         self._has_begun = self._is_summary = False
         self._is_open = self._has_text = False  # whether the current reply has shown anything, and any text
-        self._withheld = ""
+        self._withheld = self._answer = ""  # the second is the id that the owner's answer will have
         self.is_listening = False  # to the current reply's deltas
 
     def text(self, delta: str) -> None:
         self._is_open = True
         if self._shows_text:
             self._has_text = True
-            self._put(ev.TextDelta(delta))
+            self._put(ev.TextDelta(delta, message=self._answer))
 
     def retract(self) -> None:
         self._end(is_kept=False, is_answer=False)
@@ -46,7 +47,9 @@ class Live:
             self._put(ev.Begun())
         if isinstance(entry, j.Asked | j.Replied):
             self._is_checked = self._checks(conversation.agent)
-            self._is_draft = self._is_checked or self._is_typed
+            self._is_draft = self._is_checked or self._setup.output.schema is not None
+            if self._for_owner:
+                self._answer = answer_id(conversation.run.id, conversation.run.path.count(State.DONE))
         match entry:
             case j.Progressed():
                 self._put(ev.ProgressEvent(entry.text, entry.call))
@@ -67,9 +70,8 @@ class Live:
                 self._end(is_kept=True, is_answer=isinstance(entry, j.Answered))
             case j.Broke() | j.Said(role="repair") | j.Stopped() | j.Moved(move=Move.REGENERATE):
                 self._end(is_kept=not self._is_open, is_answer=False)
-        if not self._for_owner:
-            for event in _events_of(conversation, entry):
-                self._put(event)
+        for event in _shown(conversation, entry, self._setup) if self._for_owner else _events_of(conversation, entry):
+            self._put(event)
 
     @property
     def _shows_text(self) -> bool:
@@ -81,14 +83,24 @@ class Live:
     def _release(self) -> None:
         if self._withheld and not (self._for_owner and self._is_draft):
             self._has_text = True
-            self._put(ev.TextDelta(self._withheld))
+            self._put(ev.TextDelta(self._withheld, message=self._answer))
         self._withheld = ""
 
     def _end(self, *, is_kept: bool, is_answer: bool) -> None:
         # An owner is left with the answer alone.
         if (self._has_text and not is_answer) if self._for_owner else not is_kept:
-            self._put(ev.Discard())
+            self._put(ev.Discard(led_to_call=is_kept))
         self._is_open, self._has_text, self._withheld = False, False, ""
+
+
+def _shown(conversation: Conversation, entry: j.Entry, setup: Setup) -> list[ev.Progress]:
+    if isinstance(entry, j.Finished):
+        calls = [conversation.calls[entry.call]]
+    elif isinstance(entry, j.Moved) and entry.move is Move.REQUEST_TOOLS:
+        calls = conversation.run.batch
+    else:
+        return []
+    return [ev.ShownCallEvent(seen) for call in calls if (seen := shown_call(call, setup)) and seen["kind"] == "tool"]
 
 
 def _events_of(conversation: Conversation, entry: j.Entry) -> list[ev.Progress]:

@@ -4,23 +4,26 @@ import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator, Collection
+from functools import partial
 
 from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.routing import BaseRoute, Route, Router
+from starlette.routing import BaseRoute, Match, Route, Router
 from starlette.types import Receive, Scope, Send
 
 from agentloop.core.errors import ConfigError
 from agentloop.service import console
-from agentloop.service.exchanges import Exchange
+from agentloop.service.exchanges import FORM, Exchange, Terms, media_type
 from agentloop.service.feeds import Json
-from agentloop.service.guards import Sender, limited, refuse_other_sites
+from agentloop.service.guards import Body, Sender, refuse_other_sites
 from agentloop.service.openapi import OPERATIONS
 from agentloop.service.operations import EXCHANGE, Endpoint
 from agentloop.service.principals import Authenticate, Principal, Slots, identify
 from agentloop.service.problems import problem_of
 from agentloop.service.shifts import Shift
 from agentloop.service.tenants import Agents, Tenants
+
+UPLOAD_ROOM = 1024  # the megabytes of large bodies that one process has open
 
 
 def create_app(
@@ -52,12 +55,14 @@ class Service:
     def __init__(
         self, tenants: Tenants, authenticate: Authenticate, origins: frozenset[str], max_body: int, capacity: int
     ) -> None:
-        self._tenants, self._authenticate, self._origins, self._max_body = tenants, authenticate, origins, max_body
+        self._tenants, self._origins, self._terms = tenants, origins, Terms(authenticate, max_body)
         # Apart, so that staff and webhooks get in during a rush.
         self._customers, self._operators, self._integrations = (Slots(capacity, len(tenants.agents)) for _ in range(3))
+        self._uploads = Slots(UPLOAD_ROOM, len(tenants.agents))
         self._shifts: dict[asyncio.AbstractEventLoop, Shift] = {}
         paths = dict.fromkeys(operation.path for operation in OPERATIONS)
         routes = [Route(path, Endpoint([each for each in OPERATIONS if each.path == path])) for path in paths]
+        self._with_files = [(routes[list(paths).index(each.path)], each.files) for each in OPERATIONS if each.files]
         self._router = Router([*routes, *console.routes()], redirect_slashes=False, lifespan=self.lifespan)
 
     @property
@@ -95,26 +100,37 @@ class Service:
             if sender.has_begun:
                 raise
             problem = problem_of(error, for_staff=EXCHANGE in scope and scope[EXCHANGE].as_staff)
-        return await Json(problem.body, problem.status, problem.headers)(scope, receive, sender)
+        response = console.refusal(scope, problem) or Json(problem.body, problem.status, problem.headers)
+        return await response(scope, receive, sender)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         shift, headers = self._shift(), Headers(scope=scope)
         shift.refuse_if_ending()
         if scope["method"] not in ("GET", "HEAD", "OPTIONS"):
             refuse_other_sites(headers, self._origins)
-        request = Request(scope, limited(receive, headers, self._max_body))
-        principal = await identify(self._authenticate, request)
+        has_files = any(
+            (way == "inline" or media_type(headers) == FORM) and route.matches(scope)[0] is Match.FULL
+            for route, way in self._with_files
+        )
+        request = Request(scope, body := Body(receive, headers, self._terms.max_body, has_files=has_files))
+        principal = await identify(self._terms.authenticate, request)
         agent, slots = self._tenants.agent_for(principal), self._slots_of(principal)
-        exchange = scope[EXCHANGE] = Exchange(agent, shift, principal, request, receive)
+        exchange = scope[EXCHANGE] = Exchange(agent, shift, principal, request, receive, self._terms)
         slots.take(agent.name, principal.id)
+        body.take_room = partial(self._uploads.take, agent.name, principal.id)
+
+        def give_back(_: object = None) -> None:
+            for each in (slots, *[self._uploads] * body.room):
+                each.give_back(agent.name, principal.id)
+
         try:
             await self._router(scope, request.receive, send)
         finally:
             exchange.close()
             if exchange.task and not exchange.task.done():  # a run keeps its slot after its client has left
-                exchange.task.add_done_callback(lambda _: slots.give_back(agent.name, principal.id))
+                exchange.task.add_done_callback(give_back)
             else:
-                slots.give_back(agent.name, principal.id)
+                give_back()
 
     def _slots_of(self, principal: Principal) -> Slots:
         if principal.is_operator:

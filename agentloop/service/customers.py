@@ -12,6 +12,7 @@ from agentloop.observers.projection import Standing, View, standing
 from agentloop.service import bodies, shapes
 from agentloop.service.exchanges import Exchange, checked_id
 from agentloop.service.feeds import Feed, Json
+from agentloop.service.files import read_uploads
 from agentloop.service.operations import Operation, approval_named, call_named, refuse_without_deps
 from agentloop.service.problems import Problem, explaining
 
@@ -26,7 +27,7 @@ async def _carry(
 ) -> ASGIApp:
     async def outcome() -> Standing:
         with refusals():
-            return standing(await plain(*args, **options, owner=exchange.principal.id))
+            return standing(await plain(*args, **options, owner=exchange.principal.id), exchange.agent.setup)
 
     async def stream(feed: Feed) -> None:
         with refusals():
@@ -38,8 +39,10 @@ async def _carry(
                         feed.put_latest("progress", {"text": event.text})
                     case "begun" | "discard":
                         feed.put("working" if event.type == "begun" else "discard", {})
+                    case "shown_call":
+                        feed.put("call", event.call)
                     case "outcome":
-                        feed.put("outcome", standing(event.outcome))
+                        feed.put("outcome", standing(event.outcome, exchange.agent.setup))
 
     return exchange.start(stream) if exchange.wants_events else await exchange.result(outcome)
 
@@ -59,8 +62,8 @@ async def send_message(exchange: Exchange, body: bodies.Say) -> ASGIApp:
     """Send a message. The first one begins the conversation, and makes the caller its owner."""
     key = exchange.request.headers.get("idempotency-key")
     message_id = None if key is None else checked_id("Idempotency-Key", key)
-    agent = exchange.agent
-    message: dict[str, Any] = {"message_id": message_id, "roles": exchange.principal.roles}
+    agent, files = exchange.agent, await read_uploads(exchange, exchange.uploads)
+    message: dict[str, Any] = {"message_id": message_id, "roles": exchange.principal.roles, "files": files}
     return await _carry(exchange, agent.run, agent.stream, body.text, conversation=exchange.conversation, **message)
 
 
@@ -76,11 +79,16 @@ async def follow_conversation(exchange: Exchange) -> ASGIApp:
 
     async def watch(feed: Feed) -> None:
         sent, told, shown = int(last) if last.isdecimal() and len(last) < 10 else 0, None, None
+        statuses: dict[str, str] = {}
         async with aclosing(views):
             async for view in views:
                 for message in view.messages[sent:]:
                     feed.put("message", message, message["number"])
-                sent, latest = len(view.messages), standing(view.outcome)
+                for call in view.shown_calls:
+                    if statuses.get(call["id"]) != call["status"]:
+                        statuses[call["id"]] = call["status"]
+                        feed.put("call", call)
+                sent, latest = len(view.messages), view.standing
                 if latest != told:
                     feed.put("standing", told := latest)
                 if (progress := view.progress and view.progress.text) != shown:
@@ -116,26 +124,26 @@ async def cancel_own(exchange: Exchange, _: bodies.Nothing) -> ASGIApp:
         outcome = await exchange.agent.cancel(exchange.conversation, owner=exchange.principal.id)
         if isinstance(outcome, HandedOff):
             raise Problem(409, "wrong_state", "The conversation is with a member of staff, who will end it.")
-        return standing(outcome)
+        return standing(outcome, exchange.agent.setup)
 
     return await exchange.result(cancel)
 
 
 _ONE = "/conversations/{id}"
 _RUN = (
-    "With `Accept: text/event-stream`: `working`, then any of `progress` (`text`), `text_delta` (`text`) and "
-    "`discard` (drop the text so far), and last `outcome` (a Standing) or `error` (an Error)."
+    "With `Accept: text/event-stream`: `working`, then any of `progress` (`text`), `call` (a ShownCall), `text_delta` "
+    "(`text`) and `discard` (drop the text so far), and last `outcome` (a Standing) or `error` (an Error)."
 )
 _CHANGES = (
-    "`message` (a Message, with its number as the event's id), `standing` (a Standing), `progress` (`text`, which is "
-    "null once its call has ended) and `error` (an Error)."
+    "`message` (a Message, with its number as the event's id), `call` (a ShownCall), `standing` (a Standing), "
+    "`progress` (`text`, which is null once its call has ended) and `error` (an Error)."
 )
 _KEY = {"Idempotency-Key": "A repeat joins the first run, or gives its outcome, and starts no second."}
 _LAST = {"Last-Event-ID": "The number of the last message that the client has."}
 
 OPERATIONS = [
     Operation("GET", "/me", me, shapes.Me),
-    Operation("POST", f"{_ONE}/messages", send_message, Standing, bodies.Say, events=_RUN, headers=_KEY),
+    Operation("POST", f"{_ONE}/messages", send_message, Standing, bodies.Say, events=_RUN, headers=_KEY, files="form"),
     Operation("GET", _ONE, read_conversation, shapes.Conversation),
     Operation("GET", f"{_ONE}/events", follow_conversation, events=_CHANGES, headers=_LAST),
     Operation("POST", _ONE + "/approvals/{approval}/approve", approve_own, Standing, bodies.Nothing, events=_RUN),

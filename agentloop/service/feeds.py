@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from pydantic_core import to_json
@@ -32,6 +33,8 @@ class Feed:
         self._changed = asyncio.Event()
         self._ended = False
         self._problem: Problem | None = None
+        self.frame, self.headers = _frame, list[tuple[bytes, bytes]]()  # another protocol sets its own
+        self.before_sending: Callable[[], Awaitable[None]] | None = None
 
     @property
     def has_ended(self) -> bool:
@@ -60,6 +63,10 @@ class Feed:
             self._ended, self._problem = True, problem
             self._changed.set()
 
+    def cut_off(self, problem: Problem) -> None:
+        """End it, and send nothing more of what was put."""
+        self._events, self._ended, self._problem = [], True, problem
+
     async def first(self) -> Any:
         """The first event's data. A problem that comes before any event is raised, as it can still set the status."""
         await self._changed.wait()
@@ -72,9 +79,11 @@ class Feed:
         watching = asyncio.create_task(self._watch())
         try:
             with contextlib.suppress(OSError):  # how some servers say that the client has left
-                await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+                await send({"type": "http.response.start", "status": 200, "headers": _HEADERS + self.headers})
                 while True:
                     await self._changed.wait()
+                    if self.before_sending:
+                        await self.before_sending()
                     is_last = self._ended
                     await send({"type": "http.response.body", "body": self._take(), "more_body": not is_last})
                     if is_last:
@@ -85,9 +94,9 @@ class Feed:
     def _take(self) -> bytes:
         events, self._events = self._events, []
         self._changed.clear()
-        if self._problem:
-            events.append(("error", self._problem.body, None))
-        return b"".join(_frame(*event) for event in events) or b":\n\n"
+        if self._ended:
+            events.append(("error", self._problem.body, None) if self._problem else ("end", None, None))
+        return b"".join(self.frame(*event) for event in events) or b":\n\n"
 
     async def _watch(self) -> None:
         while not self._ended:
@@ -100,5 +109,7 @@ class Feed:
 
 
 def _frame(name: str, data: Any, number: int | None) -> bytes:
+    if name == "end":
+        return b""
     body = encode({"text": "".join(data)} if name == "text_delta" else data)  # JSON has no line breaks
     return b"event: %b\n%bdata: %b\n\n" % (name.encode(), b"" if number is None else b"id: %d\n" % number, body)

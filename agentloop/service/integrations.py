@@ -37,14 +37,14 @@ async def _take(exchange: Exchange, stream: Stream[Any]) -> ASGIApp:
                     if event.type == "state" and event.state not in RESTING:
                         accept("working")
                     elif event.type == "outcome":
-                        accept(standing(event.outcome)["state"])
+                        accept(standing(event.outcome, agent.setup)["state"])
         except Exception as error:
             if not (feed.has_ended or was_stored(error)):
                 raise
             # It is not the sender's to mend: the sweep carries the run on, or staff find it in the inbox.
             log_error("background_failed", error, agent=agent.name, conversation=conversation)
             if not feed.has_ended:
-                accept(standing(await agent.status(conversation, by=exchange.principal.id))["state"])
+                accept(standing(await agent.status(conversation, by=exchange.principal.id), agent.setup)["state"])
 
     return Json(await exchange.start(work).first(), ACCEPTED)
 

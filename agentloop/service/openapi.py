@@ -9,18 +9,26 @@ from pydantic import TypeAdapter
 from starlette.types import ASGIApp
 
 from agentloop.core.inputs import MAX_ID
-from agentloop.service import customers, integrations, operators, records, shapes
+from agentloop.service import customers, files, integrations, operators, records, shapes
 from agentloop.service.bodies import VISIBLE
-from agentloop.service.exchanges import Exchange
+from agentloop.service.exchanges import FORM, Exchange
 from agentloop.service.feeds import Json
+from agentloop.service.front_ends import ag_ui, ai_sdk
 from agentloop.service.operations import Operation
+from agentloop.toolkit.files import MAX_FILES
 
 _ID = {"type": "string", "minLength": 1, "maxLength": MAX_ID, "pattern": rf"^[^\x00]*{VISIBLE}[^\x00]*$"}
 _HEADERS = {"Idempotency-Key": _ID, "Last-Event-ID": {"type": "string"}}
+_FILES = {"type": "array", "maxItems": MAX_FILES, "items": {"type": "string", "format": "binary"}}
+_FORM = {
+    "description": "A message with files. It needs an Idempotency-Key.",
+    "type": "object",
+    "properties": {"text": {"type": "string"}, "files": _FILES},
+}
 _ERRORS = {
     401: "The caller was not authenticated.",
     403: "The caller may not do this, its tenant is not served here, or a page of another origin sent it.",
-    404: "There is no such conversation, approval or call, or it is someone else's.",
+    404: "There is no such conversation, approval, call or file, or it is someone else's.",
     413: "The body is too large.",
     422: "A value is not valid, or was refused.",
     429: "The caller has too many requests open.",
@@ -43,6 +51,9 @@ async def describe(exchange: Exchange) -> ASGIApp:
 
 OPERATIONS = [
     *customers.OPERATIONS,
+    *ag_ui.OPERATIONS,
+    *ai_sdk.OPERATIONS,
+    *files.OPERATIONS,  # before a case's id, which may have slashes, can swallow the path
     *integrations.OPERATIONS,
     *operators.OPERATIONS,
     *records.OPERATIONS,
@@ -69,7 +80,9 @@ def _contents() -> dict[str, Any]:
 
 def _operation(operation: Operation, contents: dict[Any, Any]) -> dict[str, Any]:
     content = contents.get(operation.returns, {}) | ({"text/event-stream": {}} if operation.events else {})
+    content |= {each: {} for each in operation.media_types}
     success = {str(operation.status): {"description": operation.events or "Success.", "content": content}}
+    success |= {"204": {"description": "There is nothing to send."}} if operation.may_be_empty else {}
     errors = _ERRORS if operation.method == "GET" else _ERRORS | _ERRORS_OF_CHANGES
     described: dict[str, Any] = {
         "operationId": operation.handler.__name__,
@@ -81,7 +94,8 @@ def _operation(operation: Operation, contents: dict[Any, Any]) -> dict[str, Any]
     }
     if body := operation.body:
         is_required = not body.model_json_schema().keys().isdisjoint(("required", "minProperties"))
-        described["requestBody"] = {"required": is_required, "content": contents[body]}
+        form = {FORM: {"schema": _FORM}} if operation.files == "form" else {}
+        described["requestBody"] = {"required": is_required, "content": contents[body] | form}
     return described
 
 

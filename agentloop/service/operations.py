@@ -30,13 +30,16 @@ class Operation:
     headers: Mapping[str, str] = field(default_factory=dict)
     role: Literal["operator", "integration"] | None = None  # that the caller needs
     status: int = 200
+    files: Literal["form", "inline"] | None = None  # how its body can hold files, which let it pass `max_body`
+    media_types: tuple[str, ...] = ()  # of what it returns, if that is a file
+    may_be_empty: bool = False  # a 204
 
     async def respond(self, exchange: Exchange) -> ASGIApp:
         if self.role and self.role not in exchange.principal.roles:
             raise Problem(403, "forbidden", f"This needs the role `{self.role}`.")
         exchange.as_staff = self.role == "operator"
         if self.body:
-            return await self.handler(exchange, await exchange.body(self.body))
+            return await self.handler(exchange, await exchange.body(self.body, takes_form=self.files == "form"))
         return await (self.handler(exchange, exchange.query(self.query)) if self.query else self.handler(exchange))
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
+from pydantic import PydanticUserError
 from pydantic_core import to_json
 
 from agentloop.core.approvers import Staff
@@ -45,6 +46,7 @@ class Options(TypedDict, total=False):
     timeout: float
     examples: Sequence[Mapping[str, Any]]
     untrusted: bool
+    shown: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +68,7 @@ class Tool(Generic[P, R]):
     timeout: float | None = None
     examples: Sequence[Mapping[str, Any]] = ()
     untrusted: bool = False  # outsiders write its results
+    shown: bool = False  # the customer sees its calls and their results
     agent: Any = field(default=None, repr=False)  # the set-up of the agent that it runs, on its caller's budget
     transfer: str = ""  # the agent that it hands the conversation to
 
@@ -132,6 +135,13 @@ class Tool(Generic[P, R]):
         is_write, reconcilable = self.effect == "write", self.reconcile is not None
         options = bool(self.repeatable), bool(self.idempotent), reconcilable
         return ToolTraits(is_write, *options, self.fingerprint, bool(self.transfer))
+
+    @cached_property
+    def answer_schema(self) -> dict[str, Any]:
+        """Of the `T` in `Later[T]`. It is empty where any answer will do, or JSON Schema can't describe the type."""
+        with suppress(PydanticUserError):
+            return self.signature.promises.json_schema() if self.signature.promises else {}
+        return {}
 
     def is_same(self, other: "Tool[..., Any]") -> bool:
         """Binding a method makes a new `Tool` each time."""
@@ -212,6 +222,8 @@ def check_options(name: str, effect: Effect, options: Mapping[str, Any]) -> None
     approval = options.get("approval", False)
     if not (callable(approval) or isinstance(approval, Staff) or approval in (False, True, "staff", "owner")):
         raise ConfigError(f'Tool {name!r} needs True, "owner", False, Staff(...) or a function for approval=.')
+    if not isinstance(options.get("shown", False), bool):
+        raise ConfigError(f"Tool {name!r} needs True or False for shown=.")
     if (timeout := options.get("timeout")) is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise ConfigError(f"Tool {name!r} needs a timeout above zero, in seconds.")
     if not _are_clean_errors(options.get("clean_errors", ())):

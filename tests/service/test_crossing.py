@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from agentloop import Agent, Price, tool
+from agentloop import Agent, File, Price, tool
 from agentloop.service import create_app
 from agentloop.service.openapi import OPERATIONS
 from agentloop.stores import MemoryStore
@@ -23,6 +23,10 @@ class Use(NamedTuple):
 
 
 ANY = Use()
+MORE = {"id": "more", "role": "user", "content": "More", "parts": [{"type": "text", "text": "More"}]}
+# A first message begins a conversation of the sender's own, and an id that is not known has nothing.
+NOT_404 = {"send_message": 200, "run_ag_ui": 200, "run_ai_sdk": 200, "read_ai_sdk": 200, "resume_ai_sdk": 204}
+NOT_404 |= {"export_owner": 200, "delete_owner": 200}
 USES = {
     "me": ANY,
     "describe": ANY,
@@ -33,6 +37,12 @@ USES = {
     "deny_own": Use("owners"),
     "answer_question": Use("asked", lambda case: {"result": "This one"}),
     "cancel_own": Use("owners"),
+    "run_ag_ui": Use("done", lambda case: {"threadId": case["conversation"], "runId": "r", "messages": [MORE]}),
+    "run_ai_sdk": Use("done", lambda case: {"id": case["conversation"], "messages": [MORE]}),
+    "read_ai_sdk": ANY,
+    "resume_ai_sdk": ANY,
+    "read_own_file": ANY,
+    "read_file": ANY,
     "complete_call": Use("wired", lambda case: {"result": 7}),
     "send_event": Use("done", lambda case: {"text": "Delivered", "event_id": "1"}),
     "inbox": Use("handed"),
@@ -40,6 +50,7 @@ USES = {
     "follow_case": Use("handed"),
     "history": Use("handed"),
     "approve": Use("staffs"),
+    "preview": Use("staffs"),
     "deny": Use("staffs"),
     "settle": Use("unknown", lambda case: {"happened": True}),
     "resume": Use("handed", lambda case: {"handoff": case["handoff"]}),
@@ -52,9 +63,13 @@ USES = {
     "list_cases": ANY,
     "spending": ANY,
     "list_writes": ANY,
+    "writes_as_csv": ANY,
+    "overview": ANY,
+    "overview_as_csv": ANY,
     "export_owner": ANY,
     "delete_owner": ANY,
 }
+PHOTO = File(b"\x89PNG\r\n\x1a\n", "photo.png")
 CALLERS = {None: "ann", "operator": "op", "integration": "bank"}
 
 
@@ -85,7 +100,9 @@ class Tenant(Shop):
         self.agent.setup = replace(self.agent.setup, new_id=lambda prefix: f"{prefix}_{next(numbers)}")
 
     async def begin(self, state, conversation, owner):
-        await self.agent.run(f"{state} {self.name}", conversation=conversation, owner=owner, message_id="m")
+        await self.agent.run(
+            f"{state} {self.name}", conversation=conversation, owner=owner, message_id="m", files=[PHOTO]
+        )
         return (await self.agent.read(conversation, by="test")).data()
 
     async def everything(self, *conversations):
@@ -99,6 +116,7 @@ def ids_of(case):
     return {
         "id": case["conversation"],
         "owner": case["owner"],
+        "file": case["messages"][0]["files"][0]["id"],
         "approval": approvals[0]["id"],
         "call": case["calls"][0]["id"],
     }
@@ -110,7 +128,7 @@ async def send(http, operation, case, tenant, headers, customer="ann"):
     body = USES[operation.handler.__name__].body(case)
     async with http.stream(operation.method, path, headers=caller.headers | headers, json=body) as response:
         stays_open = operation.events and operation.method == "GET"
-        text = await anext(response.aiter_text()) if stays_open else (await response.aread()).decode()
+        text = await anext(response.aiter_text(), "") if stays_open else (await response.aread()).decode("latin-1")
     return response.status_code, text
 
 
@@ -126,11 +144,10 @@ async def check(operation, store, headers, names=("north", "south")):
     async with serving(create_app([theirs.agent, ours.agent], authenticate=by_name)) as http:
         status, text = await send(http, operation, case, ours.name, headers)
         assert status in (200, 202, 204) and not re.search(f"{theirs.name}|elsewhere|zoe", text), text
-        if "{" in operation.path:
+        if "{" in operation.path or operation.files:
             status, text = await send(http, operation, only_theirs, ours.name, headers, "zoe")
-            assert theirs.name not in text and ("elsewhere" not in text or operation.path.endswith("/messages"))
-            # A first message begins a conversation of the sender's own, and an owner who is not known has nothing.
-            assert status == (200 if re.search("/messages|/owners", operation.path) else 404), text
+            assert theirs.name not in text and ("elsewhere" not in text or operation.files)
+            assert status == NOT_404.get(operation.handler.__name__, 404), text
         await ours.agent.drain()
         assert await theirs.everything("c", "elsewhere") == before
 

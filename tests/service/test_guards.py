@@ -22,7 +22,7 @@ async def test_every_route_needs_a_principal_and_every_case_an_operator(open_des
         assert problem(response) == (401, "unauthenticated")
         assert response.headers["cache-control"] == "no-store"
         assert "default-src 'none'" in response.headers["content-security-policy"]
-        if not path.startswith(("/conversations", "/me", "/openapi.json")):
+        if not path.startswith(("/conversations", "/ag-ui", "/ai-sdk", "/me", "/openapi.json")):
             response = await desk.http.request(operation.method, path, headers=desk.ann.headers)
             assert problem(response) == (403, "forbidden")
     assert problem(await desk.ann.get("/nowhere")) == (404, "not_found")

@@ -1,0 +1,1 @@
+"""Other projects' chat protocols, each an encoding of what `observers.projection` shows a customer."""
