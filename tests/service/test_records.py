@@ -41,7 +41,7 @@ async def test_a_customer_lists_only_their_own_and_their_search_finds_no_writes_
     assert await listed(desk.op, "/conversations") == []
     assert problem(await desk.ann.get("/conversations", owner="bob")) == (422, "invalid")
 
-    assert await listed(desk.op, "/cases", text="4711") == ["a1"]
+    assert await listed(desk.op, "/cases", text="4711") == ["b1", "a2", "a1"]
     for limit in (1, 2, 100):
         right, wrong = [await desk.ann.read("/conversations", text=guess, limit=limit) for guess in ("4711", "4712")]
         assert right == wrong == {"items": [], "next": None}

@@ -32,21 +32,19 @@ export async function post(route, body = {}) {
 
 /** The attributes of a link to a file. A link can't send a token, so with one the page fetches the file and saves it. */
 export function fileLink(route, name) {
-  async function onclick(event) {
+  function onclick(event) {
     event.preventDefault();
-    const href = URL.createObjectURL(await (await request(route)).blob());
-    Object.assign(document.createElement("a"), { href, download: name }).click();
-    URL.revokeObjectURL(href);
+    download(route, name);
   }
 
   return { href: `../${route}`, target: "_blank", onclick: credentials.authorization && onclick };
 }
 
-/** Saves a response as a file. A link could not send the token. */
+/** Saves a response as a file, once all of it has come. */
 export async function download(route, name) {
   const href = URL.createObjectURL(await (await request(route)).blob().catch(unreachable));
   Object.assign(document.createElement("a"), { href, download: name }).click();
-  setTimeout(URL.revokeObjectURL, 60_000, href);
+  URL.revokeObjectURL(href);
 }
 
 /** Calls `handlers[name](data)` for each server-sent event. EventSource could send neither a body nor a token. */
