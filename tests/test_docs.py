@@ -26,7 +26,8 @@ def test_the_examples_run_and_the_links_lead_somewhere(page, tmp_path, monkeypat
     with FakeVendor(lambda request: "Certainly.") as vendor, asyncio.Runner() as runner:
         for variable, value in vendor.env.items():
             monkeypatch.setenv(variable, value)
-        for example in re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        # The guide's files, each of which begins with its name, have a test of their own.
+        for example in re.finditer(r"^```python\n(?!# \w+\.py)(.*?)^```", text, re.DOTALL | re.MULTILINE):
             source = "\n" * text.count("\n", 0, example.start(1)) + example[1]
             result = eval(compile(source, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module))
             if inspect.iscoroutine(result):
