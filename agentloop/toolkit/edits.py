@@ -26,7 +26,7 @@ from agentloop.toolkit.tools import Tool
 _ABSENT: Any = object()
 _UNSURE = (
     "Nothing was decided: it is not clear which row of a list an edited row was, and so which of its fields are meant "
-    "to be set. Keep the rows in their places, or pass only the fields to set."
+    "to be set. Change fewer rows, or pass only the fields to set."
 )
 
 
@@ -172,8 +172,8 @@ def _as_sent(edited: Any, before: Any, written: Any, fresh: Any = None, *, is_to
         }
     if all(isinstance(each, list) for each in (edited, before, written)) and len(before) == len(written) > 0:
         fresh, rows = dict(enumerate(fresh if isinstance(fresh, list) else ())), []
-        for row, places in zip(edited, origins(edited, before), strict=True):
-            readings = [_as_sent(row, before[at], written[at], fresh.get(at)) for at in places or range(len(before))]
+        for row, places in zip(edited, origins(edited, before, written), strict=True):
+            readings = [row if at is None else _as_sent(row, before[at], written[at], fresh.get(at)) for at in places]
             if any(sorted(paths(each)) != sorted(paths(readings[0])) for each in readings):
                 raise InvalidInput(_UNSURE)
             rows.append(

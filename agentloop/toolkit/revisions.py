@@ -28,8 +28,9 @@ def revised(edited: Any, shown: Any, stored: Any, schema: Schema) -> Any:
                 if key in stored or key not in shown or not is_equal(member, shown[key])
             }
         if all(isinstance(each, list) for each in (edited, shown, stored)) and len(shown) == len(stored):
-            rows = zip(edited, origins(edited, shown), strict=True)
-            return [merge(row, shown[at[0]], stored[at[0]], path) if len(at) == 1 else row for row, at in rows]
+            sure = (places[0] if len(places) == 1 else None for places in origins(edited, shown, stored))
+            rows = zip(edited, sure, strict=True)
+            return [row if at is None else merge(row, shown[at], stored[at], path) for row, at in rows]
         return edited
 
     merged = merge(edited, shown, stored, ())

@@ -283,10 +283,6 @@ async def test_an_edited_row_is_not_taken_for_one_that_shares_its_defaults(keeps
     (approval,) = (await agent.run("Patch", conversation="c")).approvals
     first, second = approval.arguments["rows"]
     edited = [first] * keeps_the_first + [second | {"limit": None}]
-    if not keeps_the_first:  # then it could be either row
-        with pytest.raises(InvalidInput, match="not clear which row"):
-            await agent.approve("c", approval.id, arguments={"rows": edited}, by="ops")
-        edited = [{"card": "B", "limit": None}]
     await agent.approve("c", approval.id, arguments={"rows": edited}, by="ops")
     assert ran == [{"card": "B", "limit": None}]
 
