@@ -19,6 +19,7 @@ class Version(NamedTuple):
     digest: str  # the `prefix` of each `asked` entry that it served
     since: datetime  # its first request
     definition: dict[str, Any]  # "agent", "instructions", "tools" by name, and "output"
+    models: tuple[str, ...] = ()  # that one conversation asked under it
 
 
 class _Seen(NamedTuple):

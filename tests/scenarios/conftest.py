@@ -3,7 +3,26 @@ from contextlib import closing
 
 import pytest
 
+from agentloop import Agent
 from agentloop.testing import WIRES, FakeVendor
+from tests.replay.kit import assert_replays
+
+
+@pytest.fixture(autouse=True)
+async def replayed(monkeypatch):
+    """With nothing changed, each conversation that a scenario has stored replays with no divergence."""
+    served, carry = {}, Agent._carry
+
+    def noting(agent, access, *rest):
+        served.setdefault(agent, set()).add(access.conversation)
+        return carry(agent, access, *rest)
+
+    monkeypatch.setattr(Agent, "_carry", noting)
+    yield
+    for agent, conversations in list(served.items()):
+        if stored := await agent.setup.store.marks(agent.name, list(conversations)):
+            await assert_replays(agent, list(stored))
+        await agent.setup.store.aclose()
 
 
 class Stage:

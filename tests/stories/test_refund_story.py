@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from agentloop import Agent, Context, Done, Later, NeedsApproval, Waiting, tool
 from agentloop.testing import Clock, ScriptedModel, call, hang
+from tests.replay.kit import assert_replays
 from tests.support.processes import FORK, PATIENCE, Child, race
 from tests.support.stores import store_at
 
@@ -127,6 +128,7 @@ def assert_all_is_over(company):
     async def look():
         desk = company.desk(clock=(clock := Clock()))
         clock.skip(days=30)
+        await assert_replays(desk)
         return await desk.sweep(), await desk.inbox(), await desk.history("c", by="sam")
 
     with Child(look) as child:
