@@ -7,8 +7,8 @@ from pydantic_core import from_json, to_json
 from agentloop.core.text import envelope, quoted
 from agentloop.core.turns import Result
 
-# Signed reasoning and a server's counts hold only for the history as it was shown. So this is part of an agent's prefix,
-# and goes up with any change to how a stored history, or a tool, is sent.
+# Signed reasoning and a server's counts hold only for the history as it was shown. So this is part of an agent's
+# prefix, and goes up with any change to how a stored history, or a tool, is sent.
 EDITION = 2
 
 _DATA_AT = len('{"status":"ok","data":')
