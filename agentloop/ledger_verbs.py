@@ -99,7 +99,7 @@ class LedgerVerbs(ABC):
 
         spent = {each.key: each for each in await self.spending(since=since, until=until, group="day")}
         days = (spent.get(day) or Spending(day, 0, Decimal(0)) for day in map(queries.date_of, range(first, last + 1)))
-        uses = [await self._use_of(each, min(now, end)) for each in policy.allowances]
+        uses = [await self._use_of(each, min(now, end - 0.001)) for each in policy.allowances]
         writes = {tool: of(kind, tool) for kind, tool, _ in sorted(counts) if kind == "write"}
         decisions = Decisions.of(approvals), Decisions.of(handoffs)
         return Overview(since, until, tuple(days), tuple(uses), of("run", ""), of("handoff", ""), *decisions, writes)

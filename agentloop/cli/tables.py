@@ -1,9 +1,10 @@
-"""Conversations, spending and writes, as tables."""
+"""Conversations, spending, writes and the overview, as tables."""
 
 import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import MAX_PREC, Decimal, localcontext
+from itertools import groupby
 from typing import TextIO
 
 from rich.console import Console
@@ -13,6 +14,7 @@ from rich.text import Text
 from agentloop import Spending, Summary, WriteRecord
 from agentloop.cli.pages import figures
 from agentloop.cli.views import MARKS, STATE_STYLES, line, signature
+from agentloop.core.overview import Figure
 
 UNFOLDED = 100_000  # columns
 _STYLES = {state.value: style for state, style in STATE_STYLES.items()}
@@ -57,6 +59,21 @@ def spending_table(spent: Sequence[Spending], group: str) -> Table:
     for each in spent:
         table.add_row(_name(each.key), f"{each.tokens:,}", f"${each.cost:,.{places}f}")
     table.add_row("total", f"{sum(each.tokens for each in spent):,}", f"${total:,.{places}f}", style="bold")
+    return table
+
+
+def overview_table(found: Sequence[Figure]) -> Table:
+    """A row for each name. Days on which nothing was spent are left out."""
+    table, last = _table("", "", ""), ""
+    table.show_header = False
+    for (section, name), some in groupby(found, lambda figure: figure[:2]):
+        values = {measure: value for _, _, measure, value in some if value is not None}
+        if any(values.values()) or section == "allowances":
+            words = ", ".join(f"{measure} {Decimal(value):,f}" for measure, value in values.items())
+            table.add_row(Text("" if section == last else section, "bold"), _name(name), words.removeprefix("count "))
+            last = section
+    if not last:
+        table.add_row("Nothing happened in this period.")
     return table
 
 

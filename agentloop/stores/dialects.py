@@ -96,7 +96,10 @@ class PostgresTransaction(Transaction):
         return self.execute(f"WITH {parts} {statements[-1][0]}", [each for _, some in statements for each in some])
 
     def contains(self, column: str, text: str) -> tuple[str, str]:
-        return f"strpos({column}, ?) > 0", text
+        """`strpos` skips ahead by the text's length, so for a short one LIKE is quicker."""
+        if len(text.encode()) > 6:
+            return f"strpos({column}, ?) > 0", text
+        return f"{column} LIKE ?", "%" + re.sub(r"[%_\\]", r"\\\g<0>", text) + "%"
 
     def append(self, changes: Statement, where: Statement, commit: Row, sharing: tuple[str, str] | None) -> list[Any]:
         keys = (_lock(sharing[0], None), _lock(*sharing)) if sharing else ()

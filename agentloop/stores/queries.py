@@ -103,7 +103,8 @@ def resting_counts(sql: Transaction, agent: str) -> list[tuple[str, str, int, in
 
 def at_work(sql: Transaction, agent: str) -> list[tuple[float, str, str]]:
     """The place and taker of each run that is in the inbox unless a worker has it."""
-    query = "SELECT since, id, claimed_by FROM agentloop_summaries WHERE agent = ? AND state = ? AND since IS NOT NULL"
+    query = """SELECT since, id, claimed_by FROM agentloop_summaries
+        WHERE agent = ? AND state = ? AND since IS NOT NULL ORDER BY updated"""  # or SQLite reads the whole table
     return sql(query, agent, WORKING)
 
 

@@ -73,6 +73,13 @@ def test_writes_show_their_arguments_and_who_approved_them(busy):
     assert busy.json("writes", "--during", "2020-01") == busy.json("writes", "--until", "1d") == []
 
 
+def test_the_overview_is_a_table_or_rows_of_figures(busy):
+    assert {"section": "runs", "name": "done", "measure": "count", "value": 2} in busy.json("overview")
+    assert {"section": "writes", "name": "transfer", "measure": "ok", "value": "2"} in sheet(busy, "overview")
+    assert busy.run("overview", busy.bank).stdout.splitlines()[-1].split() == ["writes", "transfer", "ok", "2"]
+    assert "Nothing happened" in busy.run("overview", busy.bank, "--during", "2020-01").stdout
+
+
 def test_money_is_printed_exactly(shell):
     shell.bank = shell.bank.replace(":agent", ":priced")
     for conversation in "abc":

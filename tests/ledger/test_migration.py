@@ -5,13 +5,17 @@ import os
 import signal
 import time
 from contextlib import closing
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
 
+from agentloop import Agent
 from agentloop.core.ledger import Meter
 from agentloop.stores import backlog
+from agentloop.testing import ScriptedModel
 from tests.ledger.kit import TABLES, Shop, ids
+from tests.stores.test_format import old_store, stored  # noqa: F401
 from tests.support.processes import Child, race
 from tests.support.stores import store_at
 
@@ -135,6 +139,16 @@ async def test_tables_of_version_2_gain_what_they_lack_and_double_nothing(old):
     assert backlog_of(old) == 4
     assert await old.rows() == rows and len(rows["tallies"]) == 8
     assert await old.store.totals("agent", None, [EVER]) == [(Decimal("37.5"), 0)]
+
+
+async def test_stores_of_each_earlier_release_are_filtered_and_counted(old_store):  # noqa: F811
+    agent = Agent(ScriptedModel([]), store=old_store)
+    kinds = {"handoff": ["handoff"], "abandoned": ["crashed"], "approval": ["approval"], "unknown_write": []}
+    assert {kind: ids(await agent.inbox(kind=kind)) for kind in kinds} == kinds
+    assert (await agent.count_inbox()).total == 3
+    found = await agent.overview(until=(await agent.conversations())[0].updated + timedelta(days=1))
+    assert found.handoffs["steps"] and found.runs["handed_off"] == found.runs["awaiting_approval"] == 1
+    assert found.approval_decisions.results["approved"] and found.writes["pay"]["ok"]
 
 
 async def test_a_conversation_is_entered_before_it_is_added_to_or_erased(old):

@@ -50,6 +50,7 @@ async def test_the_document_names_every_key_that_is_sent(open_desk):
         jsonschema.Draft202012Validator(document | {"$ref": f"#/components/schemas/{name}"}).validate(value)
 
     check("Inbox", await desk.op.read("/inbox"))
+    check("Overview", await desk.op.read("/overview"))
     check("OwnSummaries", await desk.op2.read("/conversations"))
     for name, path in (("Summaries", "/cases"), ("Spendings", "/spending"), ("Writes", "/writes")):
         check(name, page := await desk.op.read(path))

@@ -1,6 +1,9 @@
+import csv
+import io
+import itertools
 from decimal import Decimal
 
-from agentloop import Price, tool
+from agentloop import Allowance, Policy, Price, tool
 from agentloop.service import records
 from agentloop.testing import call
 from tests.service.kit import problem
@@ -71,6 +74,50 @@ async def test_operators_filter_and_page_conversations_and_writes(open_desk):
     assert (write["arguments"], write["status"], write["approvers"]) == ({"cents": 4711}, "ok", ["op"])
 
 
+async def test_the_inbox_is_filtered_and_cases_are_counted(open_desk):
+    desk = await open_desk(refunding)
+    for conversation, text in zip("abcd", ["My money", "More money", "Money? money!", "Hello"], strict=True):
+        await desk.ann.say(text, to=conversation)
+    await desk.op.post("/cases/b/claim")
+    await desk.ann.say("Any news?", to="c")
+
+    assert await listed(desk.op, "/inbox", claimed_by="", limit=1) == ["a", "c"]
+    assert await listed(desk.op, "/inbox", claimed_by="op", kind="approval") == ["b"]
+    assert await listed(desk.op, "/inbox", "unread", unread=True) == ["Any news?"]
+    counts = (await desk.op.read("/inbox", kind="handoff"))["counts"]
+    assert (counts["total"], counts["claimed"], counts["unclaimed"], counts["unread"]) == (3, {"op": 1}, 2, 1)
+    for query, total in ({}, 4), ({"text": "MONEY"}, 3), ({"state": "closed"}, 1), ({"text": "tea"}, 0):
+        assert [(await desk.op.read("/cases", count=True, limit=size, **query))["total"] for size in (1, 9)] == [
+            total
+        ] * 2
+
+
+async def test_spending_is_paged(open_desk):
+    desk = await open_desk(refunding, price=Price(input=1, output=5))
+    for number, owner in enumerate(["a:b", "cy", None, "di", "di"]):
+        await desk.agent.run("Hello", conversation=f"c{number}", owner=owner)
+    for limit in (1, 3, 4):
+        assert await listed(desk.op, "/spending", "key", limit=limit) == ["di", None, "a:b", "cy"]
+
+
+async def test_writes_are_downloaded_through_every_page_and_no_cell_is_a_formula(open_desk, monkeypatch):
+    monkeypatch.setattr(records, "MAX_PAGE", 2)
+    desk = await open_desk(refunding)
+    owners = ["=1+1", 'zoë, "z"', "a\r@b", "x;-2"]
+    for number, owner in enumerate(owners):
+        await desk.agent.run("My money", conversation=f"c{number}", owner=owner)
+        await approve(desk, f"c{number}")
+
+    response = await desk.op.get("/writes.csv")
+
+    assert response.headers["content-type"] == "text/csv; charset=utf-8" and response.content[:3] == b"\xef\xbb\xbf"
+    rows = list(csv.DictReader(io.StringIO(response.content.decode("utf-8-sig"), newline="")))
+    assert [row["owner"] for row in reversed(rows)] == ["'=1+1", 'zoë, "z"', "a\r'@b", "x;'-2"]
+    assert (rows[0]["arguments"], rows[0]["status"], rows[0]["approvers"]) == ('{"cents": 4711}', "ok", '["op"]')
+    for path in ("/writes.csv", "/overview.csv", "/overview"):
+        assert problem(await desk.ann.get(path)) == (403, "forbidden")
+
+
 async def test_money_is_sent_as_an_exact_decimal(open_desk):
     @tool(effect="write")
     def pay(amount: Decimal) -> str:
@@ -78,12 +125,16 @@ async def test_money_is_sent_as_an_exact_decimal(open_desk):
         return "paid"
 
     script = [call("pay", amount="12345678901234567.89"), "Paid."]
-    desk = await open_desk(script, tools=[pay], price=Price(input=0.001, output=0.001))
+    policy = Policy(allowances=[Allowance("cost", Decimal("1e2"))])
+    desk = await open_desk(script, tools=[pay], price=Price(input=0.001, output=0.001), policy=policy)
     await desk.ann.say()
 
     [row] = (await desk.op.read("/spending", since=LONG_AGO))["items"]
     assert (row["key"], Decimal(row["cost"])) == ("ann", row["tokens"] * Decimal("1e-9"))
     assert row["cost"].startswith("0.00000")  # with no exponent
+    overview = await desk.op.read("/overview")
+    assert overview["days"][-1]["cost"] == row["cost"] and overview["allowances"][0]["limit"] == "100"
+    assert Decimal(used := overview["allowances"][0]["used"]) == Decimal(row["cost"]) and "E" not in used
     assert (await desk.op.read("/spending", until=LONG_AGO))["items"] == []
     assert await listed(desk.op, "/writes", "arguments") == [{"amount": "12345678901234567.89"}]
 
@@ -98,12 +149,18 @@ async def test_a_filter_that_is_wrong_or_misspelt_is_refused(open_desk):
         ("/cases", {"limit": 1001}),
         ("/spending", {"group": "tool"}),
         ("/spending", {"since": "2030-01-01"}),
+        ("/spending", {"after": "1:x:ann"}),
+        ("/inbox", {"kind": "refund"}),
+        ("/inbox", {"claimed_by": " "}),
+        ("/writes.csv", {"limit": 5}),
     ]:
         response = await desk.op.get(path, **query)
         assert problem(response) == (422, "invalid") and next(iter(query)) in response.text
     assert problem(await desk.op.get("/spending", since=FAR_OFF, until=LONG_AGO)) == (422, "refused")
     for edge in ("0001-01-01T00:00:00+23:00", "9999-12-31T23:59:59-23:00"):
         assert {(await desk.op.get(path, since=edge)).status_code for path in ("/cases", "/spending")} == {200}
+        for path, name in itertools.product(("/overview", "/overview.csv"), ("since", "until")):
+            assert problem(await desk.op.get(path, **{name: edge})) == (422, "refused")
 
 
 async def test_an_owner_is_exported_and_is_deleted_once_their_case_has_ended(open_desk):

@@ -91,6 +91,23 @@ def writes(target: str, as_json: bool, as_csv: bool, since: Any, until: Any, dur
         _print_pages(show, agent.writes_sync, **query)
 
 
+@click.command()
+@options.agent
+@since
+@until
+@during
+@options.as_json
+@as_csv
+def overview(target: str, as_json: bool, as_csv: bool, **period: Any) -> None:
+    """Sum up spend, runs, decisions and writes, by default for 30 days."""
+    from agentloop.cli.tables import overview_table
+
+    period = _period(**period)
+    show = _printer(as_json, as_csv, ("section", "name", "measure", "value"), overview_table, "")
+    with opened(target, needs_key=False) as agent:
+        show(iter([list(agent.overview_sync(**period).figures())]))
+
+
 def _period(since: datetime | None, until: datetime | None, during: tuple[datetime, datetime] | None) -> dict[str, Any]:
     if during and (since or until):
         raise click.UsageError("Give --during, or --since and --until, and not both.")
@@ -155,4 +172,4 @@ def _print_pages(
         click.echo(f"There may be more: --all, or --after {safe_line(shlex.quote(cursor))}", err=True)
 
 
-COMMANDS = [conversations, spending, writes]
+COMMANDS = [conversations, spending, writes, overview]
