@@ -29,6 +29,7 @@ class Visits:
 
     def __init__(self, browser, stack):
         self.browser, self.stack, self.complaints, self.refusals = browser, stack, [], []
+        self.failures = False  # whether requests are cut off on purpose
 
     async def mounted(self, shop, case="c", *, user="sam", beside=None, authenticate=by_cookie, **looks):
         """The console under a prefix, in an app that has its own sign-in. `beside` is another tenant's shop."""
@@ -61,4 +62,5 @@ async def visit(browser):
     async with contextlib.AsyncExitStack() as stack:
         yield (visits := Visits(browser, stack))
     expected = tuple(f"Failed to load resource: the server responded with a status of {n}" for n in visits.refusals)
+    expected += ("Failed to load resource: net::ERR_FAILED",) * visits.failures
     assert [each for each in visits.complaints if not each.startswith(expected)] == []

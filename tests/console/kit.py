@@ -5,6 +5,9 @@ import asyncio
 from playwright.async_api import expect
 
 from agentloop import Agent, Context, HandOff, Later, tool
+from agentloop.cli.demo import TOOLS
+from agentloop.cli.loader import load_file
+from agentloop.cli.stand_ins import stand_in
 from agentloop.service import Principal
 from agentloop.testing import ScriptedModel
 from tests.support.npm import node_modules
@@ -84,6 +87,17 @@ class Shop:
         return await self.agent.status(conversation, by="test")
 
 
+class OrderDesk(Shop):
+    """That of `agentloop demo orders`."""
+
+    def __init__(self, folder):
+        desk = load_file(TOOLS / "order_desk.py")
+        self.agent = desk.build(stand_in(), store="memory://", database=folder / "desk.db")
+
+    async def ask(self, text="Refund the espresso machine.", conversation="c"):
+        return await self.agent.run(text, conversation=conversation, owner="demo")
+
+
 def button(within, name):
     return within.get_by_role("button", name=name, exact=True)
 
@@ -94,6 +108,29 @@ async def press(within, name):
     await target.wait_for()
     await target.page.clock.fast_forward(500)
     await target.click()
+
+
+async def deny(within, reason="", note=""):
+    await button(within, "Deny…").click()
+    await within.get_by_label("Reason (the customer may be told this)").fill(reason)
+    await within.get_by_role("textbox", name="Private note (only staff see it)").fill(note)
+    await press(within, "Deny")
+
+
+async def freeze(page):
+    """The case that is opened next shows its state of now, and hears of no change."""
+
+    async def only_first(route):
+        case = await (await route.fetch(url=route.request.url.removesuffix("/events"))).text()
+        await page.route("**/cases/*/events", lambda _: None)
+        await route.fulfill(body=f"event: case\ndata: {case}\n\n", content_type="text/event-stream")
+
+    await page.route("**/cases/*/events", only_first, times=1)
+
+
+async def open_case(page, case="c"):
+    await page.evaluate("name => location.hash = `#/cases/${name}`", case)
+    await expect(page.locator(".case h1")).to_have_text(case)
 
 
 async def poll(page):
@@ -111,4 +148,6 @@ async def accessible(page):
         # Its own fetch of the style sheets is not the page's business.
         found = await page.evaluate("axe.run({preload: false, resultTypes: ['violations']})")
         serious = [each for each in found["violations"] if each["impact"] in ("serious", "critical")]
-        assert [(scheme, each["id"], node["html"], node["failureSummary"]) for each in serious for node in each["nodes"]] == []
+        assert [
+            (scheme, each["id"], node["html"], node["failureSummary"]) for each in serious for node in each["nodes"]
+        ] == []

@@ -1,15 +1,13 @@
 import asyncio
 import itertools
-import re
 
 import pytest
 from playwright.async_api import expect
-from pydantic import BaseModel
 
-from agentloop import Budget, HandOff
+from agentloop import Budget
 from agentloop.core.machine import edges
 from agentloop.testing import call
-from tests.console.kit import NARROW, Shop, button, poll, press
+from tests.console.kit import NARROW, Shop, button, deny, poll, press
 from tests.support.processes import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -33,7 +31,7 @@ async def test_from_a_message_to_a_spent_budget_a_reply_a_grant_an_approval_and_
 
     await case.get_by_label("Add steps").fill("2")
     await press(case, "Grant and resume")
-    await expect(case.locator(".call dd")).to_have_text(['"ann"', "900"])
+    await expect(case.locator(".call dd")).to_have_text(["ann", "900"])
     assert shop.effects == []
     await press(case, "Approve and run")
     await expect(chat.locator(".bubble")).to_have_text(["Pay me back", "Sam here.", "You are paid."])
@@ -63,7 +61,7 @@ async def test_an_unknown_write_is_settled_and_resolved_by_keyboard_on_a_small_d
     async def tab_to_and_enter(target, typed=""):
         await target.wait_for()
         await page.clock.fast_forward(500)
-        for _ in range(8):
+        for _ in range(12):
             if await target.evaluate("node => node === document.activeElement"):
                 break
             await page.keyboard.press("Tab")
@@ -77,38 +75,14 @@ async def test_an_unknown_write_is_settled_and_resolved_by_keyboard_on_a_small_d
     await tab_to_and_enter(page.get_by_role("link", name="Unknown write"))
     await expect(page.get_by_label("Did this write")).to_contain_text(unknown.idempotency_key)
     assert await page.locator("html, .columns").evaluate_all("all => all.every(n => n.scrollWidth <= n.clientWidth)")
-    await tab_to_and_enter(page.get_by_label("Result"), '{"parcel": 7}')
+    await tab_to_and_enter(page.get_by_label("Result"), "Parcel 7")
+    await tab_to_and_enter(button(page, "Record it"))
     await expect(page.get_by_label("Did this write")).to_have_count(0)
     await tab_to_and_enter(page.get_by_label("Final answer"), "It is on its way.")
 
     await expect(page.locator(".title .badge")).to_have_text("Done")
     done = await shop.status()
-    assert (done.output, done.calls[0].result["data"]) == ("It is on its way.", {"parcel": 7})
-
-
-async def test_a_typed_draft_is_corrected_and_each_refusal_shows_beside_it(visit):
-    class Total(BaseModel):
-        cents: int
-
-    def doubt(ctx, total):
-        raise HandOff("That seems high.")
-
-    shop, visit.refusals = Shop(['{"cents": 99999}'], output=Total, check_output=doubt), [422]
-    await shop.ask()
-    card = (await visit.mounted(shop)).get_by_label("Or finish it yourself")
-    box = card.get_by_label("Final answer")
-    await expect(box).to_have_value(re.compile("99999"))
-
-    for typed, fault in (("{cents", "not JSON"), ('{"cents": "many"}', "cents")):
-        await box.fill(typed)
-        await press(card, "Resolve")
-        await expect(card.get_by_role("alert")).to_contain_text(fault)
-        await expect(box).to_have_value(typed)
-    await box.fill('{"cents": 999}')
-    await press(card, "Resolve")
-
-    await expect(card).to_have_count(0)
-    assert (await shop.status()).output == Total(cents=999)
+    assert (done.output, done.calls[0].result["data"]) == ("It is on its way.", "Parcel 7")
 
 
 @pytest.mark.slow
@@ -126,8 +100,7 @@ async def test_an_abandoned_run_is_resumed_its_write_denied_and_its_handoff_canc
     await poll(page)
     await page.get_by_role("link", name="Abandoned").click()
     await press(page, "Resume")
-    await page.get_by_label("Reason for denying").fill("Too little")
-    await press(page, "Deny")
+    await deny(page, "Too little")
     await expect(page.get_by_label("Briefing")).to_contain_text("Stuck")
     await button(page, "Cancel run…").click()
     await button(page, "Cancel the run").click()

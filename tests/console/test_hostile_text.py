@@ -34,7 +34,7 @@ async def test_markup_in_any_field_stays_text(visit):
 
     await shown_as_text(".agent", ".row", "h1", ".about", ".card .lead", ".card .facts", ".called .body")
     await expect(page.locator(".bubble")).to_have_text([MARKUP] * 4)
-    await page.get_by_label("Note for the model").fill(MARKUP)
+    await page.get_by_label("Note for the agent").fill(MARKUP)
     await press(page, "Resume")
     await shown_as_text(".call dd", ".card .lead", ".timeline .note")
 
@@ -46,14 +46,14 @@ async def test_an_approval_hides_nothing_and_an_edit_changes_only_what_was_edite
     page = await visit.mounted(shop)
     shown = page.locator(".call dd")
 
-    await expect(shown).to_have_text([r'"א 100 200 \u202e\u200b\u00a0\u3164\udb40\udc41"', str(cents)])
+    await expect(shown).to_have_text([r"א 100 200 \u202e\u200b\u00a0\u3164\udb40\udc41", str(cents)])
     edges = await shown.first.evaluate(LEFT_EDGES, ["א", "100", "200"])
     assert edges == sorted(edges)
 
-    await button(page, "Edit arguments").click()
-    box = page.get_by_label("Arguments")
+    await button(page, "Edit").click()
+    box = page.get_by_label("To", exact=True)
     await box.fill((await box.input_value()).replace("100", "300\u2066"))
-    await expect(shown.first).to_contain_text(r"300\u2066")
+    await expect(page.locator(".changes ins")).to_contain_text(r"300\u2066")
     await press(page, "Approve as edited")
     await expect(page.locator(".title .badge")).to_have_text("Done")
     assert shop.effects == [(to.replace("100", "300\u2066"), cents)]

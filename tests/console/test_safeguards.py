@@ -25,7 +25,7 @@ async def test_a_first_approval_is_shown_as_one_of_two_and_runs_nothing(visit):
     await press(page, "Add my approval")
     waiting = page.get_by_label("Waiting for a colleague to approve")
     await expect(waiting).to_contain_text("1 of 2: fay")
-    await expect(waiting.get_by_role("button")).to_have_text(["Edit arguments", "Deny"])
+    await expect(waiting.get_by_role("button")).to_have_text(["Edit", "Deny…"])
     await expect(page.locator(".heading .title .badge")).to_have_text("Needs approval: 1 of 2")
     await expect(page.locator(".timeline .endorsed")).to_contain_text("One approval given by fay")
     assert shop.effects == []
@@ -37,10 +37,10 @@ async def test_a_first_approval_is_shown_as_one_of_two_and_runs_nothing(visit):
 async def test_a_colleagues_approval_makes_ours_the_one_that_runs_it(visit):
     shop, approval = await asked_of_two()
     page = await visit.mounted(shop, user="fay")
-    await page.get_by_label("Reason for denying").fill("Hm")
+    await button(page, "Edit").click()
     await shop.agent.approve("c", approval, by="gus", roles=["finance"])
 
-    await expect(page.locator(".gone .closed")).to_contain_text("Out of date")
+    await expect(page.locator(".gone .closed")).to_contain_text("One approval given by gus")
     await expect(button(page, "Add my approval")).to_be_disabled()
     await press(page, "Approve and run")
     await expect(page.locator(".state.current")).to_have_text("done")
@@ -50,7 +50,7 @@ async def test_a_colleagues_approval_makes_ours_the_one_that_runs_it(visit):
 async def test_without_the_role_an_operator_can_only_deny(visit):
     shop, _ = await asked_of_two()
     page = await visit.mounted(shop)
-    await expect(page.get_by_label("Waiting for a colleague to approve").get_by_role("button")).to_have_text(["Deny"])
+    await expect(page.get_by_label("Waiting for a colleague to approve").get_by_role("button")).to_have_text(["Deny…"])
 
 
 async def test_a_spent_allowance_is_named_and_lifted_by_a_grant(visit):

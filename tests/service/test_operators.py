@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from agentloop import Budget, WrongState
+from agentloop import Budget, Hook, ToolError, WrongState
 from agentloop.testing import call, error
 from tests.service.kit import next_of, problem
 
@@ -126,3 +126,73 @@ async def test_the_inbox_is_paged_and_each_of_its_items_can_be_dealt_with(open_d
     assert {problem(await desk.op.get("/inbox", **query)) for query in ({"limit": 0}, {"after": "x"})} == {
         (422, "invalid")
     }
+
+
+async def test_a_reply_that_is_sent_again_with_its_id_is_stored_once(open_desk):
+    desk = await open_desk([call("escalate")])
+    await desk.ann.say()
+    for _ in range(2):
+        assert (await desk.op.post("/cases/c/reply", text="Yes.", message_id="r1")).status_code == 200
+    assert problem(await desk.op.post("/cases/c/reply", text="No.", message_id="r1")) == (409, "key_reused")
+    assert [each["text"] for each in (await desk.ann.read("/conversations/c"))["messages"]] == ["Hello", "Yes."]
+
+
+@pytest.mark.parametrize(("verb", "verdict"), [("approve", "approved"), ("deny", "denied")])
+async def test_of_two_equal_decisions_at_once_one_is_told_who_was_first(open_desk, verb, verdict):
+    desk = await open_desk([call("refund", cents=900), "Dealt with."])
+    await desk.ann.say()
+    path = f"/cases/c/approvals/{(await desk.op.read('/cases/c'))['approvals'][0]['id']}"
+    answers = {each: asyncio.create_task(getattr(desk, each).post(f"{path}/{verb}")) for each in ("op", "op2")}
+    await asyncio.wait(answers.values())
+
+    first, second = sorted(answers, key=lambda name: answers[name].result().status_code)
+    assert answers[first].result().status_code == 200
+    assert problem(answers[second].result()) == (409, "approval_closed")
+    assert f"already {verdict} by {first}." in answers[second].result().text
+    assert (await getattr(desk, first).post(f"{path}/{verb}")).status_code == 200
+
+
+async def test_a_preview_records_nothing_and_a_case_has_the_schema_for_it(open_desk):
+    desk = await open_desk([call("refund", cents=900)])
+    await desk.ann.say()
+    case, history = await desk.op.read("/cases/c"), await desk.op.read("/cases/c/history")
+    path = f"/cases/c/approvals/{case['approvals'][0]['id']}/preview"
+
+    assert case["tools"]["refund"]["schema"]["required"] == ["cents"]
+    assert "500" in (await desk.op.post(path, arguments={"cents": 500})).json()["summary"]
+    assert "cents" in (await desk.op.post(path, arguments={"cents": "lots"})).json()["objection"]
+    assert problem(await desk.ann.post(path)) == (403, "forbidden")
+    assert await desk.op.read("/cases/c/history") == history
+
+
+async def test_errors_reach_staff_in_plain_words(open_desk):
+    desk = await open_desk([call("escalate")])
+    await desk.ann.say()
+    handoff = (await desk.op.read("/cases/c"))["handoff"]
+    unfit = await desk.op.post("/cases/c/resume", handoff=handoff, grant={"steps": 0.5})
+    assert problem(unfit) == (422, "invalid") and "steps" in unfit.text and "Input should" not in unfit.text
+
+
+async def test_staff_are_not_told_of_a_header_when_the_store_fails(open_desk, monkeypatch):
+    async def fail(*_):
+        raise OSError
+
+    desk = await open_desk([call("escalate")])
+    await desk.ann.say()
+    monkeypatch.setattr(desk.agent.setup.store, "read", fail)
+    failed = await desk.op.get("/cases/c")
+    assert problem(failed) == (503, "unavailable") and "Idempotency" not in failed.text
+
+
+async def test_an_edit_that_is_refused_leaves_the_approval_open(open_desk):
+    class Cap(Hook):
+        def on_call(self, ctx, call):
+            if call.arguments["cents"] > 900:
+                raise ToolError("At most 900 was paid.")
+
+    desk = await open_desk([call("refund", cents=900), "Refunded."], hooks=[Cap()])
+    await desk.ann.say()
+    asked = (await desk.op.read("/cases/c"))["approvals"]
+    refused = await desk.op.post(f"/cases/c/approvals/{asked[0]['id']}/approve", arguments={"cents": 1200})
+    assert refused.status_code == 422 and "At most 900 was paid." in refused.text
+    assert (await desk.op.read("/cases/c"))["approvals"] == asked

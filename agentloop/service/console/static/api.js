@@ -84,10 +84,11 @@ export async function follow(route, handlers, signal) {
 }
 
 async function request(route, { body, headers, signal } = {}) {
+  const isJson = body && !(body instanceof FormData);
   const response = await fetch(`../${route}`, {
     method: body ? "POST" : "GET",
-    body: body && JSON.stringify(body),
-    headers: { ...credentials, ...headers, ...(body && { "content-type": "application/json" }) },
+    body: isJson ? JSON.stringify(body) : body,
+    headers: { ...credentials, ...headers, ...(isJson && { "content-type": "application/json" }) },
     signal,
   }).catch(unreachable);
   if (response.ok) return response;

@@ -3,7 +3,7 @@
 import { path, post } from "./api.js";
 import { callBox, changeList } from "./calls.js";
 import { card, facts, remark } from "./card.js";
-import { fill, h } from "./dom.js";
+import { fill, h, redraw } from "./dom.js";
 import { schemaForm } from "./fields.js";
 import { action, button, field, submit } from "./forms.js";
 import { act, keeping, kept } from "./session.js";
@@ -28,40 +28,38 @@ export function approvalCard(approval, run, me) {
   const writes = run.calls.filter((call) => call.status === "pending" && run.tools[call.name]?.effect === "write");
   const place = writes.findIndex((call) => call.id === approval.call_id);
   const edit = run.timeline.findLast((moment) => moment.call === approval.call_id && "after" in moment);
-  const [values, objection] = [h("div", argumentList(approval.arguments)), h("div", { role: "status" })];
-  const route = path`cases/${approval.conversation}/approvals/${approval.id}`;
-  const preview = previewer(approval, route, asked, lead, objection);
-  const denial = denying(approval, route, writes.slice(place + 1), run.approvers);
+  const objection = h("div", { role: "status" });
+  const preview = previewer(approval, asked, lead, objection);
+  const denial = denying(approval, writes.slice(place + 1));
+  const waitsOnOthers = place > 0 || run.approvals.some((each) => each !== approval && each.call_id === approval.call_id);
+  const label = given.length + 1 < count ? "Add my approval" : waitsOnOthers ? "Approve" : "Approve and run";
+  const edited = edit && h("b", "Edited by ", literal(edit.by), ", and asked for again. Nothing has run.");
 
-  return card(
+  const node = card(
     given.includes(me.id) || isBarred ? "Waiting for a colleague to approve" : "Approve this write?",
     "wait",
     lead,
     reasons.length > 0 && remark("wait", h("b", "Why you are asked"), reasons.map(prose)),
-    edit &&
-      remark(
-        "busy",
-        h("b", "Edited by ", literal(edit.by), ", and asked for again. Nothing has run."),
-        changeList(edit.before, approval.arguments),
-      ),
+    edit && remark("busy", edited, changeList(edit.before, approval.arguments)),
     facts([
       ["Approved", count > 1 && [`${given.length} of ${count}`, given.length > 0 && ": ", names(given)]],
       ["Role needed", role && literal(role)],
-      ["Order", place > 0 && `It comes after ${earlier(place)}, and is skipped if one is denied or fails.`],
+      ["Order", place > 0 && `Write ${place + 1} of ${writes.length}. It is skipped if an earlier one is denied or fails.`],
     ]),
     isBarred
-      ? [callBox(approval, expiry), objection, run.owner !== me.id && h("div.buttons", denial.opener)]
-      : approving(approval, run, me, { route, preview, values, box: callBox(approval, expiry, values), objection, denial }),
+      ? [callBox(approval, expiry), run.owner !== me.id && h("div.buttons.choices", denial.opener)]
+      : approving(approval, run, me, { label, expiry, preview, objection, denial }),
     denial.form,
   );
+  return Object.assign(node, { follow: denial.follow });
 }
 
-function approving(approval, run, me, { route, preview, values, box, objection, denial }) {
+function approving(approval, run, me, { label, expiry, preview, objection, denial }) {
   const { count, approved_by: given } = approval;
   const [draft, heed] = [kept(approval.id, "arguments"), heeding(run, me)];
-  const label = given.length + 1 >= count ? "Approve and run" : "Add my approval";
-  const [approve, toggle, changes] = [submit(label, "primary"), button("", () => open(!form)), h("div")];
-  const note = noteBox(approval);
+  const [approve, toggle] = [submit(label, "primary"), button("", () => open(!form))];
+  const [values, changes, note] = [h("div"), h("div"), textBox(approval, "note")];
+  const box = callBox(approval, expiry, values);
   const extras = h("div.stack", changes, field("Private note", note, "only staff see it"));
   let form, timer;
 
@@ -97,17 +95,17 @@ function approving(approval, run, me, { route, preview, values, box, objection, 
     const latest = form && form.read();
     const edited = form && form.isEdited() ? latest : undefined;
     await preview.confirm(edited);
-    await heed((seen) => act(`${route}/approve`, { arguments: edited, note: form ? note.value : "", seen }));
+    await heed((seen) => act(routeOf(approval, "approve"), { arguments: edited, note: form ? note.value : "", seen }));
     draft.set(undefined);
   }
 
   open(draft.get() !== undefined);
-  return action(allow, box, extras, objection, h("div.buttons", approve, toggle, denial.opener));
+  return action(allow, box, extras, objection, h("div.buttons.choices", approve, toggle, denial.opener));
 }
 
 /** The summary was written when the approval was asked for. This keeps to what the tool says of it today. */
-function previewer(approval, route, asked, lead, objection) {
-  const ask = (edited) => post(`${route}/preview`, { arguments: edited }).catch(() => null); // approving says why
+function previewer(approval, asked, lead, objection) {
+  const ask = (edited) => post(routeOf(approval, "preview"), { arguments: edited }).catch(() => null); // approving says why
   let [known, turn, wasWarned] = [asked, 0, false];
 
   function draw(found, edited) {
@@ -138,36 +136,40 @@ function previewer(approval, route, asked, lead, objection) {
   };
 }
 
-function denying(approval, route, later, approvers) {
-  const reason = keeping(h("textarea", { rows: 1 }), approval.id, "reason");
-  const note = keeping(h("textarea", { rows: 1 }), approval.id, "why not");
-  const skipped = (call) =>
-    h("div", literal(call.name), approvers[call.id] && [", though it has been approved by ", names(approvers[call.id])]);
-  const opener = button("Deny…", () => open(form.hidden), { class: "danger" });
+function denying(approval, later) {
+  const [reason, note] = [textBox(approval, "reason"), textBox(approval, "why not")];
+  const list = h("div");
+  const opener = button("Deny…", () => open(true), { class: "danger" });
   const form = action(
-    () => act(`${route}/deny`, { reason: reason.value, note: note.value }),
+    () => act(routeOf(approval, "deny"), { reason: reason.value, note: note.value }),
     field("Reason", reason, "the customer may be told this"),
     field("Private note", note, "only staff see it"),
-    later.length > 0 && remark("wait", h("b", "Denying this also skips what comes after it"), later.map(skipped)),
-    h("div.buttons", submit("Deny", "danger")),
+    later.length > 0 && remark("wait", h("b", "Denying this also skips what comes after it"), list),
+    h("div.buttons", button("Go back", () => open(false)), submit("Deny", "danger")),
   );
 
+  function skipped({ id, name }, run) {
+    const asked = run.timeline.findLast(({ kind, call }) => kind === "approval_asked" && call === id);
+    const given = run.approvers[id] && [", though it has been approved by ", names(run.approvers[id])];
+    return h("div", asked ? headline({ name }, asked.detail) : literal(name), given);
+  }
+
   function open(isOn) {
-    [form.hidden, opener.ariaExpanded] = [!isOn, isOn];
-    reason.focus();
+    form.hidden = !isOn;
+    (isOn ? reason : opener).focus();
   }
 
   form.classList.add("apart");
   open(Boolean(reason.value || note.value));
-  return { opener, form };
+  return { opener, form, follow: (run) => redraw(list, run.approvers, () => later.map((call) => skipped(call, run))) };
 }
 
-function noteBox(approval) {
-  return keeping(h("textarea", { rows: 1 }), approval.id, "note");
+function textBox({ id }, name) {
+  return keeping(h("textarea", { rows: 1 }), id, name);
 }
 
-function earlier(count) {
-  return `${count} other ${count === 1 ? "write" : "writes"} of the same reply`;
+function routeOf({ conversation, id }, verb) {
+  return path`cases/${conversation}/approvals/${id}/${verb}`;
 }
 
 /** A tool with no `describe` is summed up as its name and its arguments in JSON, which the card shows anyway. */

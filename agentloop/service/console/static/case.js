@@ -16,7 +16,7 @@ import { timeline } from "./timeline.js";
 export function casePage(conversation, { me, machine, signal, onChange }) {
   const route = path`cases/${conversation}`;
   const [top, meters, states, moments] = [heading(conversation, me), budget(), diagram(machine), timeline()];
-  const [cards, said, reply] = [decisions(me, moments.node), transcript(speaker), replyBox(conversation, me)];
+  const [cards, said, reply] = [decisions(me), transcript(speaker), replyBox(conversation, me)];
   const trouble = h("div.error.trouble", { role: "alert" });
   const panel = (title, part) => h("section.panel", h("h2", title), part.node);
   const record = h("div.record", panel("Timeline", moments), panel("Budget", meters), panel("Path", states));

@@ -1,4 +1,4 @@
-// Which cards a case calls for. A card's key names all that it shows, so one is replaced, never changed.
+// Which cards a case calls for. A card's key names what it is about, so one is replaced, and never made into another.
 
 import { approvalCard } from "./approval.js";
 import { card } from "./card.js";
@@ -16,9 +16,9 @@ const MOST_EVENTS = 10; // the timeline has them all
 const MOST_MESSAGES = 3; // and so has the transcript
 const SETTLE_MS = 400; // a click that comes sooner was meant for what was there before
 
-export function decisions(me, below) {
+export function decisions(me) {
   const node = h("div.decisions", { tabindex: -1, onkeydown });
-  const show = steadyList(node, { build, below, onMove });
+  const show = steadyList(node, { build, update: (each) => each.follow?.(run), onMove });
   const endings = new WeakMap(); // for each card, how to find what closed it
   let timer, run;
 
@@ -45,6 +45,7 @@ export function decisions(me, below) {
     show(new Map([...cards(run, me)].map(([key, make, endsAt]) => [key, { make, endsAt }])));
   }
 
+  new ResizeObserver(onMove).observe(node); // a card that grows moves the buttons of the next
   return { node, update };
 }
 

@@ -13,6 +13,7 @@ const NUMBERS = {
 };
 const KINDS = { string: "Text", integer: "Whole number", array: "List", object: "Fields", boolean: "Yes or no" };
 const EXAMPLES = { "date-time": "2030-01-31T09:00:00Z", "iso-date-time": "2030-01-31T09:00", "iso-time": "09:00" };
+const SHORT = 20; // characters, for a field that shares its line
 let ids = 0;
 
 /** With no schema it takes JSON. `kept` is what `onChange` was given earlier, to carry on from. */
@@ -183,6 +184,7 @@ function scalar(place, { type, format }) {
     const isSound = !pattern || pattern.test(typed);
     const isMissing = place.empty === undefined && place.isRequired;
     judge(box, place, isEmpty ? isMissing && "needs a value" : !isSound && fault);
+    if (box.validity.badInput) judge(box, place, "is not a whole date");
     fill(unseen, hasHidden(typed) && literal(typed));
     if (typed === text && place.value !== undefined) place.set(place.value);
     else place.set(isEmpty ? place.empty : isSound && type !== "string" ? JSON.rawJSON(typed) : typed);
@@ -222,7 +224,8 @@ function labelled({ label, hint }, box, ...below) {
   box.id = `field-${++ids}`;
   if (hint) box.setAttribute("aria-describedby", `${box.id}-hint`);
   const explained = hint && h("span.hint", { id: `${box.id}-hint` }, hint);
-  return h("div.field", h("label", { for: box.id }, label), box, explained, below);
+  const isLong = box.matches(".code") || box.value.length > SHORT;
+  return h(isLong ? "div.field.long" : "div.field", h("label", { for: box.id }, label), box, explained, below);
 }
 
 function group({ label, hint, isTop }, ...children) {

@@ -1,7 +1,7 @@
 // Forms that send one request at a time, and show in place why it failed.
 
 import { fill, h } from "./dom.js";
-import { parse, prose } from "./text.js";
+import { prose } from "./text.js";
 
 // A button is off within any of these. It is aria-disabled, not disabled, which would drop the keyboard's focus.
 const OFF = ".sending, .gone, .settling, .off";
@@ -59,7 +59,7 @@ export function button(label, onclick, attributes = {}) {
 }
 
 export function field(label, control, hint) {
-  return h("label.field", h("span", label, hint && h("span.quiet", ` ${hint}`)), control);
+  return h("label.field", h("span", label, hint && h("span.quiet", ` (${hint})`)), control);
 }
 
 /** Asks before `send()` runs. Enter and Escape both back out. */
@@ -69,15 +69,6 @@ export function confirm(opener, { title, words, label, send }) {
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, h("h2", title), h("p", words), form);
   opener.closest("article").appendChild(dialog).showModal();
   return false;
-}
-
-/** Undefined for a blank field. */
-export function readJson({ value }) {
-  try {
-    return value.trim() ? parse(value) : undefined;
-  } catch (error) {
-    throw new Error(`That is not JSON. Put text in double quotes. (${error.message})`);
-  }
 }
 
 /** Whether removing the node would take something from the operator: words, an error, or their place. */

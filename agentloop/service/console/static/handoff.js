@@ -50,8 +50,9 @@ export function resumeCard(run) {
   const granted = () => inputs.filter((input) => input.valueAsNumber > 0).map((input) => [input.name, +input.value]);
   const label = () => (granted().length ? "Grant and resume" : "Resume");
   const go = submit(label(), "primary");
-  const grants = limits.map((limit, index) => field(`Add ${limit.unit}`, inputs[index]));
-  const words = { "aria-label": "Note for the agent", placeholder: "Note for the agent, which it may pass on" };
+  const fields = limits.map((limit, index) => field(`Add ${limit.unit}`, inputs[index]));
+  const grants = h("div.grants", { oninput: () => (go.textContent = label()) }, fields);
+  const words = { "aria-label": "Note for the agent", placeholder: "Note, which the agent may pass on" };
   const note = keeping(h("input", { ...words, autocomplete: "off" }), ...own("note"));
 
   async function resume() {
@@ -66,7 +67,7 @@ export function resumeCard(run) {
     isAllowance && h("p.quiet", ALLOWANCE),
     action(
       resume,
-      grants.length > 0 && h("div.grants", { oninput: () => (go.textContent = label()) }, grants),
+      limits.length > 0 && (isAllowance || granted().length ? grants : h("details.more", h("summary", "Add budget"), grants)),
       h("div.buttons", note, go),
     ),
   );
@@ -100,7 +101,7 @@ function textAnswer({ draft }, names) {
   }
 
   relabel();
-  const title = h("div.line", h("b", "The agent's draft, which has not been sent"), button("Use this draft", use));
+  const title = h("div.line", h("b", "The agent's draft, not sent"), button("Use this draft", use));
   const parts = [draft && h("div.call", title, prose(draft)), field("Final answer", box, "the customer gets this"), h("div.buttons", go)];
   return { parts, read: () => box.value.trim() || undefined };
 }

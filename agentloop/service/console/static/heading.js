@@ -41,7 +41,7 @@ export function heading(conversation, me) {
     const isOver = ["done", "failed"].includes(run.state);
     const taker = isOver ? null : run.claimed_by;
     const isUnmet = run.state === "done" && run.allCalls.slice(run.earlier_calls.length).some((call) => call.isUnmet);
-    const kind = isUnmet ? { label: "Done, without an approved write", tone: "bad" } : kindOf(run);
+    const kind = isUnmet ? { label: "Done, but a write was not made", tone: "bad" } : kindOf(run);
     mark(controls, "off", isOver);
     take.textContent = taker === me.id ? "Release" : taker ? "Take over…" : "Take case";
     redraw(state, kind, () => badge(kind));

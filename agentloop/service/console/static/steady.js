@@ -10,9 +10,9 @@ const hasPointer = matchMedia("(hover: hover)"); // after a touch, :hover sticks
 
 /**
  * Returns `show(items)`, which takes a Map by key. `build(item)` gives a row's node, and `update(node, item)` must keep
- * its size. `below` holds controls that any change would move, and `onMove` is told of each change that was made.
+ * its size. `onMove` is told of each change that was made.
  */
-export function steadyList(list, { build, update, below, onMove }) {
+export function steadyList(list, { build, update, onMove }) {
   const rows = new Map();
   let items, timer;
 
@@ -20,11 +20,10 @@ export function steadyList(list, { build, update, below, onMove }) {
     clearTimeout(timer);
     for (const [key, node] of rows) mark(node, "gone", !items.has(key));
     const isAsked = list.querySelector(".gone.spent"); // the operator's own doing
-    const isFrozen = !isAsked && hasPointer.matches && below?.querySelector("summary:hover");
     const isAimedAt = !isAsked && hasPointer.matches && list.matches(":hover:has(a, form)");
     const before = [...list.children];
-    if (!isFrozen) add();
-    if (!isFrozen && !isAimedAt) tidy();
+    add();
+    if (!isAimedAt) tidy();
     for (const [key, item] of items) if (rows.has(key)) update?.(rows.get(key), item);
     if (!same(before, [...list.children])) onMove?.();
     if (!same([...items.keys()].map((key) => rows.get(key)), [...list.children])) {

@@ -61,7 +61,7 @@ export function parse(text) {
 }
 
 export function isObject(value) {
-  return value !== null && Object.getPrototypeOf(value) === Object.prototype;
+  return value != null && Object.getPrototypeOf(value) === Object.prototype;
 }
 
 function exactly(text) {

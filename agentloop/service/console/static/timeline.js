@@ -14,6 +14,7 @@ const LABELS = {
   tainted: "Text from outsiders came in",
   intended: "Write started",
   finished: "Settled",
+  claimed: "Taken",
   note: "Note to the agent",
   interrupted: "The caller left",
   scheduled: "Event for later",
@@ -71,7 +72,7 @@ function account(moment, limits) {
   if (kind === "finished") return [deed(moment), aside(`${name} ${detail === "ok" ? "took" : "did not take"} effect`)];
   return [
     deed(moment),
-    aside(["decided", "claimed"].includes(kind) ? name : detail || name),
+    aside(["decided", "claimed"].includes(kind) || detail.startsWith(`${name} {`) ? name : detail || name),
     "after" in moment && changeList(moment.before, moment.after),
     facts([
       ["Granted", kind === "resumed" && grants(limits, moment)],

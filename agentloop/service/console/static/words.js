@@ -21,28 +21,28 @@ export function reasonOf(reason) {
   return REASONS[reason] ?? sentence(reason);
 }
 
-/** A run's `group` in the inbox, and its `label` and `tone`. */
+/** A run's `label` and `tone`. */
 export function kindOf(run) {
-  const kind = (group, label, tone) => ({ group, label, tone });
+  const kind = (label, tone) => ({ label, tone });
   switch (run.state) {
     case "awaiting_approval": {
       const ours = run.approvals.find((each) => each.approver === "staff");
-      if (!ours) return kind("approvals", "Customer to approve", "plain");
+      if (!ours) return kind("Customer to approve", "plain");
       const tally = ours.count > 1 ? `: ${ours.approved_by.length} of ${ours.count}` : "";
-      return kind("approvals", `Needs approval${tally}`, "wait");
+      return kind(`Needs approval${tally}`, "wait");
     }
     case "waiting":
-      return kind(null, run.waits.some((each) => each.ask_owner) ? "Customer to answer" : "Waiting", "wait");
+      return kind(run.waits.some((each) => each.ask_owner) ? "Customer to answer" : "Waiting", "wait");
     case "handed_off":
-      if (run.briefing.unknown.length) return kind("unknown", "Unknown write", "bad");
-      if (run.reason === "unknown_write") return kind("handoffs", "Write settled", "person");
-      return kind("handoffs", reasonOf(run.reason), "person");
+      if (run.briefing.unknown.length) return kind("Unknown write", "bad");
+      if (run.reason === "unknown_write") return kind("Write settled", "person");
+      return kind(reasonOf(run.reason), "person");
     case "done":
-      return kind(null, "Done", "good");
+      return kind("Done", "good");
     case "failed":
-      return kind(null, sentence(run.reason), run.reason === "cancelled" ? "plain" : "bad");
+      return kind(sentence(run.reason), run.reason === "cancelled" ? "plain" : "bad");
     default:
-      return run.abandoned ? kind("abandoned", "Abandoned", "bad") : kind(null, "Working", "busy");
+      return run.abandoned ? kind("Abandoned", "bad") : kind("Working", "busy");
   }
 }
 
