@@ -43,6 +43,7 @@ class Conversation:
     events: dict[str, EventRecord] = field(default_factory=dict)
     timers: dict[str, float] = field(default_factory=dict)  # when each event is due
     unseen_events: list[EventRecord] = field(default_factory=list)  # no model has seen them, and they began no run
+    has_news: bool = False  # an event or a late result has come since the model last replied
     has_untrusted: bool = False  # text that outsiders wrote is in the transcript
     speakers: list[str] = field(default_factory=list)
     answers: dict[str, Run] = field(default_factory=dict)  # as each stood when done, until `on_done` has been told
@@ -155,6 +156,7 @@ class Conversation:
         event.run, event.turn = run, self._show(note(words), files)
         self.has_untrusted |= woken.untrusted
         self.unseen_events.append(event)
+        self.has_news = True
         self.speakers.append("an event")
         if not run.is_over:
             run.said.append(woken)
@@ -217,8 +219,8 @@ class Conversation:
             run.out_of = asked.short_of
         if reply.text.strip() and reply.stop in (Stop.END, Stop.PAUSE, Stop.LENGTH):
             run.last_words = reply.text
-        if self.unseen_events and not is_summary and reply.stop is Stop.END:
-            self.unseen_events = []
+        if (self.has_news or self.waits) and not is_summary and reply.stop is Stop.END:
+            run.looks_back, self.has_news, self.unseen_events = True, False, []
         if is_summary:
             run.summary = reply.text if reply.stop in (Stop.END, Stop.LENGTH) else ""
         elif reply.stop is Stop.END:
@@ -354,6 +356,7 @@ class Conversation:
             call.ended_in += self.run.is_over  # no answer has taken it into account yet
         else:
             self._show(note(words), call.files)
+            self.has_news = True
 
     # Stopping, and going on
 

@@ -64,9 +64,9 @@ def repeat_of(conversation: Conversation, call: CallRecord) -> Repeat | None:
 
 
 def _is_guarded(runs: list[Run], ended_in: int) -> bool:
-    """Until the user has had an answer. A run that an event began, and those that take its place, guard everything."""
+    """Until the user has had an answer. A run that looks back, and those that take its place, guard everything."""
     unanswered = takewhile(lambda run: run.state is not State.DONE, reversed(runs))
-    if any(run.started.for_events for run in unanswered):
+    if any(run.looks_back for run in unanswered):
         return True
     # The answer to an event counts only if it told of this write, and no request of the user's was left unanswered.
     since = [run for run in runs[ended_in:] if not run.started.for_events]

@@ -116,6 +116,7 @@ class Run:
     interrupted: bool = False
     is_cancelled: bool = False  # even if a write has sent it to a person since
     follows_write: bool = False  # of a run whose place it took, so that nobody has answered for that write
+    looks_back: bool = False  # news, or a call that still waits, may have set its model on an earlier request again
     recoveries: int = 0  # since the last reply
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0

@@ -24,7 +24,7 @@ from agentloop.core.text import digest
 from agentloop.core.turns import Attachment
 from agentloop.core.views import Attention, attention, outcome_of
 from agentloop.providers.fallback import Route, is_down
-from agentloop.stores import MemoryStore
+from agentloop.stores import MemoryStore, figures
 from agentloop.stores.base import Store
 from agentloop.toolkit.context import Hook
 from agentloop.toolkit.files import File, attachments
@@ -260,6 +260,15 @@ class Config:
     @property
     def all_tools(self) -> list[Tool[..., Any]]:
         return [tool for member in self.members for tool in member.tools.values()]
+
+    def amounts(self, *, integers: bool) -> frozenset[figures.Field]:
+        """The arguments of writes that outlive their text. An integer that no policy names may be someone's id."""
+        policies = [member.policy for member in self.members]
+        kept = {tuple(each.measure.split(".")) for policy in policies for each in policy.allowances}
+        for tool, policy in product((each for each in self.all_tools if each.effect == "write"), policies):
+            kept |= figures.declared(tool.name, tool.spec.schema, integers=integers)
+            kept |= {(tool.name, name) for rules in policy.rules_for(tool.name) for name in rules.approval_above}
+        return frozenset(kept)
 
     def attach(self, files: list[File]) -> tuple[Attachment, ...]:
         """Raises `InvalidInput` unless every model could take them."""

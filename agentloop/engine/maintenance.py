@@ -161,7 +161,7 @@ async def prune(config: Config, older_than: timedelta, on_error: OnError | None)
 async def delete_owner(config: Config, owner: str, report: Report) -> list[str]:
     """Each conversation is judged again under its lease, in case it has moved on since they all were."""
     erased: list[str] = []
-    ask, kept = partial(config.store.ledger, config.name), verbs.amounts(config, integers=False)
+    ask, kept = partial(config.store.ledger, config.name), config.amounts(integers=False)
     states = partial(queries.states_of, agent=config.name, owner=owner)
 
     async def is_theirs(session: Session) -> bool:

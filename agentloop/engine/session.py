@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
+from weakref import ref
 
 from agentloop.core import decisions, ledger
 from agentloop.core import journal as j
@@ -56,7 +57,7 @@ class Session:
         self.config = config  # of whichever agent has the conversation
         self.conversation = Conversation(conversation, config.name)
         self.deadline = Deadline(config.clock.monotonic)
-        self.lease = Lease(Key(config.name, conversation), self.deadline.halt, receive=self._receive)
+        self.lease = Lease(Key(config.name, conversation), self.deadline.halt, receive=partial(_deliver, ref(self)))
         self.holds_lease = False
         self.is_asking = False  # a model, for its next reply
         self.access: Access | None = None  # None for the runtime's own work
@@ -142,7 +143,7 @@ class Session:
             self.live.saw(conversation, entry)
         if self.trace:
             self.trace.saw(entry)
-        elif isinstance(entry, _ARRIVALS) and (trace := self._new_trace()):
+        elif not self.deadline.is_running and isinstance(entry, _ARRIVALS) and (trace := self._new_trace()):
             trace.arrived(entry)
         if self._log and type(entry) in self._log.kinds:
             self._log.write(entry, conversation, self.config.tools)
@@ -188,17 +189,12 @@ class Session:
         del self._changes[: len(changes)], self.uncommitted[:count]  # tools may have run meanwhile
         self.holds_lease = not release
 
-    def _receive(self, letter: bytes) -> None:
-        """A staff reply, from any thread. Its sender tries again, so it is taken only while the loop merely waits."""
-
-        def take() -> None:
-            if self.progress.is_open or self.is_asking:
-                with contextlib.suppress(MessageConflict):  # its sender will find that out
-                    self.record_each(decisions.reply(self.conversation, cast(j.Said, decode([letter])[0])))
-                self.progress.store_soon()
-
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            self.lease.loop.call_soon_threadsafe(take)
+    def receive(self, letter: bytes) -> None:
+        """A staff reply. Its sender tries again, so it is taken only while the loop merely waits."""
+        if self.progress.is_open or self.is_asking:
+            with contextlib.suppress(MessageConflict):  # its sender will find that out
+                self.record_each(decisions.reply(self.conversation, cast(j.Said, decode([letter])[0])))
+            self.progress.store_soon()
 
     def _stored_once(self, files: Iterable[Attachment]) -> Iterator[Attachment]:
         stored = set(self.conversation.files)
@@ -268,3 +264,10 @@ class Session:
     def log_error(self, event: str, error: BaseException, **fields: Any) -> None:
         run = self.run.id if self.conversation.runs else None
         log_error(event, error, agent=self.config.name, conversation=self.conversation.id, run=run, **fields)
+
+
+def _deliver(addressee: "ref[Session]", letter: bytes) -> None:
+    """From any thread. A store's thread may keep a lease for a while, which must not keep the session's deps."""
+    if session := addressee():
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            session.lease.loop.call_soon_threadsafe(session.receive, letter)

@@ -21,12 +21,10 @@ from agentloop.core.states import State
 from agentloop.core.text import clean
 from agentloop.core.views import to_notify
 from agentloop.engine.calls import objection_to, with_summary
-from agentloop.engine.config import Config
 from agentloop.engine.loop import advance
 from agentloop.engine.reservations import room
 from agentloop.engine.results import completed, settled
 from agentloop.engine.session import Session
-from agentloop.stores import figures
 from agentloop.toolkit import deps as scoped
 from agentloop.toolkit.arguments import read_write
 from agentloop.toolkit.context import Context, HandOff, NeedsInfo, ToolError
@@ -291,19 +289,9 @@ async def erase(session: Session, idle_since: float | None = None) -> bool:
         for name, (said, _) in conversation.messages.items()
     )
     events = (receipt(conversation.id, name, "event") for name in conversation.events)
-    await session.config.store.erase(session.lease, [*taken, *events], amounts(session.first, integers=True))
+    await session.config.store.erase(session.lease, [*taken, *events], session.first.amounts(integers=True))
     session.holds_lease = conversation.exists = False
     return True
-
-
-def amounts(config: Config, *, integers: bool) -> frozenset[figures.Field]:
-    """The arguments of writes that outlive their text. An integer that no policy names may be someone's id."""
-    kept: set[figures.Field] = set()
-    for tool in (each for each in config.all_tools if each.effect == "write"):
-        kept |= figures.declared(tool.name, tool.spec.schema, integers=integers)
-        for policy in (member.policy for member in config.members):
-            kept |= {(tool.name, name) for rules in policy.rules_for(tool.name) for name in rules.approval_above}
-    return frozenset(kept | {tuple(each.measure.split(".")) for each in config.policy.allowances})
 
 
 def expect(run: Run, handoff: str | None) -> None:

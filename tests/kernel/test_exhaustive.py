@@ -114,7 +114,7 @@ FAULTS = {
     "an open write starts again": (repeats.repeat_of, "each.status is Status.WAITING", "False", "send", 1, "is open"),
     "an event's run forgets": (
         repeats._is_guarded,
-        "run.started.for_events for run in unanswered",
+        "run.looks_back for run in unanswered",
         "()",
         "pay",
         1,
