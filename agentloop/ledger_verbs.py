@@ -60,7 +60,8 @@ class LedgerVerbs(ABC):
 
         For the next page, pass the last item's `cursor` as `after`.
         """
-        filters = _filters(owner, state, since, text) | {"limit": _limit(limit), "after": _place(after, "(.+)")}
+        filters = _filters(owner, state, since, text)
+        filters.update(limit=_limit(limit), after=_place(after, "(.+)"))
         return await self._store.ledger(self.name, partial(queries.conversations, agent=self.name, **filters))
 
     async def count_conversations(
@@ -89,10 +90,10 @@ class LedgerVerbs(ABC):
         start, end = since.timestamp() - _HALF_TICK, until.timestamp() - _HALF_TICK
         counts, approvals, handoffs = Counter[tuple[str, str, str]](), [], []
         for day in range(first, last + 1, 8):  # in pieces, so that runs get their turns at the store
-            piece = {"agent": self.name, "since": max(start, day * DAY), "until": min(end, (day + 8) * DAY)}
-            counts += await ask(partial(queries.counted, **piece))
-            approvals += await ask(partial(queries.decided, kind="approval_decided", **piece))
-            handoffs += await ask(partial(queries.decided, kind="handoff_decided", **piece))
+            piece: dict[str, Any] = {"since": max(start, day * DAY), "until": min(end, (day + 8) * DAY)}
+            counts += await ask(partial(queries.counted, agent=self.name, **piece))
+            approvals += await ask(partial(queries.decided, agent=self.name, kind="approval_decided", **piece))
+            handoffs += await ask(partial(queries.decided, agent=self.name, kind="handoff_decided", **piece))
 
         def of(*key: str) -> dict[str, int]:
             return by_count(Counter({each[2]: count for each, count in counts.items() if each[:2] == key}))

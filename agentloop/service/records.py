@@ -36,7 +36,7 @@ async def list_conversations(exchange: Exchange, query: queries.Conversations) -
 
 async def inbox(exchange: Exchange, query: queries.Inbox) -> ASGIApp:
     """List handoffs, approvals and abandoned runs, oldest first. `counts` are of the whole inbox."""
-    items = await exchange.agent.inbox(**query.filters() | {"claimed_by": query.claimed_by})
+    items = await exchange.agent.inbox(**query.filters("claimed_by"), claimed_by=query.claimed_by)
     counts = await exchange.agent.count_inbox()
     return Json({"items": as_data(items), "next": _next(items, query.limit), "counts": counts})
 
