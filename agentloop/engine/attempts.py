@@ -32,11 +32,6 @@ async def attempt(
     """A reply and its bill, which the caller must record at once. The model is blamed for faults in `counts`."""
     route, began = session.config.routes[asked.route], session.seconds
     deltas = request.listener if isinstance(request.listener, Deltas) else None
-
-    def charge(error: str, seen: Tokens | None, fault: Fault | None = None, retry_after: float | None = None) -> None:
-        tokens = _estimate(asked, "".join(deltas.heard) if deltas else "", seen) if seen else Tokens()
-        session.record(Broke(clean(error)[:2000], tokens, route.cost(tokens), fault, retry_after))
-
     try:
         try:
             asking = session.trace.chat(route.model, request) if session.trace else route.model.complete(request)
@@ -51,13 +46,16 @@ async def attempt(
         # A refusal that gives no known cause may be of the request's size, if this model has never taken as much.
         if fault is Fault.PERMANENT and not failure.explained and asked.input > route.largest_accepted:
             fault = Fault.OVERFLOW if could_be_shorter(session.conversation.transcript) else fault
-        charge(str(failure), seen, fault if fault in counts else None, failure.retry_after)
+        tokens = _estimate(asked, "".join(deltas.heard) if deltas else "", seen) if seen else Tokens()
+        blamed = fault if fault in counts else None
+        session.record(Broke(clean(str(failure))[:2000], tokens, route.cost(tokens), blamed, failure.retry_after))
         if failure.fault is Fault.STALE_REASONING:
             session.record(ReasoningDropped())
         return failure
     except Halted:
         output = min(int((session.seconds - began) * OUTPUT_A_SECOND), asked.max_tokens)
-        charge("The request was interrupted.", Tokens(output=output))
+        tokens = _estimate(asked, "".join(deltas.heard) if deltas else "", Tokens(output=output))
+        session.record(Broke("The request was interrupted.", tokens, route.cost(tokens)))
         raise
     if reply.tokens and reply.tokens.input:
         return reply, reply.tokens

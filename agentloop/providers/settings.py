@@ -38,6 +38,8 @@ class Settings:
 
 def merged(base: Json, extra: Json) -> Json:
     """Objects are merged at every depth, lists are joined, and any other value of `extra` wins."""
+    if base.keys().isdisjoint(extra):
+        return base | extra
     result = dict(base)
     for key, value in extra.items():
         match result.get(key), value:

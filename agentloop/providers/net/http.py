@@ -31,6 +31,7 @@ _LONGEST_ERROR = 1_000_000  # bytes
 _PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}  # as Anthropic's SDK has
 _NO_BEARER = f"Bearer {NO_KEY}".encode()
 _ABOUT_THE_MACHINE = tuple(b"x-stainless-" + name for name in (b"lang", b"package-version", b"os", b"arch", b"runtime"))
+_BUFFERED = 60_000  # bytes that are taken for sending at once, whatever the server does
 _MOST_ROUTES = 256
 
 
@@ -90,9 +91,9 @@ def _proxy_for(address: str) -> URL | None:
 
 
 class _Connector(aiohttp.TCPConnector):
-    async def connect(self, req: Any, traces: Any, timeout: aiohttp.ClientTimeout) -> Any:
+    def connect(self, req: Any, traces: Any, timeout: aiohttp.ClientTimeout) -> Any:
         """The limit covers the name lookup, a proxy's tunnel and the handshake. Google's SDK sets none."""
-        return await super().connect(req, traces, aiohttp.ClientTimeout(connect=timeout.connect or CONNECT))
+        return super().connect(req, traces, timeout if timeout.connect else aiohttp.ClientTimeout(connect=CONNECT))
 
 
 class _Route(NamedTuple):
@@ -144,7 +145,7 @@ class DirectClient(httpx2.AsyncClient):
             route.url, headers=route.headers, data=content, allow_redirects=False, timeout=route.timeout
         )
         # aiohttp's limit on reading starts once the body is sent, which is never if the server stops taking it.
-        return within(route.patience, asking)
+        return asking if len(content) < _BUFFERED else within(route.patience, asking)
 
     async def aclose(self) -> None:
         await super().aclose()

@@ -122,11 +122,11 @@ class Encoder(ABC):
         return history
 
     def _openings_of(self, prefix: Prefix) -> Openings:
-        if prefix not in self._openings:
+        if (known := self._openings.get(prefix)) is None:
             # From a copy, or the entry would keep its own key alive.
             candidates = self._offers(replace(prefix))
-            self._openings[prefix] = Openings(map(self._opening, candidates))
-        return self._openings[prefix]
+            known = self._openings[prefix] = Openings(map(self._opening, candidates))
+        return known
 
     def _opening(self, offer: Offer) -> Opening:
         fields: Json = {"model": self.name} | self.prefix_fields(offer)
@@ -150,6 +150,8 @@ class Encoder(ABC):
 
     def _weaken(self, choice: Choice) -> Choice:
         """The nearest choice that this model takes."""
+        if choice.mode == "auto" and not choice.names:
+            return choice
         mode = "auto" if choice.mode == "required" and not self.takes_forcing() else choice.mode
         keeps_names = mode != "none" and (self.takes_subset() or (mode == "required" and len(choice.names) == 1))
         return Choice(mode, choice.names if keeps_names else ())

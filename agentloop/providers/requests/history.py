@@ -16,6 +16,7 @@ from agentloop.providers.codec import Json, dumps, loads, parse_object
 _CARRY_ON = Text("user", note("Carry on with the user's request."))
 _ONLY_A_NOTE = re.compile(note("((?!runtime_note>).)*"), re.DOTALL)
 _REASONING_FIELD = re.compile(rb'"(reasoning\w*|extra_content)":')
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _SUSPECTS = 6  # files that are left out one at a time, as each try is a request
 
 
@@ -121,8 +122,10 @@ class History:
         return file.media_type in self._wire.media_types and file.id not in self._refused
 
     def _is_interrupted(self, after: Sequence[Turn]) -> bool:
-        following = next((turn for turn in after if not isinstance(turn, Results)), None)
-        return following is not None and not self._is_own(following)
+        for turn in after:
+            if not isinstance(turn, Results):
+                return not self._is_own(turn)
+        return False
 
     def _is_own(self, turn: Turn) -> bool:
         return isinstance(turn, Reply) and turn.origin == self._wire.origin
@@ -187,7 +190,7 @@ class History:
                 return self._wire.result_messages(list(zip(self._calls, results, strict=True)))
 
     def _mend(self, call: ToolCall, own: bool) -> Call:
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
+        name = _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"
         arguments = "{}" if parse_object(call.arguments) is None else call.arguments
         return Call(self._claim(call.wire_id, own), name, arguments, name in self._deferred)
 

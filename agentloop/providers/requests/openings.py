@@ -30,7 +30,8 @@ class Opening(NamedTuple):
 
     def choice(self, request: Request) -> Choice:
         # The local search's tools are not offered to a vendor that has its own.
-        choice = Choice(request.choice.mode, tuple(name for name in request.choice.names if name in self.tools))
+        if (choice := request.choice).names:
+            choice = Choice(choice.mode, tuple(filter(self.tools.__contains__, choice.names)))
         if self.held_back and self.constraint(request):
             return Choice("none")
         if not self.answer_tool or choice.mode != "auto":

@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Unpack
 
 from agentloop.core.errors import ConfigError
@@ -131,12 +132,7 @@ class WireModel(Encoder):
         # Only a stream tells a model that is silent from one that is writing a long reply.
         streamed = listener is not None or self.settings.timeout is not None or self.must_stream(request)
         exchange = Exchange(self._endpoint, self.settings, request.max_tokens)
-
-        def assembler() -> Assembler:
-            stream = self.assembler(listener, request.max_tokens)
-            stream.answer_tool, stream.tools = opening.answer_tool, opening.tools
-            return stream
-
+        assembler = partial(self._new_assembler, listener, request.max_tokens, opening)
         try:
             fields = merged(self.generation_fields(request, streamed), self.user_fields(request))
             content = self._encode(request, opening, fields)
@@ -157,6 +153,11 @@ class WireModel(Encoder):
         if mended:  # nothing was generated or billed, so it is the same attempt
             return await self._attempt(request, listener)
         raise failure  # out here it has no context, for the SDK's exception holds the request and so the key
+
+    def _new_assembler(self, listener: Listener | None, cap: int, opening: Opening) -> Assembler:
+        stream = self.assembler(listener, cap)
+        stream.answer_tool, stream.tools = opening.answer_tool, opening.tools
+        return stream
 
     async def count_tokens(self, request: Request) -> int | None:
         with suppress(Exception):  # the caller has an estimate to fall back on

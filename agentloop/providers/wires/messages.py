@@ -139,7 +139,7 @@ class AnthropicModel(WireModel):
         return {}
 
     def choice_fields(self, choice: Choice, parallel: bool) -> Json:
-        if choice == Choice() and parallel:
+        if choice.mode == "auto" and not choice.names and parallel:
             return {}
         sent: Json = {"type": "any" if choice.mode == "required" else choice.mode}
         if choice.names:
