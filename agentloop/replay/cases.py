@@ -80,7 +80,7 @@ class _Writer:
                 break
             turns, played = turns + more, played + 1
         if not played:
-            raise InvalidInput("Its first run was cut short or had an unknown write, which no case can play.")
+            raise InvalidInput("Its first run met something that no case can play, such as an outage.")
         name = conversation.id if self._hidden(conversation.id) == conversation.id else digest(conversation.id)[:12]
         count, ending = comparison.marks[played - 1] if played <= len(comparison.marks) else (None, None)
         calls = list(comparison.stage.conversation.calls.values())[:count]
@@ -106,13 +106,9 @@ class _Writer:
         return given | {"calls": list(self._calls(calls)), "extra_reads": True}
 
     def _turns(self, step: Step) -> list[dict[str, Any]] | None:
-        """None for what no case can play: an expiry, a crash, an outage or an unknown write."""
-        if not step.ending or step.ending.reason in (
-            j.Reason.UNKNOWN_WRITE,
-            j.Reason.TIME,
-            j.Reason.ALLOWANCE,
-            j.Reason.MODEL_ERROR,
-        ):
+        """None for what no case can play."""
+        is_last = self._comparison.result.divergence and step is self._comparison.step
+        if not is_last and not _is_playable(step):
             return None
         entry, hidden = step.entry, self._hidden
         if isinstance(entry, j.Rung):
@@ -138,8 +134,8 @@ class _Writer:
                 return [{"complete": self._named(entry), **({"error": told["error"]} if "error" in told else told)}]
             case j.Said(role="staff"):
                 turn = {"reply": hidden(entry.text), "by": self._name(entry.by)}
-            case j.Resumed() if step.limits:
-                grant = {name: getattr(entry.limits, name) - getattr(step.limits, name) for name in LIMIT_NAMES}
+            case j.Resumed():
+                grant = {name: getattr(step.grant, name) or 0 for name in LIMIT_NAMES}
                 return [{"resume": hidden(step.note), "grant": {k: v for k, v in grant.items() if 0 < v < UNLIMITED}}]
             case _ if step.kind == "resolve":
                 output = json_or_text(step.output) if step.output and self._config.output.schema else step.output
@@ -208,3 +204,11 @@ class _Writer:
 
     def _hidden(self, value: Any) -> Any:
         return json.loads(as_data(value, ANYTHING, self._redactor, 2**40)[0])
+
+
+def _is_playable(step: Step) -> bool:
+    """An eval has no crash, outage or unknown write, no other conversations, and no stand-in that asks for a person."""
+    outside = j.Reason.UNKNOWN_WRITE, j.Reason.TIME, j.Reason.ALLOWANCE, j.Reason.MODEL_ERROR
+    is_over = any(asked.excess for call in step.calls for _, asked in call.asked)
+    is_handed_off = any(call.result and call.result.handoff for call in step.calls)
+    return bool(step.ending and step.ending.reason not in outside and not is_over and not is_handed_off)

@@ -30,9 +30,9 @@ class Comparison:
         self.diverging: CallRecord | None = None
         self.marks: list[tuple[int, Ending]] = []  # after each step: how many calls there were, and how it ended
         self._given: dict[str, RecordedCall] = {}  # of the recorded replies that have been played
-        self._writes = (recording.calls[each.id] for each in recording.conversation.writes)  # yet to start
+        self._writes = iter(recording.writes)  # yet to start
         self._by_run: dict[int, list[RecordedCall]] = {}
-        for call in (each for each in recording.calls.values() if each.steps):
+        for call in sorted(recording.calls.values(), key=lambda each: not each.steps):  # skipped ones come last
             self._by_run.setdefault(call.record.run, []).append(call)
         self.begin(0)
 
@@ -71,8 +71,8 @@ class Comparison:
         if self.recorded_model:
             candidates = [self._given[call.id]]
         else:
-            in_run = self._by_run.get(call.run, [])
-            candidates = [each for each in in_run if each not in self.twins]
+            unused = (each for each in self._by_run.get(call.run, ()) if each not in self.twins)
+            candidates = [each for each in unused if each.steps or (self.is_cut and each.step == self.number)]
             if tool.effect == "read":  # its result holds only between the same two writes
                 nearest = sorted(self.recording.calls.values(), key=lambda each: abs(each.step - self.number))
                 candidates += [each for each in nearest if each.result and each.result.status is not Status.WAITING]
@@ -87,7 +87,7 @@ class Comparison:
     def pair(self, call: CallRecord) -> RecordedCall:
         found = self.find(call)
         is_reached = not found or self.number in found.steps or (found.result and found.ended < self.number)
-        if self.is_cut and self.recorded_model and not is_reached:
+        if self.is_cut and not is_reached:
             self.halt()  # the recorded run got no further
         if not (found and found.steps):
             self.diverge_at(call)
@@ -124,7 +124,7 @@ class Comparison:
         return next((name for name, each in self._given.items() if each is recorded), None)
 
     def check_approvers(self, call: CallRecord, *, is_starting: bool) -> None:
-        recorded, now = self.pairs[call.id], [each.need for each in call.approvals]
+        recorded, now = self.pair(call), [each.need for each in call.approvals]
         then = recorded.needs(self.number) or recorded.needs()
         sides = [f"{_call(call.name, call.arguments)}\n{_approvers(needs)}" for needs in (then, now)]
         if not all(any(each.meets(need) for each in now) for need in then):
@@ -170,7 +170,8 @@ class Comparison:
     def _check_refusal(self, call: CallRecord, entry: j.Finished) -> None:
         """A live model may mend its call, or do without it. That shows in what it does next."""
         recorded = self._given.get(call.id) or (self.find(call) if entry.source == "check" else None)
-        if recorded and recorded.steps and not recorded.refusal:
+        was_refused = recorded and (recorded.refusal or recorded.record.source in ("arguments", "loop"))
+        if recorded and recorded.steps and (recorded.result or not was_refused):
             kind = "write" if recorded.started is not None or recorded.asked else "other"
             words = json_or_text(entry.result).get("error", "")
             made = _call(recorded.record.name, recorded.arguments)

@@ -9,7 +9,7 @@ from typing import Any
 from agentloop.agent import Agent
 from agentloop.core import arrivals, decisions
 from agentloop.core import journal as j
-from agentloop.core.budget import LIMIT_NAMES, UNLIMITED, Budget, Limits
+from agentloop.core.budget import UNLIMITED, Budget, Limits
 from agentloop.core.conversation import Conversation
 from agentloop.core.decisions import Entries
 from agentloop.core.effects import Facts
@@ -18,6 +18,7 @@ from agentloop.core.rules import Rules
 from agentloop.core.states import State
 from agentloop.core.stops import stop
 from agentloop.core.text import json_or_text
+from agentloop.core.turns import Tokens
 from agentloop.replay.comparing import Comparison
 from agentloop.replay.recording import Step
 from agentloop.replay.stage import Halt
@@ -71,10 +72,8 @@ class Playback:
                 await self._record(partial(decisions.receive, opening=opening))
             case "decision", j.Decided() | j.Endorsed():
                 await self._decide(entry)
-            case "resume", j.Resumed() if step.limits:
-                more = {name: getattr(entry.limits, name) - getattr(step.limits, name) for name in LIMIT_NAMES}
-                grant = Budget(**{name: each for name, each in more.items() if each > 0}, wrap_up=entry.limits.wrap_up)
-                await agent.resume(self._id, grant=grant, note=step.note, by=entry.by or STAFF)
+            case "resume", _:
+                await agent.resume(self._id, grant=step.grant, note=step.note, by=getattr(entry, "by", None) or STAFF)
             case "result", j.Finished():
                 await self._record(partial(self._give_result, recorded=entry))
             case "event", j.Woken():
@@ -144,7 +143,7 @@ class Playback:
     def _close(self, own: Conversation, rules: Rules, facts: Facts) -> Entries:
         """Leave the run as the recorded one was left."""
         step, run = self._comparison.step, own.run
-        yield from decisions.charge_lost(run, rules)
+        yield from [j.Broke("It was never sent.", Tokens(), None)] if run.asking else []
         yield from map(replace, step.asides)
         if not self._comparison.is_cut:
             return

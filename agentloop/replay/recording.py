@@ -6,12 +6,13 @@ from typing import Literal, NamedTuple
 
 from agentloop.core import journal as j
 from agentloop.core.approvers import Need
-from agentloop.core.budget import Limits, Usage
+from agentloop.core.budget import LIMIT_NAMES, Budget, Usage
 from agentloop.core.conversation import Conversation
 from agentloop.core.journal import Entry, Reason, Status
+from agentloop.core.machine import TARGETS
 from agentloop.core.results import CANCELLED
 from agentloop.core.run import CallRecord
-from agentloop.core.states import State
+from agentloop.core.states import RESTING, State
 from agentloop.core.turns import Stop, Text
 
 Kind = Literal["message", "decision", "result", "event", "time", "reply", "resume", "resolve", "cancel", "sweep"]
@@ -64,8 +65,8 @@ class Step:
     kind: Kind
     entry: Entry
     started: j.Started | None = None  # the run that a message began
-    limits: Limits | None = None  # before a resume
-    note: str = ""  # of a resume
+    grant: Budget | None = None  # this and the next are of a resume
+    note: str = ""
     output: str | None = None  # of a resolve
     replies: list[RecordedReply] = field(default_factory=list)
     calls: list[RecordedCall] = field(default_factory=list)  # those that got anywhere in it
@@ -85,11 +86,13 @@ class Recording:
         self.conversation = Conversation(conversation, agent)
         self.steps: list[Step] = []
         self.calls: dict[str, RecordedCall] = {}
+        self.writes: list[RecordedCall] = []  # those that ran, in order
         self.history: tuple[Text, ...] = ()
         self.models: dict[str, str] = {}  # the latest that each version had, by its digest
         self.untrusted: set[str] = set()  # the tools that brought text that outsiders wrote
         # After a deploy or a grown excess, staff said the same twice. Only their last word is played.
         self._void = {e.approval for e in entries if isinstance(e, j.Decided) and e.reason in _ASKED_AGAIN and not e.by}
+        self._last: Entry | None = None
         for entry in entries:
             if kind := self._kind_of_step(entry):
                 rest = self.steps and not self.conversation.run.is_working
@@ -101,6 +104,7 @@ class Recording:
                 self.history = entry.history
             elif self.steps:
                 self._after(self.steps[-1], entry)
+            self._last = entry
 
     def _kind_of_step(self, entry: Entry) -> Kind | None:
         """If this entry begins one."""
@@ -138,6 +142,9 @@ class Recording:
                 return "event"
             case j.Resumed():
                 return None if is_at_work else "resume"
+            case j.Moved() if not run.is_working and TARGETS.get((run.state, entry.move)) not in RESTING:
+                is_caused = not step.has_worked and step.kind in ("decision", "result", "time", "resume", "event")
+                return None if is_caused or isinstance(self._last, j.Decided | j.Endorsed) else "resume"
         return None
 
     def _before(self, step: Step, entry: Entry) -> None:
@@ -146,7 +153,10 @@ class Recording:
         is_answering = bool(run.reply and run.reply.stop is Stop.END and not run.reply.calls and step.replies)
         match entry:
             case j.Resumed() if step.entry is entry:
-                step.limits = run.limits
+                more = {name: getattr(entry.limits, name) - getattr(run.limits, name) for name in LIMIT_NAMES}
+                step.grant = Budget(
+                    **{name: each for name, each in more.items() if each > 0}, wrap_up=entry.limits.wrap_up
+                )
             case j.Stopped(reason=Reason.REQUESTED | Reason.INVALID_OUTPUT) if is_answering and not run.is_sent_back:
                 step.replies[-1].objection = entry
             case j.Stopped(reason=Reason.REQUESTED) if run.wants_person and run.state is State.RETURNING_RESULTS:
@@ -205,13 +215,19 @@ class Recording:
                 return True
             case j.Intended() if call.started is None:
                 call.started = step
+                self.writes.append(call)
                 return True
+            case j.Finished(status=Status.SKIPPED) if call.started is not None:  # it was stopped just before it ran
+                self.writes.remove(call)
+                call.steps.discard(call.started)
+                self.steps[call.started].calls.remove(call)
+                call.started = None
             case j.Finished(source="check"):
                 call.refusal, call.ended = entry, step
                 return True
             case j.Finished() if call.result is None and (
                 entry.source in ("tool", "reconcile") or entry.status is Status.UNKNOWN
             ):
-                call.result, call.ended, call.writes_before = entry, step, len(self.conversation.writes)
+                call.result, call.ended, call.writes_before = entry, step, len(self.writes)
                 return True
         return False

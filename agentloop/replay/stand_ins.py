@@ -14,7 +14,6 @@ from pydantic_core import to_json
 from agentloop.agent import Agent
 from agentloop.core.approvers import Need, Staff
 from agentloop.core.journal import Finished, Reason, Status, Stopped
-from agentloop.core.ledger import Total
 from agentloop.core.model import Choice, Model, Request
 from agentloop.core.outcomes import Call
 from agentloop.core.run import CallRecord
@@ -81,9 +80,13 @@ class _StandIns(Hook):
         config = self._config.of(record.agent)
         if any(spec.name == call.name for spec in config.prefix.search):  # agentloop's own, which needs no stand-in
             return
-        # Approvals are asked for together only as far as they were. A check may have ended that.
-        if self._is_ahead(record) and not ((found := comparison.find(record)) and found.needs(comparison.number)):
-            raise ToolError("It is checked in its turn.")
+        writes = [each for each in self._stage.conversation.run.pending if config.rules.is_write(each)]
+        if record in writes[1:] and not record.approvals:  # the engine is looking ahead, to ask for approvals together
+            rest = map(comparison.find, writes[writes.index(record) :])
+            if not any(each and each.needs(comparison.number) for each in rest):  # a check may have ended that then
+                raise ToolError("It is checked in its turn.")
+            self._fill_allowances(record, comparison.find(record))
+            return
         recorded = comparison.pair(record)
         self._fill_allowances(record, recorded)
         if refusal := recorded.refusal:
@@ -95,11 +98,17 @@ class _StandIns(Hook):
 
     async def on_answer(self, ctx: Context[Any], output: Any) -> None:
         comparison = self._comparison
-        reply = comparison.last_reply or next(reversed(comparison.step.replies), None)
-        if reply and self._config.of(self._stage.conversation.agent).methods["on_answer"]:
+        words = self._stage.conversation.run.last_words
+        same = comparison.last_reply or next((e for e in comparison.replies if e.entry.reply.text == words), None)
+        if same in comparison.replies:
+            comparison.replies.remove(same)
+        # An answer in other words is not sent back, but is held for a person if the recorded one was.
+        if (reply := same or next(reversed(comparison.step.replies), None)) and self._config.of(
+            self._stage.conversation.agent
+        ).methods["on_answer"]:
             if isinstance(stop := reply.objection, Stopped):
                 raise HandOff(stop.message, say=stop.say) if stop.reason is Reason.REQUESTED else ValueError()
-            if stop and comparison.recorded_model:
+            if stop and same:
                 raise ToolError(stop)
 
     def _result(self, ctx: Context[Any], _: object) -> Any:
@@ -118,22 +127,17 @@ class _StandIns(Hook):
         data = to_json(json_or_text(result.result).get("data")).decode()
         return Dump(data, files_of(comparison.recording, result.files))
 
-    def _is_ahead(self, call: CallRecord) -> bool:
-        rules = self._config.of(call.agent).rules
-        earlier = (each for each in self._stage.conversation.run.pending if each.number < call.number)
-        return rules.is_write(call) and not call.approvals and any(map(rules.is_write, earlier))
-
-    def _fill_allowances(self, call: CallRecord, recorded: RecordedCall) -> None:
+    def _fill_allowances(self, call: CallRecord, recorded: RecordedCall | None) -> None:
         """Of what other conversations had used, the journal has only what an approval's summary says."""
         self._stage.full.clear()
         for allowance in self._config.of(call.agent).rules.allowances.get(call.name, ()):
             words = re.escape(allowance.in_words.partition(" ")[2])
-            for _, asked in recorded.asked:
+            for _, asked in recorded.asked if recorded else ():
                 over = asked.excess and re.search(
                     rf"Over the allowance of {_FIGURE} {words} by {_FIGURE}", asked.summary
                 )
                 if over and sum(Decimal(each.replace(",", "")) for each in over.groups()) > allowance.most:
-                    self._stage.full[allowance.meter(self._stage.now)] = Total(allowance.most + 1, Decimal(0))
+                    self._stage.full[allowance.meter(self._stage.now)] = allowance.most + 1
 
     async def _approver(self, tool: Tool[..., Any], ctx: Context[Any], values: dict[str, Any]) -> Any:
         """Today's function decides. But the deps hold today's data, so with them it can't ask for more than it did."""

@@ -192,6 +192,14 @@ async def test_an_allowance_that_others_had_used_asks_again_unless_it_has_been_r
     assert [kind(await shop.replay(**allowing(limit))) for limit in (1000, 1050, 1100)] == [None, None, "approval"]
 
 
+async def test_allowances_bind_within_a_conversation(shop):
+    await shop.record(refund(60), refund(70), "Done.")
+    for limit, found in ((130, None), (129, "other")):
+        assert kind(await shop.replay(policy=Policy(allowances=[Allowance("refund.amount", limit)]))) == found
+    report = await replay(shop.agent(refund(60), policy=Policy(allowances=[Allowance("tokens", 10)])))
+    assert report.spent.steps == 0 and "allowance" in report.diverged[0].divergence.after
+
+
 async def test_a_typed_output_is_compared_but_for_what_is_generated(shop):
     class Verdict(BaseModel):
         is_paid: bool

@@ -132,3 +132,9 @@ def test_the_recorded_model_needs_no_key(monkeypatch):
     desk = Path("desk.py")
     desk.write_text(desk.read_text().replace("ScriptedModel(script)", '"anthropic:claude-sonnet-5-6"'))
     assert "model: scripted -> claude-sonnet-5-6" in run("replay", "desk.py", "--recorded-model").stdout
+
+
+@pytest.mark.slow
+def test_the_benchmark_runs():
+    command = [sys.executable, "-m", "benchmarks.replay", "--tiny"]
+    assert "\n| 2 | 2 | " in subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)

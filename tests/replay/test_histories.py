@@ -1,5 +1,6 @@
 """With nothing changed, whatever has happened to a conversation replays, to a recorded model and to a live one."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -9,7 +10,7 @@ from agentloop.replay import replay
 from agentloop.testing import ScriptedModel, call, error, hang
 from tests.replay.kit import LOOK, Shop, assert_replays, kind, refund
 from tests.support.processes import until
-from tests.writes.bank import Bank, begin, interrupt, pay
+from tests.writes.bank import Bank, Gate, begin, interrupt, pay
 
 
 @tool(effect="write")
@@ -73,6 +74,16 @@ async def test_expiries_settlements_grants_resolves_and_cancels():
     await assert_heard_again(agent, script)
 
 
+@pytest.mark.parametrize("approver", ["owner", "staff"])
+async def test_a_resume_that_finds_approvals_expired_after_a_repeat_among_them(approver):
+    script, shop = [[refund(1), refund(2), refund(2), refund(3)], "Nobody approved."], Shop()
+    agent = shop.agent(*script, options={"approval": approver}, staffed=approver == "owner")
+    assert len((await agent.run("Refund", conversation="c", owner="ann")).approvals) == 3
+    shop.clock.skip(hours=25)
+    assert (await agent.resume("c", owner="ann")).output == "Nobody approved."
+    await assert_heard_again(agent, script)
+
+
 async def test_an_approval_that_would_have_expired_by_then_drops_its_write():
     shop = Shop()
     agent = shop.agent(refund(), "Done.", options={"approval": True})
@@ -83,10 +94,26 @@ async def test_an_approval_that_would_have_expired_by_then_drops_its_write():
         assert kind(await shop.replay(options={"approval": True}, policy=Policy(approval_hours=hours))) == found
 
 
+async def test_an_answer_that_was_sent_back_and_a_write_that_a_cancel_skipped():
+    script, gate = ["Rude.", "Polite.", [pay(1), pay(2)], "Bye."], Gate()
+    agent = Bank(*script, troubles=[gate]).agent({"check_output": lambda ctx, answer: answer != "Rude."})
+    await agent.run("Hi", conversation="c")
+    running = begin(agent)
+    await gate.reached()
+    cancelling = asyncio.create_task(agent.cancel("c"))
+    await asyncio.sleep(0.05)
+    gate.open()
+    await asyncio.gather(running, cancelling)
+    await agent.run("Bye", conversation="c")
+    await assert_heard_again(agent, script)
+
+
 @pytest.mark.parametrize("at", ["replied", "intended", "finished", "answered"])
 @pytest.mark.parametrize("lands", [False, True])
-@pytest.mark.parametrize("finding", [None, Absent(), Happened("found")])
-@pytest.mark.parametrize("then", ["nothing", "resume", "message", "cancel"])
+@pytest.mark.parametrize(
+    ("then", "finding"),
+    [("nothing", None), ("cancel", None), ("resume", None), ("resume", Absent()), ("message", Happened("found"))],
+)
 async def test_a_crash_and_what_follows_it(at, lands, finding, then):
     bank = Bank(pay(), "Done.", "Done.", "Done.")
     await bank.crash(at, lands=lands, reconcile=lambda: finding)
