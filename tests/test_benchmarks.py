@@ -24,15 +24,19 @@ def command(module, *arguments):
 
 def test_the_contestants_run_and_their_results_become_a_table_and_a_chart(tmp_path):
     results, chart = tmp_path / "results.json", tmp_path / "chart.svg"
-    choice = "-w long flushed sqlite import" if CI else "-w long --wires chat -c agentloop bare"
+    choice = "-w long flushed sqlite import" if CI else "-w long --wires chat -c agentloop bare floor"
 
     command("run", "--tiny", "--rounds", "1", "--output", results, *choice.split())
     tables = command("report", results, "--chart", chart)
 
     ran = {result["contestant"] for result in json.loads(results.read_text())["results"]}
-    assert ran == {"agentloop", "bare", *(["agno", "langchain", "openai-agents", "pydantic-ai"] if CI else [])}
+    assert ran == {"agentloop", "bare", "floor", *(["agno", "langchain", "openai-agents", "pydantic-ai"] if CI else [])}
     assert "| 100 tool steps a run | chat |" in tables
     assert ran <= set(ElementTree.parse(chart).getroot().itertext())
+
+
+def test_the_front_ends_are_timed():
+    assert "| A message after 6 others |" in command("front_ends", "--long", "3", "--tries", "1")
 
 
 def test_the_wide_cases_run_and_become_tables():

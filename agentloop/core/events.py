@@ -1,7 +1,7 @@
 """What a stream yields. Tell events apart by `type`, or by class with `match`."""
 
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeAlias
+from typing import Any, Generic, Literal, TypeAlias, final
 
 from typing_extensions import TypedDict
 
@@ -98,6 +98,7 @@ class Begun:
     type: Literal["begun"] = "begun"
 
 
+@final
 class ShownCall(TypedDict):
     """A call as the customer sees it. `result` is null unless it is `done`. Why one has `failed` is never said."""
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Literal, NotRequired, Protocol, TypeAlias
+from typing import Any, Literal, NotRequired, Protocol, TypeAlias, final
 
 from typing_extensions import TypedDict
 
@@ -51,6 +51,7 @@ class SentFile(TypedDict):
     media_type: str
 
 
+@final
 class Message(TypedDict):
     """`text` is null for an answer that is typed, and `output` then holds it. Only staff are told `by`."""
 
@@ -172,13 +173,14 @@ def shown_call(call: CallRecord, setup: Setup, *, is_own_answer: bool = False) -
 
 def _own_approval(approval: ApprovalRecord) -> ShownCall:
     """As a call of its own, since the owner knows only the summary of the call that it is about."""
-    verdict = approval.decided and approval.decided.verdict
+    verdict = approval.decided.verdict if approval.decided else None
+    statuses: dict[str | None, Any] = {None: "pending", "approved": "done", "denied": "denied"}
     return ShownCall(
         id=approval.asked.approval,
         kind="approval",
         name="confirm",
         arguments={"summary": approval.asked.summary},
-        status={None: "pending", "approved": "done", "denied": "denied"}.get(verdict, "failed"),  # type: ignore[typeddict-item]
+        status=statuses.get(verdict, "failed"),
         result={"approved": True} if verdict == "approved" else None,
     )
 

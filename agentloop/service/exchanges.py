@@ -80,7 +80,7 @@ class Exchange:
             return validated(shape, await self._form())
         if (raw or kind) and kind != "application/json":
             raise Problem(415, "not_json", "Send the body as Content-Type: application/json.")
-        if len(raw) > self._terms.max_body and sum(map(raw.count, b",[{")) > MOST_VALUES:
+        if len(raw) > self._terms.max_body and len(raw) - len(raw.translate(None, b",[{")) > MOST_VALUES:
             raise Problem(413, "too_large", f"A body may hold at most {MOST_VALUES:,} values. Send less history.")
         try:
             data = from_json(raw or b"{}", allow_inf_nan=False)

@@ -33,7 +33,8 @@ class Feed:
         self._changed = asyncio.Event()
         self._ended = False
         self._problem: Problem | None = None
-        self.frame, self.headers = _frame, list[tuple[bytes, bytes]]()  # another protocol sets its own
+        self.frame: Callable[[str, Any, int | None], bytes] = _frame  # another protocol sets its own, and its headers
+        self.headers: list[tuple[bytes, bytes]] = []
         self.before_sending: Callable[[], Awaitable[None]] | None = None
 
     @property

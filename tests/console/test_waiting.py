@@ -19,7 +19,6 @@ async def test_a_question_a_transfer_a_wait_events_and_a_handoffs_words(visit):
     shop.agent = shop.agent.derive(model=triage, transfers=[billing])
     page = await visit.local(shop)
     chat, case = page.locator(".chat"), page.locator(".case")
-    visit.refusals.append(422)
 
     await button(chat, "Pay me back").click()
     await chat.get_by_role("link", name="Open case").click()
@@ -32,9 +31,6 @@ async def test_a_question_a_transfer_a_wait_events_and_a_handoffs_words(visit):
     await expect(case.locator(".about")).to_contain_text("With agent billing")
     question = chat.locator(".card", has_text="How many?")
     await question.get_by_label("Your answer").fill("3")
-    await button(question, "Answer").click()
-    await expect(question.get_by_role("alert")).to_contain_text("integer")
-    await question.get_by_label("As JSON").check()
     await button(question, "Answer").click()
 
     await expect(chat.get_by_role("status")).to_have_text(f"Calling the bank of {MARKUP}")

@@ -77,7 +77,8 @@ def _ids(items: Iterable[Item]) -> list[str]:
 class AgUi(Encoder):
     def __init__(self, body: ag.RunAgentInput, files: str) -> None:
         super().__init__()
-        self._files, self._run = files, {"thread_id": body.thread_id, "run_id": body.run_id}
+        self._run: dict[str, Any] = {"thread_id": body.thread_id, "run_id": body.run_id}
+        self._files = files
         self._browser_tools = {each.name for each in body.tools or ()}
         self._sent_ids = [each.id for each in _said(body)]
         self._is_stale = False  # in a way that only a snapshot can mend

@@ -3,8 +3,9 @@
 import { path } from "./api.js";
 import { card } from "./card.js";
 import { h } from "./dom.js";
-import { action, field, readJson, submit } from "./forms.js";
-import { argumentList, literal } from "./text.js";
+import { schemaForm } from "./fields.js";
+import { action, submit } from "./forms.js";
+import { argumentList, literal, prose } from "./text.js";
 
 export function confirmCard(approval, carry) {
   const decide = (_, { value }) => carry(path`approvals/${approval.id}/${value}`, {});
@@ -13,16 +14,12 @@ export function confirmCard(approval, carry) {
   return card("Please confirm", "wait", h("p", literal(approval.summary)), action(decide, h("div.buttons", choices)));
 }
 
-/** The page can't know what type the tool wants, so an answer is text unless it is marked as JSON. */
 export function questionCard(wait, carry) {
-  const box = h("input", { name: "answer", required: true, autocomplete: "off" });
-  const asJson = h("input", { type: "checkbox" });
-  const answer = () => carry(path`calls/${wait.call}/complete`, { result: asJson.checked ? readJson(box) : box.value });
-  const controls = h("div.line", h("label.check.quiet", asJson, "As JSON"), submit("Answer", "primary"));
-  return card(
-    "A question for you",
-    "wait",
-    h("div.call", h("code", literal(wait.name)), argumentList(wait.arguments)),
-    action(answer, field("Your answer", box), controls),
-  );
+  const schema = Object.keys(wait.schema).length ? wait.schema : { type: "string" };
+  const form = schemaForm(schema, undefined, { label: "Your answer" });
+  const answer = () => carry(path`calls/${wait.call}/complete`, { result: form.read() });
+  const [words, ...more] = Object.values(wait.arguments);
+  const asked = typeof words === "string" && !more.length ? prose(words) : argumentList(wait.arguments);
+  const buttons = h("div.buttons", submit("Answer", "primary"));
+  return card("A question for you", "wait", asked, action(answer, form.node, buttons));
 }
