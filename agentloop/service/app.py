@@ -100,7 +100,9 @@ class Service:
             if sender.has_begun:
                 raise
             problem = problem_of(error, for_staff=EXCHANGE in scope and scope[EXCHANGE].as_staff)
-        response = console.refusal(scope, problem) or Json(problem.body, problem.status, problem.headers)
+        wants_page = "text/html" in Headers(scope=scope).get("accept", "")
+        page = console.refusal(scope, problem) if wants_page else None
+        response = page or Json(problem.body, problem.status, problem.headers)
         return await response(scope, receive, sender)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:

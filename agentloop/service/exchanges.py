@@ -26,7 +26,7 @@ from agentloop.toolkit.shapes import Invalid
 M = TypeVar("M", bound=BaseModel)
 FOLLOW_SECONDS = 300  # then the client connects again
 TRUST_SECONDS = 1.0  # after which a follower is authenticated again before it is sent anything
-MOST_VALUES = 500_000  # in a body that passes `max_body`, as parsing them holds up the event loop
+MOST_VALUES = 200_000  # in a body that passes `max_body`, as parsing them holds up the event loop
 NO_WORDS = "(See the attachment.)"  # a message needs text
 FORM = "multipart/form-data"
 

@@ -67,10 +67,24 @@ function Chat({ messages }) {
 function Part({ part, role, chat }) {
   if (part.type === "text") {
     const speaker = { user: "You", assistant: "Agent", staff: "Staff" }[part.providerMetadata?.agentloop.role ?? role];
-    return <p><b>{speaker}:</b> {part.text}</p>;
+    return (
+      <p>
+        <b>{speaker}:</b> {part.text}
+      </p>
+    );
   }
-  if (part.type === "file") return <p><a href={part.url}>{part.filename}</a></p>;
-  if (part.type === "tool-find_order" && part.output) return <p><i>Order found: {part.output.item}</i></p>;
+  if (part.type === "file")
+    return (
+      <p>
+        <a href={part.url}>{part.filename}</a>
+      </p>
+    );
+  if (part.type === "tool-find_order" && part.output)
+    return (
+      <p>
+        <i>Order found: {part.output.item}</i>
+      </p>
+    );
   if (part.type === "tool-choose" && part.state === "input-available") {
     const answer = (output) => chat.addToolOutput({ tool: "choose", toolCallId: part.toolCallId, output });
     return <Choice legend={part.input.question} options={part.toolMetadata.schema.enum} onChoose={answer} />;
@@ -86,7 +100,11 @@ function Choice({ legend, options, onChoose }) {
   return (
     <fieldset>
       <legend>{legend}</legend>
-      {options.map((each) => <button key={each} onClick={() => onChoose(each)}>{each}</button>)}
+      {options.map((each) => (
+        <button key={each} onClick={() => onChoose(each)}>
+          {each}
+        </button>
+      ))}
     </fieldset>
   );
 }

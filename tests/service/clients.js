@@ -37,10 +37,13 @@ async function aiSdk() {
         snapshot: structuredClone,
       };
       const counted = (...request) => (news.requests++, fetch(...request));
+      // One version sends its whole history, and the other only as much as the manual asks for.
+      const trimmed = ({ id, messages, messageId }) => ({ body: { id, messageId, messages: messages.slice(-3) } });
+      const prepareSendMessagesRequest = kind === "ai-6" ? trimmed : undefined;
       chat = new (class extends ai.AbstractChat {})({
         id,
         state,
-        transport: new ai.DefaultChatTransport({ api, headers, fetch: counted }),
+        transport: new ai.DefaultChatTransport({ api, headers, fetch: counted, prepareSendMessagesRequest }),
         onData: ({ type, data }) => type === "data-progress" && news.progress.push(data.text),
         onError: (error) => (news.error = error.message),
         sendAutomaticallyWhen: (now) =>
@@ -53,10 +56,16 @@ async function aiSdk() {
     send: ({ text, files = [] }) =>
       chat.sendMessage({
         text,
-        files: files.map(([filename, data]) => ({ type: "file", filename, mediaType: "image/png", url: `data:image/png;base64,${data}` })),
+        files: files.map(([filename, data]) => ({
+          type: "file",
+          filename,
+          mediaType: "image/png",
+          url: `data:image/png;base64,${data}`,
+        })),
       }),
     again: () => chat.regenerate(),
-    edit: ({ text }) => chat.sendMessage({ text, messageId: chat.messages.findLast((each) => each.role === "user").id }),
+    edit: ({ text }) =>
+      chat.sendMessage({ text, messageId: chat.messages.findLast((each) => each.role === "user").id }),
     async answer({ values }) {
       for (const [index, { toolCallId, approval }] of asked().entries()) {
         if (approval) await chat.addToolApprovalResponse({ id: approval.id, ...values[index] });
@@ -81,7 +90,10 @@ async function agUi() {
     onRunFinishedEvent: ({ event }) => void (pending = event.outcome?.pendingToolCallIds),
   };
   const resume = (response) =>
-    buildResumeArray(agent.pendingInterrupts, Object.fromEntries(agent.pendingInterrupts.map((each, index) => [each.id, response(index)])));
+    buildResumeArray(
+      agent.pendingInterrupts,
+      Object.fromEntries(agent.pendingInterrupts.map((each, index) => [each.id, response(index)])),
+    );
   async function run(options) {
     news.requests++;
     await agent.runAgent({ tools, ...options }, subscriber).catch((error) => (news.error = error.message));
@@ -106,8 +118,16 @@ async function agUi() {
     },
     refresh: () => run(),
     async send({ text, files = [] }) {
-      const parts = files.map(([filename, value]) => ({ type: "image", source: { type: "data", value, mimeType: "image/png" }, metadata: { filename } }));
-      agent.addMessage({ id: crypto.randomUUID(), role: "user", content: files.length ? [{ type: "text", text }, ...parts] : text });
+      const parts = files.map(([filename, value]) => ({
+        type: "image",
+        source: { type: "data", value, mimeType: "image/png" },
+        metadata: { filename },
+      }));
+      agent.addMessage({
+        id: crypto.randomUUID(),
+        role: "user",
+        content: files.length ? [{ type: "text", text }, ...parts] : text,
+      });
       await run({ resume: resume(() => ({ status: "cancelled" })) });
     },
     async again() {
@@ -126,7 +146,10 @@ async function agUi() {
     },
     show: () => ({
       lines: agent.messages.flatMap(lines),
-      asked: agent.pendingInterrupts.map((each) => [each.message, each.reason === "input_required" ? each.responseSchema : null]),
+      asked: agent.pendingInterrupts.map((each) => [
+        each.message,
+        each.reason === "input_required" ? each.responseSchema : null,
+      ]),
       standing: agent.state,
     }),
   };

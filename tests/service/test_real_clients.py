@@ -157,6 +157,18 @@ async def test_what_was_missed_comes_once_with_the_next_answer(page, open_desk):
     ]
 
 
+async def test_a_reply_that_comes_while_a_tool_runs_is_not_lost(page, open_desk):
+    desk = await open_desk([call("wait"), "Ready."])
+    await page("load", desk)
+    sending = asyncio.create_task(page("send", text="Go"))
+    await until(lambda: desk.effects)
+    await desk.op.post("/cases/c/reply", text="Sam here.")
+    desk.gate.set()
+
+    story = [["user", "Go"], ["staff", "Sam here."], ["assistant", "Ready."]]
+    assert sorted((await sending).lines) == sorted(story) and (await page("refresh")).lines == story
+
+
 async def test_text_that_is_not_the_answer(page, open_desk):
     lead_up = reply("Let me look.", [call("look_up", order="A1")])
     desk = await open_desk([lead_up, "Found.", stream_error("It is fr"), "It is ten euros."])

@@ -173,7 +173,8 @@ async def take_turn(
     agent, owner, items = exchange.agent, exchange.principal.id, list(seen.items if seen else ())
     asked = {each["id"]: each for each in items if "kind" in each and is_asked(each)}
     # Each with the id of what it answers. All are checked before the first is done.
-    verbs = [(each.id, _answer(exchange, conversation, asked[each.id], each)) for each in answers if each.id in asked]
+    given = {each.id: each for each in answers if each.id in asked}
+    verbs = [(name, _answer(exchange, conversation, asked[name], each)) for name, each in given.items()]
     if seen and verbs:
         refuse_without_deps(exchange, seen)
     if sent and _is_new(sent := _checked(exchange, sent), seen):

@@ -65,7 +65,8 @@ function conversation(id, { tips, known, link, signal, onChange, onLost }) {
     if (signal.aborted) return;
     sessionStorage.setItem(KEY, id);
     sessionStorage.setItem(OUTBOX, JSON.stringify([...outbox]));
-    said.change(() => fill(sent, [...outbox.values()].map(({ text }) => bubble({ role: "user", text }, SPEAKERS.user))));
+    const bubbles = [...outbox.values()].map(({ text }) => bubble({ role: "user", text }, SPEAKERS.user));
+    said.change(() => fill(sent, bubbles));
   }
 
   /** Each message has an id of its own, which every try at sending it bears. */
