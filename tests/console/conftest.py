@@ -39,9 +39,9 @@ class Visits:
         await page.goto(f"{url}/a/desk/console" + (f"#/cases/{case}" if case else ""))
         return page
 
-    async def local(self, shop):
+    async def local(self, shop, owner="ann"):
         """As `agentloop serve --chat` has it."""
-        parts = Parts("sam", "ann")
+        parts = Parts("sam", owner)
         url, page = await self._open(local_app(shop.agent, parts, tips=["Pay me back"]), {})
         await page.goto(f"{url}/console/#token={parts.token}")
         return page

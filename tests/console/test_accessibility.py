@@ -55,3 +55,20 @@ async def test_handoffs_and_their_dialogs(visit, viewport):
     await accessible(page)
     await button(page, "It did not…").click()
     await accessible(page)
+
+
+async def test_search_a_wait_and_the_customers_chat(visit, tmp_path, viewport):
+    desk = OrderDesk(tmp_path)
+    await desk.ask("Refund $10.")
+    page = await visit.local(desk, "demo")
+    await page.set_viewport_size(viewport)
+    await page.get_by_role("searchbox").fill("refund")
+    await page.locator(".inbox .row").wait_for()
+    await accessible(page)
+
+    await page.locator(".inbox .row").click()
+    await page.get_by_label("Waiting for the customer to answer").wait_for()
+    await page.get_by_label("Message", exact=True).fill("Refund $10.")
+    await page.keyboard.press("Control+Enter")
+    await page.get_by_label("Your answer").wait_for()
+    await accessible(page)

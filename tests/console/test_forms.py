@@ -103,7 +103,7 @@ async def approved(shop, card):
 async def test_fields_that_are_left_alone_keep_exactly_what_they_had(visit):
     shop, card = await editing(visit)
     await card.get_by_label("Tip").fill("6")
-    await expect(card.locator(".changes")).to_have_text("order › tip5 → 6")
+    await expect(card.locator(".changes dd")).to_have_text(["5 → 6"])
     await accessible(card.page)
     assert repr(await approved(shop, card)) == repr(Order(**ORDER | {"tip": 6}))
 
@@ -132,7 +132,14 @@ async def test_each_kind_of_field_can_be_edited(visit):
         "labels": {"__proto__": 1, "red": 7},
         "size": [4, " cm\r\n"],
     }
-    simple = dict(price="0.10", serial=2**70 + 1, rate=0.25, day="2031-02-03", tip=None, words="Two\nlines")
+    simple = {
+        "price": "0.10",
+        "serial": 2**70 + 1,
+        "rate": 0.25,
+        "day": "2031-02-03",
+        "tip": None,
+        "words": "Two\nlines",
+    }
     assert repr(await approved(shop, card)) == repr(Order(**edits, **simple, speed=2, is_gift=True, extra=[True]))
 
 
@@ -159,8 +166,16 @@ async def test_a_mistake_is_named_in_plain_words_and_nothing_runs(visit):
 async def test_a_receipt_is_corrected_and_keeps_its_id(visit, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "unused")
     build = runpy.run_path(str(Path(__file__).parents[2] / "examples/receipts.py"))["build"]
-    none, soup = dict(raw=None, status="not_printed", value=None), dict(raw="6.50", status="read", value=650)
-    read = dict(schema_version=1, merchant=None, issued=none, currency="USD", tax=none, tax_included=True, tip=none)
+    none, soup = {"raw": None, "status": "not_printed", "value": None}, {"raw": "6.50", "status": "read", "value": 650}
+    read = {
+        "schema_version": 1,
+        "merchant": None,
+        "issued": none,
+        "currency": "USD",
+        "tax": none,
+        "tax_included": True,
+        "tip": none,
+    }
     shop = Shop([json.dumps(read | {"items": [{"name": "Soup", "amount": soup}], "total": soup | {"value": 850}})])
     shop.agent = build(shop.model, store="memory://")
     draft = (await shop.ask()).draft

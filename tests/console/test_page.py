@@ -1,8 +1,10 @@
 import pytest
 from playwright.async_api import expect
 
+from agentloop import File
 from agentloop.testing import call
 from tests.console.kit import NARROW, OrderDesk, Shop, button, by_cookie, press
+from tests.loop.test_files import PNG
 
 pytestmark = [pytest.mark.asyncio(loop_scope="session"), pytest.mark.slow]
 PAY = call("pay", to="ann", cents=900)
@@ -90,3 +92,13 @@ async def test_on_a_phone_approve_is_on_the_first_screen_and_the_way_back_fits_a
     assert min(back["width"], back["height"]) >= 44
     await press(page, "Approve and run")
     await expect(page.get_by_label("Waiting for a result from outside")).to_be_in_viewport()
+
+
+async def test_staff_can_save_a_customers_file_where_a_link_could_not_send_the_token(visit):
+    shop = Shop([PAY])
+    await shop.agent.run("See this", conversation="c", owner="ann", files=[File(PNG, name="<b>.png")])
+    page = await visit.local(shop)
+    await page.locator(".inbox .row").click()
+    async with page.expect_download() as saved:
+        await page.get_by_role("link", name="<b>.png").click()
+    assert (await (await saved.value).path()).read_bytes() == PNG

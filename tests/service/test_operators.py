@@ -196,3 +196,10 @@ async def test_an_edit_that_is_refused_leaves_the_approval_open(open_desk):
     refused = await desk.op.post(f"/cases/c/approvals/{asked[0]['id']}/approve", arguments={"cents": 1200})
     assert refused.status_code == 422 and "At most 900 was paid." in refused.text
     assert (await desk.op.read("/cases/c"))["approvals"] == asked
+
+
+async def test_a_briefing_shows_no_piece_of_a_results_envelope(open_desk):
+    desk = await open_desk([call("refund", cents=900), call("escalate")])
+    [asked] = (await desk.agent.run("Help", conversation="c")).approvals
+    briefing = (await desk.agent.approve("c", asked.id, by="op", arguments={"cents": 5})).briefing
+    assert briefing.done[0].result["hint"] and '"hint"' not in str(briefing)

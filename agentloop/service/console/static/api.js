@@ -30,7 +30,7 @@ export async function post(route, body = {}) {
   return parse(await (await request(route, { body })).text().catch(unreachable));
 }
 
-/** The attributes of a link to a file. A link can't send a token, so with one the page fetches the file and saves it. */
+/** A link's attributes. A link can't send a token, so with one the page fetches the file and saves it. */
 export function fileLink(route, name) {
   function onclick(event) {
     event.preventDefault();

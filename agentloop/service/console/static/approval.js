@@ -31,9 +31,11 @@ export function approvalCard(approval, run, me) {
   const objection = h("div", { role: "status" });
   const preview = previewer(approval, asked, lead, objection);
   const denial = denying(approval, writes.slice(place + 1));
-  const waitsOnOthers = place > 0 || run.approvals.some((each) => each !== approval && each.call_id === approval.call_id);
+  const waitsOnOthers =
+    place > 0 || run.approvals.some((each) => each !== approval && each.call_id === approval.call_id);
   const label = given.length + 1 < count ? "Add my approval" : waitsOnOthers ? "Approve" : "Approve and run";
   const edited = edit && h("b", "Edited by ", literal(edit.by), ", and asked for again. Nothing has run.");
+  if (isBarred) preview.show();
 
   const node = card(
     given.includes(me.id) || isBarred ? "Waiting for a colleague to approve" : "Approve this write?",
@@ -44,10 +46,13 @@ export function approvalCard(approval, run, me) {
     facts([
       ["Approved", count > 1 && [`${given.length} of ${count}`, given.length > 0 && ": ", names(given)]],
       ["Role needed", role && literal(role)],
-      ["Order", place > 0 && `Write ${place + 1} of ${writes.length}. It is skipped if an earlier one is denied or fails.`],
+      [
+        "Order",
+        place > 0 && `Write ${place + 1} of ${writes.length}. It is skipped if an earlier one is denied or fails.`,
+      ],
     ]),
     isBarred
-      ? [callBox(approval, expiry), run.owner !== me.id && h("div.buttons.choices", denial.opener)]
+      ? [callBox(approval, expiry), objection, run.owner !== me.id && h("div.buttons.choices", denial.opener)]
       : approving(approval, run, me, { label, expiry, preview, objection, denial }),
     denial.form,
   );
@@ -145,7 +150,11 @@ function denying(approval, later) {
     field("Reason", reason, "the customer may be told this"),
     field("Private note", note, "only staff see it"),
     later.length > 0 && remark("wait", h("b", "Denying this also skips what comes after it"), list),
-    h("div.buttons", button("Go back", () => open(false)), submit("Deny", "danger")),
+    h(
+      "div.buttons",
+      button("Go back", () => open(false)),
+      submit("Deny", "danger"),
+    ),
   );
 
   function skipped({ id, name }, run) {

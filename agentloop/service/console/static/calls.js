@@ -15,7 +15,7 @@ const STATUSES = {
   waiting: ["waiting", "wait"],
 };
 
-/** Gives each of the case's calls a `label` and a `tone`, and says whether it `isUnmet`: approved, but without effect. */
+/** The case's calls, each with a `label` and a `tone`. One that `isUnmet` was approved, and had no effect. */
 export function callsOf(run) {
   const results = run.timeline.filter(({ kind }) => ["finished", "completed"].includes(kind));
   const endings = new Map(results.map((moment) => [moment.call, moment]));
@@ -57,7 +57,8 @@ function* changes(before, after, steps) {
   if (same(before, after)) return;
   if (isObject(before) && isObject(after)) {
     const [old, latest] = [before, after].map((each) => new Map(Object.entries(each)));
-    for (const key of new Set([...old.keys(), ...latest.keys()])) yield* changes(old.get(key), latest.get(key), [...steps, key]);
+    for (const key of new Set([...old.keys(), ...latest.keys()]))
+      yield* changes(old.get(key), latest.get(key), [...steps, key]);
   } else if (Array.isArray(before) && Array.isArray(after) && before.length === after.length) {
     for (const [index, item] of before.entries()) yield* changes(item, after[index], [...steps, index + 1]);
   } else yield [steps, before, after];

@@ -44,7 +44,9 @@ function slot(place) {
   // A simple value that may be missing needs no switch: it is left empty.
   const empty = others.length < kinds.length ? null : undefined;
   const isSimple = others.length === 1 && !["object", "array"].includes(others[0].type);
-  return isSimple || kinds.length === 1 ? control({ ...place, hint, empty }, others[0] ?? {}) : union(place, kinds, hint);
+  return isSimple || kinds.length === 1
+    ? control({ ...place, hint, empty }, others[0] ?? {})
+    : union(place, kinds, hint);
 }
 
 function control(place, kind) {
@@ -57,7 +59,10 @@ function control(place, kind) {
 
 function union(place, kinds, hint) {
   const name = (kind) => (kind.type === "null" ? "None" : (kind.title ?? KINDS[kind.type] ?? "Number"));
-  const first = Math.max(kinds.findIndex((kind) => fits(kind, place.value, place.root)), 0);
+  const first = Math.max(
+    kinds.findIndex((kind) => fits(kind, place.value, place.root)),
+    0,
+  );
   const options = kinds.map((kind, index) => h("option", { selected: index === first }, name(kind)));
   const [select, body] = [h("select", { onchange }, options), h("div.fields")];
   const values = new Map([[first, place.value]]); // so that looking at another kind loses nothing
@@ -88,7 +93,8 @@ function record(place, { properties, required = [] }) {
     return slot({ root: place.root, schema, value: own, set, label: sentence(key), isRequired });
   });
   const fixed = Object.keys(value).filter((key) => !Object.hasOwn(properties, key)); // such as an id, or a total
-  const shown = (key) => h("div.field", h("span", literal(key), h("span.quiet", " can't be edited")), valueView(value[key]));
+  const shown = (key) =>
+    h("div.field", h("span", literal(key), h("span.quiet", " can't be edited")), valueView(value[key]));
   return group(place, members, fixed.map(shown));
 }
 
@@ -107,7 +113,11 @@ function mapping(place, { additionalProperties: schema }) {
   function tell() {
     for (const row of rows) {
       const isTwice = rows.some((other) => other !== row && other.key === row.key);
-      judge(boxes.get(row), place, row.key === undefined ? "needs a name for each entry" : isTwice && "has a name twice");
+      judge(
+        boxes.get(row),
+        place,
+        row.key === undefined ? "needs a name for each entry" : isTwice && "has a name twice",
+      );
     }
     place.set(Object.fromEntries(rows.map(({ key = "", value }) => [key, value])));
   }
@@ -134,7 +144,10 @@ function growing(place, rows, drawRow, tell, schema, most) {
     button("Remove", () => change(rows.splice(index, 1)), { "aria-label": `Remove ${place.label} ${index + 1}` });
 
   function draw() {
-    fill(body, rows.map((row, index) => h("div.entry", h("div.fields", drawRow(row, index)), remove(index))));
+    fill(
+      body,
+      rows.map((row, index) => h("div.entry", h("div.fields", drawRow(row, index)), remove(index))),
+    );
     add.hidden = rows.length >= most;
   }
 

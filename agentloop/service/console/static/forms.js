@@ -66,7 +66,13 @@ export function field(label, control, hint) {
 export function confirm(opener, { title, words, label, send }) {
   const buttons = [button("Go back", () => dialog.close(), { autofocus: true }), submit(label, "danger")];
   const form = action(() => send().then(() => dialog.close()), h("div.buttons", buttons));
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, h("h2", title), h("p", words), form);
+  const dialog = h(
+    "dialog",
+    { "aria-label": title, onclose: () => dialog.remove() },
+    h("h2", title),
+    h("p", words),
+    form,
+  );
   opener.closest("article").appendChild(dialog).showModal();
   return false;
 }

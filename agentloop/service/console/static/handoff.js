@@ -52,7 +52,7 @@ export function resumeCard(run) {
   const go = submit(label(), "primary");
   const fields = limits.map((limit, index) => field(`Add ${limit.unit}`, inputs[index]));
   const grants = h("div.grants", { oninput: () => (go.textContent = label()) }, fields);
-  const words = { "aria-label": "Note for the agent", placeholder: "Note, which the agent may pass on" };
+  const words = { "aria-label": "Note for the agent", placeholder: "Note for the agent" };
   const note = keeping(h("input", { ...words, autocomplete: "off" }), ...own("note"));
 
   async function resume() {
@@ -67,19 +67,21 @@ export function resumeCard(run) {
     isAllowance && h("p.quiet", ALLOWANCE),
     action(
       resume,
-      limits.length > 0 && (isAllowance || granted().length ? grants : h("details.more", h("summary", "Add budget"), grants)),
+      limits.length > 0 &&
+        (isAllowance || granted().length ? grants : h("details.more", h("summary", "Add budget"), grants)),
       h("div.buttons", note, go),
     ),
   );
 }
 
 export function resolveCard(run, me) {
-  const { read, parts } = (run.output_schema ? typedAnswer : textAnswer)(run, [run.conversation, run.handoff, "output"]);
-  const heed = heeding(run, me);
+  const names = [run.conversation, run.handoff, "output"];
+  const [{ read, parts }, heed] = [(run.output_schema ? typedAnswer : textAnswer)(run, names), heeding(run, me)];
 
-  function resolve(_, pressed) {
-    const body = { handoff: run.handoff, output: pressed.value === "none" ? undefined : read() };
-    return heed((seen) => act(path`cases/${run.conversation}/resolve`, { ...body, seen }));
+  async function resolve() {
+    const body = { handoff: run.handoff, output: read() };
+    await heed((seen) => act(path`cases/${run.conversation}/resolve`, { ...body, seen }));
+    kept(...names).set(undefined);
   }
 
   return card("Or finish it yourself", "plain", action(resolve, parts));
@@ -102,14 +104,22 @@ function textAnswer({ draft }, names) {
 
   relabel();
   const title = h("div.line", h("b", "The agent's draft, not sent"), button("Use this draft", use));
-  const parts = [draft && h("div.call", title, prose(draft)), field("Final answer", box, "the customer gets this"), h("div.buttons", go)];
+  const parts = [
+    draft && h("div.call", title, prose(draft)),
+    field("Final answer", box, "the customer gets this"),
+    h("div.buttons", go),
+  ];
   return { parts, read: () => box.value.trim() || undefined };
 }
 
 function typedAnswer({ draft, output_schema: schema }, names) {
   const typed = kept(...names);
-  const form = schemaForm(schema, draft ?? undefined, { label: "Final answer", kept: typed.get(), onChange: typed.set });
-  const words = draft === null ? "The customer gets this answer." : "This is the agent's draft, which has not been sent.";
-  const buttons = [submit("Send and resolve"), submit("End as cancelled, with no answer", "plain", { value: "none" })];
-  return { parts: [h("p.quiet", words), form.node, h("div.buttons", buttons)], read: form.read };
+  const form = schemaForm(schema, draft ?? undefined, {
+    label: "Final answer",
+    kept: typed.get(),
+    onChange: typed.set,
+  });
+  const words =
+    draft === null ? "The customer gets this answer." : "This is the agent's draft, which has not been sent.";
+  return { parts: [h("p.quiet", words), form.node, h("div.buttons", submit("Send and resolve"))], read: form.read };
 }

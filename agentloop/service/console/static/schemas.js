@@ -6,7 +6,17 @@ import { isObject } from "./text.js";
 export function resolved(schema, root) {
   if (!isObject(schema)) return {};
   const { $ref, allOf, ...own } = schema;
-  if ($ref) return { ...resolved($ref.split("/").slice(1).reduce((part, key) => part?.[key], root), root), ...own };
+  if ($ref)
+    return {
+      ...resolved(
+        $ref
+          .split("/")
+          .slice(1)
+          .reduce((part, key) => part?.[key], root),
+        root,
+      ),
+      ...own,
+    };
   return allOf?.length === 1 ? { ...resolved(allOf[0], root), ...own } : own;
 }
 

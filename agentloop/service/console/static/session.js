@@ -32,7 +32,8 @@ export function kept(...names) {
   const key = `${KEPT} ${known} ${JSON.stringify(names)}`;
   return {
     get: () => (key in sessionStorage ? parse(sessionStorage.getItem(key)) : undefined),
-    set: (value) => (value === undefined ? sessionStorage.removeItem(key) : sessionStorage.setItem(key, JSON.stringify(value))),
+    set: (value) =>
+      value === undefined ? sessionStorage.removeItem(key) : sessionStorage.setItem(key, JSON.stringify(value)),
   };
 }
 

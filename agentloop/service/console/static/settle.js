@@ -10,7 +10,7 @@ import { literal } from "./text.js";
 
 const VERDICTS = {
   yes: ["Record that it took effect?", "The agent will take it as done, and may tell the customer so."],
-  no: ["Record that it did not take effect?", "The agent may try it again. If it did take effect, it could happen twice."],
+  no: ["Record that it did not take effect?", "The agent may try again. If you are wrong, it could happen twice."],
 };
 
 export function settleCard(run, call) {
@@ -18,7 +18,8 @@ export function settleCard(run, call) {
 
   function ask(_, pressed) {
     const [title, words] = VERDICTS[pressed.value];
-    const verdict = pressed.value === "yes" ? { happened: true, result: result.value.trim() || null } : { happened: false };
+    const verdict =
+      pressed.value === "yes" ? { happened: true, result: result.value.trim() || null } : { happened: false };
     const send = () => act(path`cases/${run.conversation}/calls/${call.id}/settle`, verdict);
     return confirm(pressed, { title, words: `${words} This can't be taken back.`, label: "Record it", send });
   }
@@ -32,7 +33,11 @@ export function settleCard(run, call) {
     action(
       ask,
       field("Result", result, "optional, such as a reference, if it took effect"),
-      h("div.buttons", submit("It took effect…", "plain", { value: "yes" }), submit("It did not…", "plain", { value: "no" })),
+      h(
+        "div.buttons",
+        submit("It took effect…", "plain", { value: "yes" }),
+        submit("It did not…", "plain", { value: "no" }),
+      ),
     ),
   );
 }

@@ -94,10 +94,14 @@ function grants(before, { limits, beyond: [tokens, cost] }) {
 }
 
 function signature(call, original = call.arguments) {
-  const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-  const inside = (isObject(original) ? Object.values(original) : [original]).map(text).join(" · ").slice(0, 120);
+  const inside = leaves(original).join(" · ").slice(0, 120);
   const edited = original !== call.arguments && badge({ label: "edited", tone: "busy" });
   return [h("code.clip", literal(call.name), " ", h("span.quiet", literal(inside))), edited, badge(call)];
+}
+
+function leaves(value) {
+  if (isObject(value) || Array.isArray(value)) return Object.values(value).flatMap(leaves);
+  return [typeof value === "string" ? value : JSON.stringify(value)];
 }
 
 function particulars({ arguments: values, result, idempotency_key: key }, original) {
@@ -105,7 +109,10 @@ function particulars({ arguments: values, result, idempotency_key: key }, origin
     ["As the agent asked", original && argumentList(original)],
     [original ? "As edited" : "Arguments", argumentList(values)],
     ["Result", result && "data" in result && valueView(result.data)],
-    ["The agent was told", result && (result.error || result.hint) && prose([result.error, result.hint].join(" ").trim())],
+    [
+      "The agent was told",
+      result && (result.error || result.hint) && prose([result.error, result.hint].join(" ").trim()),
+    ],
     ["Idempotency key", key && h("code.whole", literal(key))],
   ]);
 }

@@ -1,4 +1,4 @@
-// A customer may write while staff are deciding. Nothing is decided over the head of a message that they may have missed.
+// A customer may write while staff are deciding. A decision stops for a message that staff may have missed.
 
 import { get, path } from "./api.js";
 import { card } from "./card.js";
@@ -14,10 +14,10 @@ export function unanswered({ messages, since }) {
 }
 
 export function messageCard({ text, at }) {
-  return card(["The customer wrote again at ", clock(at).textContent].join(""), "busy", prose(text));
+  return card(`The customer wrote again at ${clock(at).textContent}`, "busy", prose(text));
 }
 
-/** Returns `heed(send)`, which calls `send(seen)`. A message is seen if it was there at first, or has been replied to. */
+/** Returns `heed(send)`, which calls `send(seen)`. A message is seen if it was there at first, or has a reply. */
 export function heeding(run, me) {
   let seen = theirs(run.messages).length;
   const messages = async () => (await get(path`cases/${run.conversation}`)).messages;

@@ -29,7 +29,12 @@ export function eventCard({ text, source, due }) {
 
 export function queuedCard(call) {
   const words = ". It has not run yet, and is skipped if a write before it is denied or fails.";
-  return card("Approved, and waiting its turn", "plain", h("p", "Approved by ", names(call.approvers), words), callBox(call));
+  return card(
+    "Approved, and waiting its turn",
+    "plain",
+    h("p", "Approved by ", names(call.approvers), words),
+    callBox(call),
+  );
 }
 
 export function unmetCard(call) {
