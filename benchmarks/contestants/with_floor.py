@@ -10,6 +10,8 @@ from benchmarks.workloads import INSTRUCTIONS
 
 PATHS = {"messages": "/v1/messages", "responses": "/responses", "chat": "/chat/completions"}
 
+_sessions = []  # the process ends without closing them, and one that was collected first would complain
+
 
 async def on_messages(reply):
     """Like the two below, it gives the answer, or the messages that the history gains."""
@@ -42,6 +44,7 @@ def text_in(event):
 
 async def build(setup):
     session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar())
+    _sessions.append(session)
     url = os.environ["OPENAI_BASE_URL"] + PATHS[setup.wire]
     step = {"messages": on_messages, "responses": on_responses, "chat": on_chat}[setup.wire]
     opening = to_json([setup.model, INSTRUCTIONS, [offer | {"parameters": SCHEMA} for offer in OFFERS]])
