@@ -8,6 +8,7 @@ from agentloop.stores.dialects import Transaction, Upsert
 from agentloop.stores.figures import Field
 
 LONGEST_PERIOD = 32 * totals.DAY
+RECEIPT = "SELECT 1 FROM agentloop_receipts WHERE agent = ? AND receipt = ?"
 
 _RECEIPT = Upsert("agentloop_receipts", "agent, receipt", "", "")
 _ALIAS = Upsert("agentloop_aliases", "agent, alias", "ends", "ends = excluded.ends")
@@ -30,11 +31,7 @@ def erase(
 
 
 def has_receipt(sql: Transaction, agent: str, receipt: str) -> bool:
-    any_at_all = "EXISTS (SELECT 1 FROM agentloop_receipts WHERE agent = ?)"
-    for (secret,) in sql(f"SELECT value FROM agentloop_hash_key WHERE {any_at_all}", agent):
-        query = "SELECT 1 FROM agentloop_receipts WHERE agent = ? AND receipt = ?"
-        return bool(sql(query, agent, totals.hashed(secret, agent, receipt)))
-    return False
+    return bool(sql(RECEIPT, agent, totals.hashed(totals.secret_of(sql), agent, receipt)))
 
 
 def forget(sql: Transaction, agent: str, owner: str, now: float, kept: frozenset[Field]) -> bool:

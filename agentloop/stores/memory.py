@@ -13,7 +13,7 @@ from agentloop.core.ledger import Meter, Posting, Total
 from agentloop.core.views import Attention
 from agentloop.stores import backlog, erasure, postings, tables, totals
 from agentloop.stores.base import Key, Lease, LeaseLost, Mark, Place, Report, Signal, Stored, T
-from agentloop.stores.dialects import Transaction
+from agentloop.stores.dialects import Transaction, add_functions
 from agentloop.stores.figures import Field
 
 
@@ -159,6 +159,7 @@ class MemoryStore:
         if self._database is None:
             self._database = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
             weakref.finalize(self, self._database.close).atexit = False  # work at exit may still need it
+            add_functions(self._database)
             tables.migrate(self._sql())
         execute = self._database.execute
         return Transaction(lambda statement, parameters: execute(statement, parameters).fetchall())

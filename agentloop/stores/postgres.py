@@ -1,7 +1,6 @@
 """Journals in PostgreSQL, for many machines.
 
-No state outlives a transaction (no session locks, settings or prepared statements), so a transaction pooler can
-stand in between. A connection is held for one transaction at a time.
+A connection is held for one transaction at a time. Behind a pooler no state outlives that transaction.
 """
 
 import atexit
@@ -9,94 +8,32 @@ import contextlib
 import random
 import re
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from itertools import count
-from typing import Any
+from typing import Any, cast
 
 from agentloop.core.errors import ConfigError, StoreError
-from agentloop.core.ledger import NoRoom
-from agentloop.stores.dialects import Execute, PostgresTransaction
+from agentloop.stores.dialects import Execute, PostgresTransaction, Script
 from agentloop.stores.sql import LEASE_SECONDS, SQLStore, T
 from agentloop.stores.tables import MIGRATIONS
-from agentloop.stores.totals import NotReady
 from agentloop.threads import PerProcess
 
 try:
     import psycopg
-    from psycopg import abc, generators
-    from psycopg.adapt import PyFormat, Transformer
     from psycopg.conninfo import conninfo_to_dict
-    from psycopg.pq import ExecStatus, Format
-    from psycopg.pq.abc import PGresult
+
+    from agentloop.stores.connections import HARMLESS, Connection
 except ImportError as missing:
     raise ConfigError("PostgreSQL needs the `postgres` extra. Run: pip install 'agentloop[postgres]'") from missing
 
 MIGRATION_LOCK = 0x61676C70
-# A frozen or cut-off worker must not keep a row locked, or nobody could renew or take its lease. Every commit is made
-# durable, because workers outlive the server and would go on from commits that it had lost.
-_BEGIN = """BEGIN ISOLATION LEVEL READ COMMITTED; {path}
-    SET LOCAL idle_in_transaction_session_timeout = {idle}; SET LOCAL lock_timeout = {lock};
-    SET LOCAL statement_timeout = 30000;
-    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"""
-
-
-class _Connection(psycopg.Connection[Any]):
-    """Gives up on a server that is silent for `patience` seconds. TCP can't tell: a stuck proxy still acknowledges."""
-
-    patience: float
-
-    def script(self, statements: str) -> None:
-        self.pgconn.send_query(statements.encode())
-        self._answer()
-
-    def rows(self, statement: str, parameters: Sequence[Any]) -> list[Any]:
-        """It goes straight to libpq, since a cursor would double what a short statement costs this process."""
-        adapter = self._adapter
-        values = adapter.dump_sequence(parameters, [PyFormat.AUTO] * len(parameters))
-        self.pgconn.send_query_params(_dialect(statement), values, adapter.types, adapter.formats, Format.BINARY)
-        if not (result := self._answer()).ntuples:
-            return []
-        adapter.set_pgresult(result)
-        rows = adapter.load_rows(0, result.ntuples, tuple)
-        adapter.set_pgresult(None)
-        return rows
-
-    @cached_property
-    def _adapter(self) -> abc.Transformer:
-        return Transformer(self)
-
-    def _answer(self) -> PGresult:
-        results: list[PGresult] = self.wait(generators.execute(self.pgconn))
-        for result in results:
-            if result.status == ExecStatus.FATAL_ERROR:
-                raise psycopg.errors.error_from_result(result)
-        return results[-1]
-
-    def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **options: Any) -> T:
-        """psycopg does every exchange through this, and wakes `gen` ten times a second even if nothing is ready."""
-        return super().wait(self._watched(gen), *arguments, **options)
-
-    def _watched(self, exchange: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
-        ready = None
-        while True:
-            try:
-                wanted = exchange.send(ready)
-            except StopIteration as end:
-                result: T = end.value
-                return result
-            give_up = time.monotonic() + self.patience
-            while not (ready := (yield wanted)):
-                if time.monotonic() > give_up:
-                    raise psycopg.OperationalError(f"the server gave no answer in {self.patience:.1f} s")
 
 
 @dataclass
 class _Pool:
     """The threads bound the number of connections, so nobody ever waits for one."""
 
-    idle: list[_Connection] = field(default_factory=list)
+    idle: list[Connection] = field(default_factory=list)
     has_answered: bool = False
     is_prepared: bool = False
 
@@ -126,7 +63,7 @@ class PostgresStore(SQLStore):
         self._outage_seconds = outage_seconds
         # Short enough to leave time for a renewal on another connection.
         self._patience = min(max(lease_seconds / 5, 0.5), 2)
-        self._path = ""  # the statement that keeps a transaction to the store's own schema
+        self._schema = "NULL"
         self._pool = PerProcess(_Pool)
 
     def transact(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
@@ -161,16 +98,20 @@ class PostgresStore(SQLStore):
         try:
             connection = idle.pop()
         except IndexError:
-            connection = _Connection.connect(**self._options)
-        connection.patience = patience
+            connection = Connection.connect(**self._options)
+        connection.patience, connection.schema = patience, self._schema
         try:
             if not pool.is_prepared:
                 pool.has_answered = True
-                self._path = _transaction(connection, self._prepare, self._path, writes=True)
+                self._schema = connection.transact(self._prepare, writes=True)
                 pool.is_prepared = True
                 atexit.register(self.close)
-            result = _transaction(connection, work, self._path, writes=writes)
-        except (NoRoom, NotReady):  # which have been rolled back, and say nothing against the connection
+            connection.schema = self._schema
+            if isinstance(work, Script) and patience == self._patience:
+                result = cast(T, connection.play(work))
+            else:
+                result = connection.transact(work, writes=writes)
+        except HARMLESS:
             _give_back(pool, idle, connection)
             raise
         except BaseException as error:
@@ -194,10 +135,10 @@ class PostgresStore(SQLStore):
         exists = execute("SELECT to_regclass('agentloop_format') IS NOT NULL", ())[0][0]
         if not exists or execute("SELECT MAX(version) FROM agentloop_format", ())[0][0] != len(MIGRATIONS):
             self.migrate(execute)
-        return f"SET LOCAL search_path = {schema};"
+        return str(execute("SELECT quote_literal(CAST(? AS text))", (schema,))[0][0])
 
 
-def _give_back(pool: _Pool, idle: list[_Connection], connection: _Connection) -> None:
+def _give_back(pool: _Pool, idle: list[Connection], connection: Connection) -> None:
     idle.append(connection)
     if idle is not pool.idle:  # retired meanwhile
         _close(idle)
@@ -208,7 +149,7 @@ def _retire(pool: _Pool) -> None:
     _close(idle)
 
 
-def _close(connections: list[_Connection]) -> None:
+def _close(connections: list[Connection]) -> None:
     with contextlib.suppress(IndexError):  # other threads take from the list too
         while True:
             connections.pop().close()
@@ -225,30 +166,6 @@ def _parse(url: str) -> dict[str, Any]:
     raise ConfigError(
         "This is not a PostgreSQL URL. Write postgresql://USER:PASSWORD@HOST/DATABASE, "
         "and percent-encode any @, / or % in the password."
-    )
-
-
-def _transaction(connection: _Connection, work: Callable[[Execute], T], path: str, *, writes: bool) -> T:
-    # The server ends a wait for a lock before the client gives up, so that no abandoned session stays in the queue.
-    lock = int(connection.patience * 900)
-    idle = int(connection.patience * 1000) if writes else 30_000  # a read locks no row
-    connection.script(_BEGIN.format(path=path, idle=idle, lock=lock))
-    try:
-        result = work(connection.rows)
-    except (NoRoom, NotReady):
-        connection.script("ROLLBACK")
-        raise
-    connection.script("COMMIT")
-    return result
-
-
-@lru_cache(maxsize=256)
-def _dialect(statement: str) -> bytes:
-    numbers = count(1)
-    return (
-        re.sub(r"\?", lambda _: f"${next(numbers)}", statement)
-        .replace("NOW()", "date_part('epoch', clock_timestamp())")
-        .encode()
     )
 
 

@@ -12,7 +12,7 @@ from agentloop.core.ledger import Claim, Heading, Milestone, Posting, Spend, Tal
 from agentloop.core.outcomes import moment
 from agentloop.core.states import Status
 from agentloop.stores import search, totals
-from agentloop.stores.dialects import Row, Transaction, Upsert
+from agentloop.stores.dialects import Row, Script, Statement, Transaction, Upsert
 
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _FIGURES = "tokens", "nanos", "held_tokens", "held_nanos"
@@ -67,29 +67,38 @@ class Post(NamedTuple):
     def is_empty(self) -> bool:
         return not (self.is_news or self.changes or self.texts or self.claims or self.tallies)
 
+    @property
+    def has_figures(self) -> bool:
+        return bool(self.changes or self.claims)
+
 
 def add(sql: Transaction, post: Post) -> None:
-    """Enter one commit. After an exception, roll the transaction back."""
+    """Enter one commit, where nothing else writes meanwhile. After an exception, roll the transaction back."""
+    Script(rows(type(sql), post) + sums(type(sql), post, survey(sql, post)))(sql.execute)
+
+
+def rows(sql: type[Transaction], post: Post) -> list[Statement]:
+    """What one commit adds, but for totals. None of these depends on another."""
     statements = []
     if post.texts or post.is_news:
         statements = sql.upsert(_ADD_SUMMARY if post.is_news else _ADD_TEXT, [_summary(post)])
     if post.tallies:
         statements += sql.upsert(_SET_TALLY, _tallies(post))
-    if not post.changes and not post.claims:
-        sql.together(statements)
-        return
     if Spend in (kinds := set(map(type, post.changes))):
         statements += sql.upsert(_ADD_SPEND, _spend(post))
     if Write in kinds:
         statements += sql.upsert(_ADD_WRITE, _writes(post))
-    times = [change.at for change in post.changes]
-    if post.claims:
-        times += [claim.meter.start for claim in post.claims]
-    statements.append((totals.SECRET_IF_ANY, (post.agent, min(times))))
-    if found := sql.together(statements):
-        totals.update(sql, found[0][0], post.agent, post.heading.owner, post.changes, post.claims, times)
-    elif post.claims:
-        raise totals.NotReady
+    return statements
+
+
+def survey(sql: Transaction, post: Post) -> totals.Known | None:
+    return totals.survey(sql, post.agent, post.heading.owner, post.changes, post.claims) if post.has_figures else None
+
+
+def sums(sql: type[Transaction], post: Post, known: totals.Known | None) -> list[Statement]:
+    if not known or not post.has_figures:
+        return []
+    return totals.updates(sql, known, post.agent, post.heading.owner, post.changes, post.claims)
 
 
 def replace(sql: Transaction, posts: Sequence[Post]) -> None:

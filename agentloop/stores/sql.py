@@ -16,7 +16,7 @@ from agentloop.core.views import Attention
 from agentloop.stores import backlog, erasure, postings, tables, totals
 from agentloop.stores.base import Key, Lease, LeaseLost, Mark, Place, Report, Signal, Stored
 from agentloop.stores.deadlines import Calls
-from agentloop.stores.dialects import Execute, Transaction, placeholders
+from agentloop.stores.dialects import Execute, Refused, Script, Transaction, placeholders
 from agentloop.stores.figures import Field
 from agentloop.stores.heartbeat import BATCH, Heartbeat
 from agentloop.stores.lapses import LIVE, has_lapsed, row_token
@@ -25,6 +25,7 @@ from agentloop.threads import PerProcess
 T = TypeVar("T")
 
 LEASE_SECONDS = 15.0
+MOST_REMEMBERED = 50_000
 
 _ONE = "agent = ? AND id = ?"
 # Whatever the clock says, a lease is its holder's until it is freed or taken.
@@ -34,7 +35,10 @@ _TAKE = """INSERT INTO agentloop_conversations AS held (agent, id, journal, toke
     VALUES (?, ?, ?, ?, NOW() + ?, 1) ON CONFLICT (agent, id) DO UPDATE
     SET token = excluded.token, lease_until = excluded.lease_until, mail = NULL,
     cancel = CASE WHEN held.token IS NULL THEN 0 ELSE held.cancel END
-    WHERE held.lease_until = 0 OR held.token = ? RETURNING journal, length, cancel"""
+    WHERE held.lease_until = 0 OR held.token = ? OR (held.token = ? AND held.lease_until = ?)
+    RETURNING journal, length, cancel"""
+_ADD = "INSERT INTO agentloop_commits VALUES (?, ?, ?, ?)"
+_COMMITS = "SELECT format, entries FROM agentloop_commits WHERE journal = ? AND position >= ? ORDER BY position"
 
 
 class SQLStore(ABC):
@@ -46,6 +50,8 @@ class SQLStore(ABC):
         if not 0 < lease_seconds < math.inf:
             raise ConfigError(f"lease_seconds must be finite and above zero, not {lease_seconds!r}.")
         self._lease_seconds = lease_seconds
+        self._known: dict[str, totals.Known] = {}  # by agent
+        self._made: set[int] = set()  # stands for totals that are likely to exist
         self._calls = PerProcess(lambda: Calls(self.connections, self.deadline_seconds))
         # Each beat also looks for a cancel and for mail, so it comes more often than renewal alone would need.
         self._heartbeat = PerProcess(lambda: Heartbeat(self._renew, min(lease_seconds / 5, 0.5)))
@@ -87,35 +93,17 @@ class SQLStore(ABC):
         return await self._off_loop(work, writes=False)
 
     async def acquire(self, lease: Lease) -> list[bytes] | None:
-        holder = self._holder(lease)
-        taking = *lease.key, lease.token, holder[2], self._lease_seconds
-        suspects: set[tuple[str, float]] = set()
-
-        def take(execute: Execute) -> tuple[str, int, int, list[bytes]] | None:
-            lease.safe_until = time.monotonic() + self._lease_seconds
-            if not (rows := execute(_TAKE, (*taking, holder[2]))):  # which has locked the row all the same
-                query = f"SELECT token, lease_until, {LIVE} FROM agentloop_conversations WHERE {_ONE}"
-                token, until, live = execute(query, lease.key)[0]
-                if live:
-                    suspects.clear()
-                    return None
-                suspects.add((token, until))
-                if not has_lapsed(token, until):
-                    return None
-                rows = execute(_TAKE, (*taking, token))
-            journal, length, cancel = rows[0]
-            known = lease.length if journal == lease.journal and lease.length <= length else 0
-            return journal, length, cancel, _commits(execute, journal, known) if length > known else []
-
-        found = None
+        holder, found = self._holder(lease), None
         try:
-            while (found := await self._off_loop(take)) is None:
-                if len(suspects) != 1:  # it is live, or has been renewed under our eyes
-                    return None
-                await asyncio.sleep(0.1)
+            if (found := await self._take(lease)) is None:
+                return None
             self._heartbeat.get().add(lease)
-            lease.journal, lease.length, cancel, commits = found
-            if cancel:  # cleared apart, or a second try at `take` would not find it
+            journal, length, cancel = found
+            known, commits = lease.length if journal == lease.journal and lease.length <= length else 0, []
+            if length > known:
+                commits = _entries(await self._off_loop(Script([(_COMMITS, (journal, known))]), writes=False))
+            lease.journal, lease.length = journal, length
+            if cancel:  # cleared apart, or a second try at `_TAKE` would not find it
                 lease.inherits_cancel = True
                 clear = f"UPDATE agentloop_conversations SET cancel = 0 WHERE {_HELD}"
                 await self._off_loop(lambda execute: execute(clear, holder))
@@ -134,51 +122,69 @@ class SQLStore(ABC):
         holder, position, renewal = self._holder(lease), lease.length, () if release else (self._lease_seconds,)
         agent, conversation = lease.key
         post = postings.Post.of(agent, lease.journal, position, posting, lease.heading)
-        sharing = (agent, post.heading.owner) if post.changes or post.claims else None
         changes = f"""length = length + 1, updated = ?, {"since = ?, working = ?, due = ?," if changed else ""}
             {_FREE if release else "lease_until = NOW() + ?"}"""
+        where, at = f"{_HELD} AND length = ?", (*holder, position)
+        adding = self.dialect.append(
+            (changes, (time.time(), *changed, *renewal)),
+            (f"{where} AND in_ledger = 1", at),
+            [(_ADD, (lease.journal, position, FORMAT, commit)), *postings.rows(self.dialect, post)],
+            (agent, post.heading.owner) if post.has_figures else None,
+        )
 
-        def work(execute: Execute) -> tuple[bool, float]:
-            safe_until, sql = time.monotonic() + self._lease_seconds, self.dialect(execute)
-            where = f"{_HELD} AND length = ?", (*holder, position)
-            if rows := sql.append((changes, (time.time(), *changed, *renewal)), where, (FORMAT, commit), sharing):
-                if not rows[0][1]:
+        def script() -> Script:
+            return Script(adding + postings.sums(self.dialect, post, self._known.get(agent)))
+
+        def looking_first(execute: Execute) -> list[Any]:
+            """Finds out why the script is refused, and runs it if that can be put right."""
+            sql = self.dialect(execute)
+            for (in_ledger,) in sql(
+                f"SELECT in_ledger FROM agentloop_conversations WHERE {where} {sql.for_update}", *at
+            ):
+                if not in_ledger:
                     backlog.enter_one(sql, agent, backlog.Journal(conversation, lease.journal, position))
-                if not post.is_empty:
-                    postings.add(sql, post)
-                return bool(rows[0][0]), safe_until
+                if known := postings.survey(sql, post):
+                    self._known[agent] = totals.Known(known.secret, known.measures | self._known.get(agent, known)[1])
+                return script()(execute)
             # The commit is there already if only the answer to an earlier try was lost.
             if _commits(execute, lease.journal, position)[:1] == [commit]:
-                if release:
-                    return False, safe_until
                 renew = f"UPDATE agentloop_conversations SET lease_until = NOW() + ? WHERE {_HELD} RETURNING cancel"
-                for (cancel,) in execute(renew, (*renewal, *holder)):
-                    return bool(cancel), safe_until
+                if rows := [(0,)] if release else execute(renew, (*renewal, *holder)):
+                    return rows
             raise LeaseLost(lease.key)
 
-        if release:
-            self._heartbeat.get().discard(lease)
+        meters = [claim.meter for claim in post.claims]
+        # Being refused would show that they are missing, but would put an error in the server's log for each owner.
+        if meters and (made := hash((agent, post.heading.owner, *meters))) not in self._made:
+            await self._make_totals(agent, post.heading.owner, meters)
+            if len(self._made) >= MOST_REMEMBERED:
+                self._made.clear()
+            self._made.add(made)
+        work = looking_first if post.has_figures and agent not in self._known else script()
         while True:
-            try:
-                cancelled, lease.safe_until = await self._off_loop(work, durable=durable)
-                break
-            except (NoRoom, totals.NotReady) as refusal:
-                self._heartbeat.get().add(lease)  # nothing was stored, so it is still held
-                if isinstance(refusal, NoRoom):
-                    raise
-            await self._make_totals(agent, post.heading.owner, [claim.meter for claim in post.claims])
             if release:
                 self._heartbeat.get().discard(lease)
+            try:
+                safe_until = time.monotonic() + self._lease_seconds
+                cancelled = (await self._off_loop(work, durable=durable))[0][0]
+                break
+            except (Refused, NoRoom, totals.NotReady) as refusal:
+                if work is looking_first:  # nothing was stored, so it is still held
+                    self._heartbeat.get().add(lease)
+                if isinstance(refusal, NoRoom):
+                    raise
+                if isinstance(refusal, totals.NotReady):
+                    await self._make_totals(agent, post.heading.owner, meters)
+            work = looking_first
+        lease.safe_until = max(lease.safe_until, safe_until)
         if cancelled:
             lease.signal(Signal.CANCELLED)
         lease.length, lease.attention, lease.heading = position + 1, attention, post.heading
 
     async def release(self, lease: Lease) -> None:
-        def work(execute: Execute) -> None:
-            ours, holder = f"WHERE {_ONE} AND token = ?", self._holder(lease)
-            execute(f"DELETE FROM agentloop_conversations {ours} AND length = 0", holder)
-            execute(f"UPDATE agentloop_conversations SET {_FREE} {ours}", holder)
-
+        ours, holder = f"WHERE {_ONE} AND token = ?", self._holder(lease)
+        drop = f"DELETE FROM agentloop_conversations {ours} AND length = 0", holder
+        work = Script([drop, (f"UPDATE agentloop_conversations SET {_FREE} {ours}", holder)])
         self._heartbeat.get().discard(lease)
         # A verb that has nothing more to add still returns what it read, or added earlier.
         await self._off_loop(work, durable=True)
@@ -204,6 +210,11 @@ class SQLStore(ABC):
         return
 
     async def has_receipt(self, agent: str, receipt: str) -> bool:
+        if known := self._known.get(agent):  # one statement then shows that there is none, if the secret still holds
+            none = f"SELECT 1 FROM agentloop_hash_key WHERE value = ? AND NOT EXISTS ({erasure.RECEIPT})"
+            values = known.secret, agent, totals.hashed(known.secret, agent, receipt)
+            if await self._off_loop(Script([(none, values)]), writes=False):
+                return False
         return await self._read(lambda sql: erasure.has_receipt(sql, agent, receipt))
 
     async def totals(self, agent: str, owner: str | None, meters: Sequence[Meter]) -> list[Total]:
@@ -294,6 +305,25 @@ class SQLStore(ABC):
     async def aclose(self) -> None:
         await self._calls.get().run(self.close)
 
+    async def _take(self, lease: Lease) -> tuple[str, int, int] | None:
+        """Gives the row's journal, length and `cancel`, unless another worker has it."""
+        token, suspect, lapsed = self._holder(lease)[2], None, ("", 0.0)
+        look = Script([(f"SELECT token, lease_until, {LIVE} FROM agentloop_conversations WHERE {_ONE}", lease.key)])
+        while True:
+            lease.safe_until = time.monotonic() + self._lease_seconds
+            values = *lease.key, lease.token, token, self._lease_seconds, token, *lapsed
+            for journal, length, cancel in await self._off_loop(Script([(_TAKE, values)])):
+                return journal, length, cancel
+            for other, until, live in await self._off_loop(look, writes=False):
+                if not until:  # it has just been freed
+                    break
+                if live or suspect not in (None, (other, until)):  # or has been renewed under our eyes
+                    return None
+                if has_lapsed(*(suspect := (other, until))):
+                    lapsed = suspect
+                else:
+                    await asyncio.sleep(0.1)
+
     async def _make_totals(self, agent: str, owner: str, meters: Sequence[Meter]) -> None:
         await self.ledger(agent, lambda sql: totals.make(sql, agent, owner, meters), writes=True)
 
@@ -340,7 +370,9 @@ class SQLStore(ABC):
 
 
 def _commits(execute: Execute, journal: str, start: int) -> list[bytes]:
-    query = "SELECT format, entries FROM agentloop_commits WHERE journal = ? AND position >= ? ORDER BY position"
-    rows = execute(query, (journal, start))
+    return _entries(execute(_COMMITS, (journal, start)))
+
+
+def _entries(rows: list[tuple[int, bytes]]) -> list[bytes]:
     tables.refuse_newer("This conversation has entries of format", max((row[0] for row in rows), default=0), FORMAT)
     return [row[1] for row in rows]

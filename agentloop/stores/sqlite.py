@@ -5,7 +5,6 @@ import os
 import sqlite3
 import sys
 import threading
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from weakref import WeakSet
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_random
 
 from agentloop.core.errors import StoreError
-from agentloop.stores.dialects import Execute, Transaction
+from agentloop.stores.dialects import Execute, Transaction, add_functions
 from agentloop.stores.sql import LEASE_SECONDS, SQLStore, T
 
 if sys.platform == "darwin":
@@ -117,7 +116,7 @@ class SQLiteStore(SQLStore):
             self.path.touch(mode=0o600, exist_ok=False)
         connection = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
-            connection.create_function("NOW", 0, time.time)
+            add_functions(connection)
             # Commits of a few kilobytes would leave much of each 4 kB page empty.
             connection.executescript(
                 "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; "

@@ -6,26 +6,35 @@ either the commit finds the total, or the total finds the commit's rows.
 """
 
 import hmac
+import math
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import NamedTuple
 
 from agentloop.core.allowances import EXACT
 from agentloop.core.ledger import COUNTED, NANOS, Claim, Meter, NoRoom, Spend, Total, Write, amount_of
-from agentloop.stores.dialects import Transaction, Upsert, placeholders
+from agentloop.stores.dialects import Statement, Transaction, Upsert, placeholders
 
 DAY = 86_400
 ALIAS = "erased:"  # begins what stands for an owner's id
-SECRET_IF_ANY = """SELECT value FROM agentloop_hash_key
-    WHERE EXISTS (SELECT 1 FROM agentloop_totals WHERE agent = ? AND ends > ?)"""
 
 _ZERO = Total(Decimal(0), Decimal(0))
 _PAGE = 10_000
 _KEY = "agent, whose, measure, starts, ends"
+# The unary plus keeps the planner off the index of everyone's totals by their end.
+_THEIRS = "agent = ? AND whose IN ('', ?) AND +ends > ? AND starts <= ?"
 _SET = Upsert("agentloop_totals", _KEY, "used, held", "used = excluded.used, held = excluded.held")
 
 
 class NotReady(Exception):
     """A total has yet to be made, or conversations have yet to be entered in the ledger."""
+
+
+class Known(NamedTuple):
+    """What a commit must know beforehand. It requires that this still holds, so a store can remember it."""
+
+    secret: str
+    measures: frozenset[str]  # of every total that it could touch, and perhaps more
 
 
 def day_of(at: float) -> int:
@@ -57,7 +66,7 @@ def alias_of(secret: str, agent: str, owner: str) -> str:
 
 def read(sql: Transaction, agent: str, owner: str, meters: Sequence[Meter]) -> list[Total]:
     times = [meter.start for meter in meters]
-    return _of(_find(sql, agent, alias_of(secret_of(sql), agent, owner), times, ""), meters)
+    return _of(_find(sql, agent, alias_of(secret_of(sql), agent, owner), times), meters)
 
 
 def used(sql: Transaction, agent: str, meter: Meter) -> Decimal:
@@ -66,34 +75,72 @@ def used(sql: Transaction, agent: str, meter: Meter) -> Decimal:
     return (found or _sum(sql, agent, [], meter)).used
 
 
-def update(
-    sql: Transaction,
-    secret: str,
-    agent: str,
-    owner: str,
-    changes: Sequence[Spend | Write],
-    claims: Sequence[Claim],
-    times: Sequence[float],
-) -> None:
-    """Add a commit's changes to each total of their periods. The claims are for the last change."""
-    alias = alias_of(secret, agent, owner)
-    stored = _find(sql, agent, alias, times, sql.for_update)
+def survey(
+    sql: Transaction, agent: str, owner: str, changes: Sequence[Spend | Write], claims: Sequence[Claim]
+) -> Known:
+    """For `updates`. If they would be refused as things stand, this raises the reason."""
+    secret = secret_of(sql)
+    stored = _find(sql, agent, alias_of(secret, agent, owner), _times(changes, claims))
     before = {meter: _plus(total, meter, changes[:-1]) for meter, total in stored.items()}
     claimed = _of(before, [claim.meter for claim in claims])
     if any(EXACT.add(*total) > claim.most for total, claim in zip(claimed, claims, strict=True)):
         raise NoRoom(claimed)
-    after = {meter: _plus(total, meter, changes[-1:]) for meter, total in before.items()}
-    _store(sql, agent, alias, {meter: total for meter, total in after.items() if total != stored[meter]})
+    return Known(secret, frozenset(meter.measure for meter in stored))
+
+
+def updates(
+    sql: type[Transaction],
+    known: Known,
+    agent: str,
+    owner: str,
+    changes: Sequence[Spend | Write],
+    claims: Sequence[Claim],
+) -> list[Statement]:
+    """Add a commit's changes to each total of their periods. The claims are for the last change.
+
+    The database does the sums, so that a total which everyone shares is never locked while it waits for a client.
+    """
+    alias, times, measures = alias_of(known.secret, agent, owner), _times(changes, claims), sorted(known.measures)
+    theirs = agent, alias, min(times), max(times)
+    others = f"SELECT measure FROM agentloop_totals WHERE {_THEIRS}"
+    if measures and sql.for_update:  # they are all locked first, and in one order
+        others = (
+            f"WITH locked AS MATERIALIZED ({others} ORDER BY {_KEY} {sql.for_update}) SELECT 1 FROM locked WHERE true"
+        )
+    if measures:
+        others += f" AND measure NOT IN ({placeholders(measures)})"
+    complete = f"SELECT 1 FROM agentloop_hash_key WHERE value = ? AND NOT EXISTS ({others})"
+    statements = [sql.require(complete, known.secret, *theirs, *measures)]
+
+    def add(some: Sequence[Spend | Write]) -> None:
+        update = f"""UPDATE agentloop_totals SET used = {sql.plus.format("used", "?")},
+            held = {sql.plus.format("held", "?")} WHERE {_THEIRS} AND measure = ? {sql.has_written}"""
+        for measure in measures:
+            for change in some:
+                if any(amounts := _plus(_ZERO, Meter(measure, False, -math.inf, math.inf), [change])):
+                    values = *map(str, amounts), agent, alias, change.at, change.at, measure
+                    statements.append((update, values))
+
+    add(changes[:-1])
+    for (measure, per_owner, start, end), most in claims:
+        fits = sql.at_most.format(sql.plus.format("used", "held"), "?")
+        query = f"SELECT 1 FROM agentloop_totals WHERE ({_KEY}) = (?, ?, ?, ?, ?) AND {fits}"
+        limit = str(most) if most.is_finite() else "1e500"  # older servers have no infinite decimal
+        statements.append(sql.require(query, agent, alias if per_owner else "", measure, start, end, limit))
+    add(changes[-1:])
+    return statements
 
 
 def make(sql: Transaction, agent: str, owner: str, meters: Sequence[Meter]) -> None:
     """Sum those that are missing. Everyone's commits wait only if one of them is everyone's."""
     alias, times = alias_of(secret_of(sql), agent, owner), [meter.start for meter in meters]
-    missing = set(meters) - _find(sql, agent, alias, times, "").keys()
+    missing = set(meters) - _find(sql, agent, alias, times).keys()
+    if not missing:
+        return
     if any(not meter.per_owner for meter in missing):
         sql.exclude(agent, None)
     sql.exclude(agent, owner)
-    missing -= _find(sql, agent, alias, times, "").keys()
+    missing -= _find(sql, agent, alias, times).keys()
     sums = {meter: _sum(sql, agent, [owner, alias] if meter.per_owner else [], meter) for meter in missing}
     if all(meter.end > max(times) for meter in meters):  # a period that has begun shows which have ended
         expire(sql, agent, max(times))
@@ -111,10 +158,12 @@ def drop(sql: Transaction, agent: str) -> None:
     sql("DELETE FROM agentloop_totals WHERE agent = ?", agent)
 
 
-def _find(sql: Transaction, agent: str, alias: str, times: Sequence[float], lock: str) -> dict[Meter, Total]:
-    # The unary plus keeps the planner off the index of everyone's totals by their end.
-    query = f"""SELECT measure, whose, starts, ends, used, held FROM agentloop_totals
-        WHERE agent = ? AND whose IN ('', ?) AND +ends > ? AND starts <= ? ORDER BY {_KEY} {lock}"""
+def _times(changes: Sequence[Spend | Write], claims: Sequence[Claim]) -> list[float]:
+    return [change.at for change in changes] + [claim.meter.start for claim in claims]
+
+
+def _find(sql: Transaction, agent: str, alias: str, times: Sequence[float]) -> dict[Meter, Total]:
+    query = f"SELECT measure, whose, starts, ends, used, held FROM agentloop_totals WHERE {_THEIRS}"
     return {
         Meter(measure, bool(whose), start, end): Total(Decimal(used), Decimal(held))
         for measure, whose, start, end, used, held in sql(query, agent, alias, min(times), max(times))

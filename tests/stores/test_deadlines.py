@@ -4,12 +4,16 @@ import asyncio
 import threading
 import time
 from contextlib import ExitStack, closing
+from decimal import Decimal
+from itertools import product, starmap
 
 import pytest
 
 from agentloop import StoreError
+from agentloop.core.ledger import Claim, Spend
 from agentloop.stores import SQLiteStore
 from tests.stores.test_contract import KEY, add, hold, lease, put
+from tests.stores.test_totals import NOON, TOKENS, post, used
 from tests.support.postgres import Relay
 from tests.support.processes import PATIENCE, until
 from tests.support.stores import store_at
@@ -36,9 +40,18 @@ async def test_an_operation_leaves_a_silent_connection_and_counts_once(postgres)
         relay, store = relayed(stack, postgres)
         held = await hold(store)
         relay.silence(words, delivered=delivered)
-        await add(store, held, b"1")
+        await add(store, held, b"first")
         await add(store, held, b"2", release=True)
-        assert ((await store.read(KEY)).commits, relay.cues) == ([b"1", b"2"], [])
+        assert ((await store.read(KEY)).commits, relay.cues) == ([b"first", b"2"], [])
+
+    async def spend(words, delivered):
+        relay, store = relayed(stack, postgres)
+        held, claims = await hold(store), [Claim(TOKENS, Decimal(99))]
+        for tokens in (1, 2):  # after which its statements are prepared
+            await post(store, held, Spend(NOON, "m", tokens), claims=claims)
+        relay.silence(words, delivered=delivered)
+        await post(store, held, Spend(NOON, "silenced", 4), claims=claims, release=True)
+        assert (await used(store, TOKENS), len((await store.read(KEY)).commits), relay.cues) == ([7], 3, [])
 
     async def renew():
         relay, store = relayed(stack, postgres)
@@ -52,13 +65,11 @@ async def test_an_operation_leaves_a_silent_connection_and_counts_once(postgres)
         await store.release(held)
 
     with ExitStack() as stack:  # side by side, as each must sit out a silence
-        moments = [
-            (b"BEGIN", False),
-            (b"INSERT INTO agentloop_commits", True),
-            (b"COMMIT\0", False),
-            (b"COMMIT\0", True),
-        ]
-        cases = asyncio.gather(connect(), prepare(), renew(), *(append(*moment) for moment in moments))
+        cases = asyncio.gather(
+            *(connect(), prepare(), renew()),
+            *starmap(append, product([b"INSERT INTO agentloop_commits", b"first"], [False, True])),
+            *starmap(spend, product([b"silenced", b"COMMIT\0"], [False, True])),
+        )
         await asyncio.wait_for(cases, PATIENCE)
 
 

@@ -1,11 +1,14 @@
 import asyncio
 import traceback
 from contextlib import closing
+from itertools import product
 
 import pytest
 
 from agentloop import Agent, ConfigError, ConversationNotFound, StoreError, tool
+from agentloop.stores.dialects import Script
 from agentloop.testing import ScriptedModel, call
+from benchmarks.database import Tally
 from tests.support.postgres import PgBouncer, free_port
 from tests.support.processes import Child, race, until
 from tests.support.stores import store_at
@@ -122,6 +125,26 @@ async def test_a_role_that_cannot_create_tables_can_use_them(postgres):
 async def test_commits_are_durable_even_where_the_default_is_not(postgres):
     with closing(store_at(postgres.fresh_url() + "%20-csynchronous_commit%3Doff")) as store:
         assert store.transact(lambda execute: execute("SHOW synchronous_commit", ())) == [("on",)]
+        assert store.transact(Script([("SHOW synchronous_commit", ())])) == [("on",)]
+
+
+def test_a_script_has_the_stores_settings_with_a_pooler_and_without(postgres):
+    show = "SELECT current_setting('transaction_isolation'), current_setting('lock_timeout')", ()
+    strict = postgres.fresh_url() + "%20-cdefault_transaction_isolation%3Dserializable"
+    with PgBouncer(postgres) as bouncer:
+        for url, size in product((strict, bouncer.url), (1, 2)):
+            with closing(store_at(url)) as store:
+                assert store.transact(Script([show] * size)) == [("read committed", "1800ms")]
+
+
+def test_a_step_takes_few_round_trips(postgres):
+    tally = Tally(postgres.port)
+    with closing(store_at(postgres.fresh_url().replace(f":{postgres.port}/", f":{tally.port}/"))) as store:
+        agent = payer(store)
+        for name in "abc":
+            before = tally.counts["trips"]
+            agent.run_sync("Pay", conversation=name, message_id="m")
+    assert 0 < tally.counts["trips"] - before <= 2 * 6 + 4  # and a renewal, and the goodbye
 
 
 async def test_a_forked_child_leaves_its_parents_connections_alone(postgres):

@@ -10,7 +10,6 @@ import pytest
 
 from agentloop.core.ledger import Claim, Meter, NoRoom, Spend, Total, Write
 from agentloop.core.states import Status
-from agentloop.stores import postings
 from agentloop.stores.base import Key
 from tests.stores.test_contract import QUIET, hold
 from tests.support.processes import until
@@ -123,6 +122,24 @@ async def test_a_total_that_is_made_while_others_commit_misses_none_of_them(stor
         assert await used(store, *meters, owner="ann") == [160] * 25
 
 
+async def test_a_commit_adds_to_a_total_that_another_process_has_made_since_its_last(store_url):
+    with closing(store_at(store_url)) as store, closing(store_at(store_url)) as other:
+        held = await hold(store)
+        for number, each in enumerate((CENTS, CALLS, OWN)):
+            await post(store, held, refund(str(number), 7), owner="ann")
+            await used(other, each, owner="ann")
+        await post(store, held, refund("last", 7), owner="ann", release=True)
+        assert await used(other, CENTS, CALLS, OWN, owner="ann") == [28, 4, 28]
+
+
+async def test_a_receipt_that_another_process_leaves_is_found(store_url):
+    with closing(store_at(store_url)) as store, closing(store_at(store_url)) as other:
+        await post(store, await hold(store), Spend(NOON, "m", 5), release=True)
+        assert not await store.has_receipt("agent", "r1")
+        await other.erase(await hold(other), ["r1"])
+        assert [await store.has_receipt("agent", each) for each in ("r1", "r2")] == [True, False]
+
+
 async def test_erasing_keeps_figures_and_receipts(store):
     held = await hold(store)
     await post(store, held, Spend(NOON, "m", 5), refund("a", '"12.50"'), owner="ann", requests=["It is torn"])
@@ -149,17 +166,16 @@ async def test_totals_go_once_their_period_has_ended(store):
 
 
 @pytest.mark.parametrize("each", [CENTS, OWN])
-async def test_a_new_total_waits_for_a_commit_that_has_already_looked_for_totals(postgres, monkeypatch, each):
-    url, add, has_looked = postgres.fresh_url(), postings.add, threading.Event()
+async def test_a_new_total_waits_for_a_commit_that_has_already_looked_for_totals(postgres, each):
+    has_looked = threading.Event()
 
-    def slowly(*arguments):
-        add(*arguments)
-        has_looked.set()
-        time.sleep(0.2)
+    def slowly(work, **options):
+        del store.transact
+        return store.transact(lambda execute: (work(execute), has_looked.set(), time.sleep(0.2))[0], **options)
 
-    monkeypatch.setattr(postings, "add", slowly)
-    with closing(store_at(url)) as store:
-        committing = asyncio.create_task(post(store, await hold(store), refund("a", 7), owner="ann"))
+    with closing(store_at(postgres.fresh_url())) as store:
+        held, store.transact = await hold(store), slowly
+        committing = asyncio.create_task(post(store, held, refund("a", 7), owner="ann"))
         await until(has_looked.is_set)
         assert await used(store, each, owner="ann") == [7]
         await committing
