@@ -21,11 +21,12 @@ QUIET = {
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
 PACKAGES = {
-    "agno": "agno[sqlite] anthropic openai",
+    "agno": "agno[sqlite,postgres] psycopg[binary] anthropic openai",
     "pydantic-ai": "pydantic-ai-slim[anthropic,openai]",
-    "pydantic-ai-harness": "pydantic-ai-harness pydantic-ai-slim[anthropic,openai]",
-    "openai-agents": "openai-agents",
-    "langchain": "langchain langchain-anthropic langchain-openai langgraph-checkpoint-sqlite",
+    "pydantic-ai-harness": "pydantic-ai-harness pydantic-ai-slim[anthropic,openai] asyncpg",
+    "openai-agents": "openai-agents[sqlalchemy]",
+    "langchain": "langchain langchain-anthropic langchain-openai langgraph-checkpoint-sqlite "
+    "langgraph-checkpoint-postgres psycopg[binary,pool]",
 }
 
 
@@ -44,16 +45,17 @@ CONTESTANTS = {
     "openai-agents": Contestant("from agents import Agent", wires=("responses", "chat")),
     "langchain": Contestant("from langchain.agents import create_agent"),
     "bare": Contestant("from openai import AsyncOpenAI", stores=False),
+    "floor": Contestant("import aiohttp", stores=False),
 }
 
 
 def takes_part(name: str, wire: str, workload: Workload) -> bool:
-    return wire in CONTESTANTS[name].wires and (CONTESTANTS[name].stores or not workload.sqlite)
+    return wire in CONTESTANTS[name].wires and (CONTESTANTS[name].stores or not workload.store)
 
 
 def environment_of(name: str, workload: Workload) -> str:
     """pydantic-ai's step store is in a package that can hold its version back, so that has a place of its own."""
-    return "pydantic-ai-harness" if name == "pydantic-ai" and workload.sqlite else name
+    return "pydantic-ai-harness" if name == "pydantic-ai" and workload.store else name
 
 
 def python(environment: str) -> str:

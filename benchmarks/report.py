@@ -8,8 +8,11 @@ from statistics import median
 
 from benchmarks.environments import CONTESTANTS, ROOT
 
-PEERS = [name for name in CONTESTANTS if name not in ("agentloop", "bare")]  # the bare loop is only a yardstick
+PEERS = [name for name in CONTESTANTS if name not in ("agentloop", "bare", "floor")]  # those two are yardsticks
 MEASURES = {
+    "database_ms": "PostgreSQL's CPU, ms a model step",
+    "trips": "Round trips to PostgreSQL, a model step",
+    "statements": "Statements, a model step",
     "wall_ms": "Wall time, ms a model step",
     "peak_mb": "Peak memory of the process, MB",
     "server_ms": "The server's own CPU, ms a request",
@@ -72,10 +75,11 @@ def start_up(report: dict) -> Iterator[list[str]]:
 
 def conditions(report: dict) -> str:
     machine, options = report["machine"], report["options"]
+    packages = {"pydantic-ai": ["pydantic-ai-slim"], "bare": ["anthropic", "openai"], "floor": ["aiohttp"]}
     versions = [
         f"{package} {installed[package]}"
         for name, installed in report["versions"].items()
-        for package in {"pydantic-ai": ["pydantic-ai-slim"], "bare": ["anthropic", "openai"]}.get(name, [name])
+        for package in packages.get(name, [name])
     ]
     return (
         f"Measured on {report['date']}: {machine['cpu']}, {machine['cores']} cores, {machine['system']}, "

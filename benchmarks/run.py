@@ -16,6 +16,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
 
+from benchmarks.database import Database, Tally, cpu_seconds
 from benchmarks.environments import CONTESTANTS, ROOT, environment_of, python, takes_part, variables, versions
 from benchmarks.workloads import MODELS, WORKLOADS, Workload
 
@@ -29,15 +30,17 @@ def start(interpreter: str, module: str, *arguments: str, env: dict[str, str]) -
 class Entrant:
     """A contestant's process for one workload and wire, so that its peak memory is that workload's alone."""
 
-    def __init__(self, name: str, key: str, workload: Workload, wire: str, url: str, folder: str) -> None:
+    def __init__(self, name: str, key: str, workload: Workload, wire: str, url: str, place: str | Database) -> None:
         self.name, self.workload, self.wire, self.url = name, workload, wire, url
         self.label = f"{key}-{wire}-{name}"
-        self.database = f"{folder}/{name}.db" if workload.sqlite else None
+        self.server = place if isinstance(place, Database) else None
+        self.database = self.server.fresh_url() if self.server else workload.store and f"{place}/{name}.db"
         self.result = {"workload": key, "wire": wire, "contestant": name, "rounds": []}
 
     def warm_up(self, options: argparse.Namespace, stack: ExitStack) -> None:
         steps, profile = self.workload.steps, options.profile and f"{options.profile.resolve()}/{self.label}.prof"
         setup = {"wire": self.wire, "steps": steps, "database": self.database, "aiohttp": options.aiohttp}
+        setup["writes"] = self.workload.writes
         job = json.dumps({"name": self.name, "setup": setup, "workload": asdict(self.workload), "profile": profile})
         interpreter = python(environment_of(self.name, self.workload))
         self.process = stack.enter_context(start(interpreter, "worker", job, env=variables(f"{self.url}/{self.wire}")))
@@ -46,11 +49,21 @@ class Entrant:
     def play_round(self) -> None:
         self._ask("rehearse")
         stored, served = self._stored_bytes(), self._server_seconds()
+        used = self.server and cpu_seconds(self.server.process.pid)
         figures = self._ask("measure")
-        figures["server_ms"] = 1000 * (self._server_seconds() - served) / self.workload.runs / self.workload.steps
-        if self.database:
+        if self.server:
+            figures["database_ms"] = 1000 * (cpu_seconds(self.server.process.pid) - used) / self.workload.all_steps
+        figures["server_ms"] = 1000 * (self._server_seconds() - served) / self.workload.all_steps
+        if self.workload.store == "sqlite":
             figures["disk_kb"] = (self._stored_bytes() - stored) / self.workload.runs / 1000
         self.result["rounds"].append(figures)
+
+    def count(self, tally: Tally) -> None:
+        """In a round of its own, so that the relay slows nothing that is timed."""
+        self._ask(self.database.replace(f":{self.server.port}/", f":{tally.port}/"))
+        before = tally.counts.copy()
+        steps = self._ask("count")["steps"]
+        self.result["rounds"][0] |= {name: count / steps for name, count in (tally.counts - before).items()}
 
     def _ask(self, command: str) -> dict:
         print(command, file=self.process.stdin, flush=True)
@@ -66,7 +79,7 @@ class Entrant:
 
     def _stored_bytes(self) -> int:
         """The size that the file has once its write-ahead log is folded in."""
-        if not self.database:
+        if self.workload.store != "sqlite":
             return 0
         with closing(sqlite3.connect(self.database)) as database:
             return database.execute(
@@ -77,17 +90,21 @@ class Entrant:
 def heat(key: str, workload: Workload, wire: str, url: str, options: argparse.Namespace) -> list[dict]:
     """The contestants take turns, one at a time, and each round starts with the next of them."""
     with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        place = stack.enter_context(Database() if workload.store == "postgres" else tempfile.TemporaryDirectory())
         names = [name for name in options.contestants if takes_part(name, wire, workload)]
-        entrants = [Entrant(name, key, workload, wire, url, folder) for name in names]
+        entrants = [Entrant(name, key, workload, wire, url, place) for name in names]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(lambda entrant: entrant.warm_up(options, stack), entrants))
         for number in range(options.rounds):
             for turn in range(len(entrants)):
                 entrants[(number + turn) % len(entrants)].play_round()
+        if isinstance(place, Database):
+            tally = Tally(place.port)
+            for entrant in entrants:
+                entrant.count(tally)
     results = [entrant.result for entrant in entrants]
     costs = [f"{each['contestant']} {median(one['cpu_ms'] for one in each['rounds']):.2f}" for each in results]
-    print(f"{key:8}{wire:10}CPU ms a step: {', '.join(costs)}", file=sys.stderr)
+    print(f"{key:9}{wire:10}CPU ms a step: {', '.join(costs)}", file=sys.stderr)
     return results
 
 

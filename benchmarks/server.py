@@ -12,11 +12,11 @@ from contextlib import suppress
 from functools import cache, partial
 
 from benchmarks.wires import WIRES
-from benchmarks.workloads import INSTRUCTIONS, RECORD, SUBJECTS, words
+from benchmarks.workloads import INSTRUCTIONS, RECEIPT, RECORD, SUBJECTS, words
 
 PATHS = {"/messages/v1/messages": "messages", "/responses/responses": "responses", "/chat/chat/completions": "chat"}
-SCRIPT = re.compile(rb"Case (\w+): (\d+) lookups, (\d+) words, (\w+)\.")
-RESULT = RECORD.encode()
+SCRIPT = re.compile(rb"Case (\w+): (\d+) (lookups|calls), (\d+) words, (\w+)\.")
+RESULTS = RECORD.encode(), RECEIPT.encode()  # of a read and of a write
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 
 steps_taken: dict[bytes, int] = {}
@@ -26,16 +26,16 @@ class Refused(Exception):
     pass
 
 
-def check(body: bytes, run: bytes, step: int) -> None:
+def check(body: bytes, run: bytes, step: int, writes: bool) -> None:
     """Each earlier call and its whole result must be there, in order, with the tools and instructions around them."""
     first = last = 0
     for earlier in range(step):
-        key = b"%s-%d" % (run, earlier)
+        key, expected = b"%s-%d" % (run, earlier), RESULTS[writes and earlier % 2]
         call = body.find(b"_" + key + b'"', last)
         result = body.find(key + b": ", call) + len(key) + 2
-        if call < 0 or not body.startswith(RESULT, result):
+        if call < 0 or not body.startswith(expected, result):
             raise Refused(f"Request {step + 1} lacks the call or the result of step {earlier + 1}.")
-        first, last = first or call, result + len(RESULT)
+        first, last = first or call, result + len(expected)
     rest = body[:first] + body[last:]
     for text in [INSTRUCTIONS, *(f'"lookup_{subject}"' for subject in SUBJECTS)]:
         if text.encode() not in rest:
@@ -46,17 +46,18 @@ def reply(path: str, body: bytes) -> tuple[list[bytes], bool]:
     """The writes that answer a request, and whether to pause between them."""
     if path == "/cpu":
         return [plain(time.process_time())], False
-    if path not in PATHS or not (script := SCRIPT.search(body)):
+    if path not in PATHS or not (script := SCRIPT.match(body, body.rfind(b"Case "))):
         raise Refused(f"A request to {path} is on no wire, or lacks the prompt.")
-    run, tool_steps, deltas, delivery = script[1], int(script[2]), int(script[3]), script[4].decode()
-    step = steps_taken.pop(run, 0)
-    check(body, run, step)
+    run, tool_steps, deltas, delivery = script[1], int(script[2]), int(script[4]), script[5].decode()
+    step, writes = steps_taken.get(run, 0), script[3] == b"calls"
+    check(body, run, step, writes)
     wire, key, tokens = WIRES[PATHS[path]], f"{run.decode()}-{step}", len(body) // 4
     if step < tool_steps:
         steps_taken[run] = step + 1
-        name = f"lookup_{SUBJECTS[step % len(SUBJECTS)]}"
+        name = "book_repair" if writes and step % 2 else f"lookup_{SUBJECTS[step % len(SUBJECTS)]}"
         return [plain(wire.call(key, name, {"key": key, "limit": 10}, tokens))], False
     if delivery == "whole":
+        key = f"{key}-answer"
         return [plain(wire.answer(key, words(deltas), tokens))], False
     return stream(PATHS[path], deltas, delivery == "burst"), delivery == "paced"
 

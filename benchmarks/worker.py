@@ -25,8 +25,8 @@ async def play(contestant, workload: Workload) -> dict:
 
     async def answer(case):
         if workload.delivery == "whole":
-            return await run(workload.prompt(case), case)
-        return "".join([text async for text in stream(workload.prompt(case), case)])
+            return [await run(workload.prompt(case, turn), case) for turn in range(workload.turns)]
+        return ["".join([text async for text in stream(workload.prompt(case), case)])]
 
     cases = [secrets.token_hex(8) for _ in range(workload.runs)]
     call_times.clear()
@@ -37,11 +37,11 @@ async def play(contestant, workload: Workload) -> dict:
         answers = [await answer(case) for case in cases]
     cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
 
-    if wrong := set(answers) - {"".join(words(workload.deltas))}:
+    if wrong := set().union(*answers) - {"".join(words(workload.deltas))}:
         raise RuntimeError(f"A wrong answer: {wrong.pop()!r:.300}")
-    if len(call_times) != workload.runs * workload.tool_steps:
+    if len(call_times) != workload.runs * workload.turns * workload.tool_steps:
         raise RuntimeError(f"{len(call_times)} tool calls in {workload.runs} runs of {workload.tool_steps}")
-    steps = workload.runs * workload.steps
+    steps = workload.all_steps
     figures = {"cpu_ms": 1000 * cpu / steps, "wall_ms": 1000 * wall / steps, "peak_mb": peak_bytes() / 1e6}
     if workload.runs == 1 and workload.tool_steps > 1:
         figures["each_step_ms"] = [round(1000 * (after - before), 3) for before, after in pairwise(call_times)]
@@ -55,18 +55,26 @@ def peak_bytes() -> int:
 async def main(name: str, setup: dict, workload: dict, profile: str | None) -> None:
     answers, sys.stdout = sys.stdout, sys.stderr  # whatever a contestant prints stays out of the pipe
     job = Workload(**workload)
-    contestant = importlib.import_module(f"benchmarks.contestants.with_{name.replace('-', '_')}").build(Setup(**setup))
+    build = importlib.import_module(f"benchmarks.contestants.with_{name.replace('-', '_')}").build
+    contestant = await build(Setup(**setup))
     await play(contestant, replace(job.tiny(), runs=1, tool_steps=0))
     first_answer = {"first_answer_cpu_ms": 1000 * time.process_time()}
     rehearsal = replace(job.tiny(), runs=1, tool_steps=min(job.tool_steps, len(TOOLS)))
     await play(contestant, rehearsal)
     print(json.dumps(first_answer), file=answers, flush=True)
 
-    profiler = cProfile.Profile() if profile else nullcontext()
+    counted = replace(job, runs=min(job.runs, 10))
+    profiler, kept = cProfile.Profile() if profile else nullcontext(), []
     while command := (await asyncio.to_thread(sys.stdin.readline)).strip():
         if command == "rehearse":  # while the others played, caches went cold and pools dropped connections
             gc.collect()
-            figures = await play(contestant, replace(job, tool_steps=0) if job.together else rehearsal)
+            figures = await play(contestant, replace(job, tool_steps=0, turns=1) if job.together else rehearsal)
+        elif command.startswith("postgresql://"):  # to be counted on the way; its pool and statements are made first
+            kept.append(contestant)  # one peer's pool hangs if it is collected
+            contestant = await build(Setup(**setup | {"database": command}))
+            figures = await play(contestant, counted)
+        elif command == "count":
+            figures = await play(contestant, counted) | {"steps": counted.all_steps}
         else:
             with profiler:
                 figures = await play(contestant, job)

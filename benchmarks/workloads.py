@@ -7,6 +7,7 @@ MODELS = {"messages": "claude-sonnet-5-6", "responses": "gpt-5.4-mini", "chat": 
 INSTRUCTIONS = "You run a repair desk. Look up what you need, then answer."
 SUBJECTS = ["order", "customer", "product", "invoice", "shipment", "warranty", "repair", "part", "refund", "ticket"]
 RECORD = ("The parcel left the depot on Monday and was signed for at the door. " * 30)[:2000]
+RECEIPT = "The repair is booked."
 
 
 @dataclass(frozen=True)
@@ -14,9 +15,11 @@ class Workload:
     title: str
     target: float | None  # the fastest peer's CPU over ours
     runs: int  # in one round
-    tool_steps: int = 0  # one more step gives the answer
+    tool_steps: int = 0  # in a turn; one more step gives the answer
+    turns: int = 1  # in each run's conversation
+    writes: bool = False  # every other call does
     together: bool = False
-    sqlite: bool = False
+    store: str | None = None  # "sqlite" or "postgres"
     deltas: int = 8
     delivery: str = "whole"  # or, for a stream: "burst", "flushed", "paced"
 
@@ -24,12 +27,17 @@ class Workload:
     def steps(self) -> int:
         return self.tool_steps + 1
 
+    @property
+    def all_steps(self) -> int:
+        return self.runs * self.turns * self.steps
+
     def tiny(self) -> "Workload":
         return replace(self, runs=min(self.runs, 2), tool_steps=min(self.tool_steps, 3), deltas=min(self.deltas, 20))
 
-    def prompt(self, run: str) -> str:
+    def prompt(self, run: str, turn: int = 0) -> str:
         """The server reads its script from the prompt, so it needs no setting up."""
-        return f"Case {run}: {self.tool_steps} lookups, {self.deltas} words, {self.delivery}."
+        calls = f"{self.tool_steps * (turn + 1)} {'calls' if self.writes else 'lookups'}"
+        return f"Case {run}: {calls}, {self.deltas} words, {self.delivery}."
 
 
 WORKLOADS = {
@@ -38,7 +46,17 @@ WORKLOADS = {
     "crowd": Workload("200 runs at once", 3.5, runs=200, tool_steps=2, together=True),
     "flushed": Workload("2,000 deltas, each flushed", 3, runs=1, deltas=2000, delivery="flushed"),
     "burst": Workload("2,000 deltas in one burst", 8, runs=1, deltas=2000, delivery="burst"),
-    "sqlite": Workload("30 steps, each in SQLite", 4, runs=2, tool_steps=30, sqlite=True),
+    "sqlite": Workload("30 steps, each in SQLite", 4, runs=2, tool_steps=30, store="sqlite"),
+    "postgres": Workload(
+        "50 conversations in PostgreSQL",
+        5,
+        runs=50,
+        tool_steps=2,
+        turns=3,
+        writes=True,
+        together=True,
+        store="postgres",
+    ),
     "paced": Workload("2,000 deltas, 1 ms apart", None, runs=1, deltas=2000, delivery="paced"),
 }
 
@@ -63,6 +81,17 @@ def _lookup(subject: str):
         limit: The most entries to give.
     """
     return lookup
+
+
+async def book_repair(key: str, limit: int) -> str:
+    """Book a repair.
+
+    Args:
+        key: The reference of the order.
+        limit: The most that it may cost.
+    """
+    call_times.append(time.process_time())
+    return f"{key}: {RECEIPT}"
 
 
 TOOLS = [_lookup(subject) for subject in SUBJECTS]

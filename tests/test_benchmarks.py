@@ -24,7 +24,7 @@ def command(module, *arguments):
 
 def test_the_contestants_run_and_their_results_become_a_table_and_a_chart(tmp_path):
     results, chart = tmp_path / "results.json", tmp_path / "chart.svg"
-    choice = "-w long flushed sqlite import" if CI else "-w long --wires chat -c agentloop bare floor"
+    choice = "-w long flushed sqlite postgres import" if CI else "-w long --wires chat -c agentloop bare floor"
 
     command("run", "--tiny", "--rounds", "1", "--output", results, *choice.split())
     tables = command("report", results, "--chart", chart)
@@ -37,6 +37,13 @@ def test_the_contestants_run_and_their_results_become_a_table_and_a_chart(tmp_pa
 
 def test_the_front_ends_are_timed():
     assert "| A message after 6 others |" in command("front_ends", "--long", "3", "--tries", "1")
+
+
+def test_the_service_answers_every_conversation_on_each_kind_of_allowance(postgres):
+    table = command("service", *"--processes 2 --rates 20 20 --tries 1 --seconds 0.5 --model 0.1".split())
+
+    rows = [line.split(" | ") for line in table.splitlines()[2:]]
+    assert [(row[1], row[6]) for row in rows] == [("one for each owner", "0"), ("one that all share", "0")]
 
 
 def test_the_wide_cases_run_and_become_tables():

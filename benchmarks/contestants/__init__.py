@@ -1,4 +1,4 @@
-"""A module for each contestant. Its `build(setup)` makes one agent, and returns two functions that share it.
+"""A module for each contestant. Its async `build(setup)` makes one agent, and returns two functions that share it.
 
 `run(prompt, conversation)` gives the answer, and `stream(prompt, conversation)` yields its text as it comes.
 The peers keep no store unless the workload is about storage, as that is their cheapest form.
@@ -6,15 +6,26 @@ The peers keep no store unless the workload is about storage, as that is their c
 
 from dataclasses import dataclass
 
-from benchmarks.workloads import MODELS
+from benchmarks.workloads import MODELS, TOOLS, book_repair
+
+CONNECTIONS = 8  # to PostgreSQL, for each of them
 
 
 @dataclass(frozen=True)
 class Setup:
     wire: str
     steps: int
-    database: str | None
+    database: str | None  # a file's path, or PostgreSQL's URL
     aiohttp: bool
+    writes: bool
+
+    @property
+    def on_postgres(self) -> bool:
+        return str(self.database).startswith("postgresql://")
+
+    @property
+    def tools(self) -> list:
+        return [*TOOLS, book_repair] if self.writes else TOOLS
 
     @property
     def model(self) -> str:

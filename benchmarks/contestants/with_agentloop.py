@@ -9,7 +9,7 @@ from benchmarks.workloads import INSTRUCTIONS, TOOLS
 PROVIDERS = {"messages": "anthropic", "responses": "openai", "chat": "openai-chat"}
 
 
-def build(setup):
+async def build(setup):
     structlog.configure(
         processors=[
             structlog.contextvars.merge_contextvars,
@@ -25,14 +25,15 @@ def build(setup):
     agent = Agent(
         f"{PROVIDERS[setup.wire]}:{setup.model}",
         instructions=INSTRUCTIONS,
-        tools=[tool(function, effect="read") for function in TOOLS],
+        tools=[tool(function, effect="read" if function in TOOLS else "write") for function in setup.tools],
         # The whole history is billed at every step, so a hundred steps come to three million tokens.
         budget=Budget(steps=setup.steps, tokens=4_000_000) if setup.steps > 25 else Budget(),
-        store=f"sqlite:///{setup.database}" if setup.database else "memory://",
+        store=setup.database if setup.on_postgres else f"sqlite:///{setup.database}" if setup.database else "memory://",
     )
 
     async def run(prompt, conversation):
-        return (await agent.run(prompt, conversation=conversation)).output
+        as_a_service = {"owner": f"owner-{conversation}", "message_id": prompt} if setup.writes else {}
+        return (await agent.run(prompt, conversation=conversation, **as_a_service)).output
 
     async def stream(prompt, conversation):
         async with agent.stream(prompt, conversation=conversation) as events:

@@ -1,7 +1,8 @@
 from agno.agent import Agent
 from agno.run.agent import RunContentEvent
 
-from benchmarks.workloads import INSTRUCTIONS, TOOLS
+from benchmarks.contestants import CONNECTIONS
+from benchmarks.workloads import INSTRUCTIONS
 
 
 def model(setup):
@@ -16,13 +17,20 @@ def model(setup):
     return OpenAIResponses(id=setup.model, async_client=setup.client(), store=False)  # else it sends no history
 
 
-def build(setup):
+async def build(setup):
     storage = {}
-    if setup.database:
+    if setup.on_postgres:
+        from agno.db.postgres import PostgresDb  # it blocks the loop, but takes less CPU than AsyncPostgresDb
+        from sqlalchemy import create_engine
+
+        engine = create_engine(setup.database.replace(":", "+psycopg:", 1), pool_size=CONNECTIONS, max_overflow=0)
+        history = {"add_history_to_context": True, "num_history_runs": 100}
+        storage = {"db": PostgresDb(db_engine=engine), "checkpoint": "tool-batch", **history}
+    elif setup.database:
         from agno.db.sqlite import SqliteDb  # it blocks the loop, but takes less CPU than AsyncSqliteDb
 
         storage = {"db": SqliteDb(db_file=setup.database), "checkpoint": "tool-batch"}
-    agent = Agent(model=model(setup), instructions=INSTRUCTIONS, tools=TOOLS, telemetry=False, **storage)
+    agent = Agent(model=model(setup), instructions=INSTRUCTIONS, tools=setup.tools, telemetry=False, **storage)
 
     async def run(prompt, conversation):
         return (await agent.arun(prompt, session_id=conversation)).content

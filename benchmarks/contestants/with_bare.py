@@ -85,6 +85,6 @@ def on_chat(client, model):
     return run, stream
 
 
-def build(setup):
+async def build(setup):
     loop = {"messages": on_messages, "responses": on_responses, "chat": on_chat}[setup.wire]
     return loop(setup.client(), setup.model)

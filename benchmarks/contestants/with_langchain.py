@@ -1,7 +1,8 @@
 from langchain.agents import create_agent
 from langchain.tools import tool
 
-from benchmarks.workloads import INSTRUCTIONS, TOOLS
+from benchmarks.contestants import CONNECTIONS
+from benchmarks.workloads import INSTRUCTIONS
 
 
 def model(setup):
@@ -15,14 +16,22 @@ def model(setup):
     return ChatOpenAI(model=setup.model, use_responses_api=responses, http_async_client=setup.http_client())
 
 
-def build(setup):
+async def build(setup):
     saver = None
-    if setup.database:
+    if setup.on_postgres:
+        from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+        from psycopg_pool import AsyncConnectionPool
+
+        options = {"autocommit": True, "prepare_threshold": 0}  # as its own `from_conn_string` has them
+        pool = AsyncConnectionPool(setup.database, min_size=CONNECTIONS, kwargs=options, open=False)
+        await pool.open(wait=True)
+        await (saver := AsyncPostgresSaver(pool)).setup()
+    elif setup.database:
         import aiosqlite
         from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
         saver = AsyncSqliteSaver(aiosqlite.connect(setup.database))
-    tools = [tool(function, parse_docstring=True) for function in TOOLS]
+    tools = [tool(function, parse_docstring=True) for function in setup.tools]
     agent = create_agent(model(setup), tools, system_prompt=INSTRUCTIONS, checkpointer=saver)
 
     def arguments(prompt, conversation):

@@ -1,6 +1,7 @@
 from pydantic_ai import Agent, UsageLimits
 
-from benchmarks.workloads import INSTRUCTIONS, TOOLS
+from benchmarks.contestants import CONNECTIONS
+from benchmarks.workloads import INSTRUCTIONS
 
 
 def model(setup):
@@ -17,17 +18,27 @@ def model(setup):
     return kind(setup.model, provider=OpenAIProvider(openai_client=setup.client()))
 
 
-def build(setup):
-    capabilities = []
-    if setup.database:
+async def build(setup):
+    capabilities, latest = [], {}
+    if setup.on_postgres:
+        import asyncpg
+        from pydantic_ai_harness.step_persistence import PostgresStepStore, StepPersistence, continue_run
+
+        store = PostgresStepStore(await asyncpg.create_pool(setup.database, min_size=CONNECTIONS, max_size=CONNECTIONS))
+        capabilities = [StepPersistence(store=store)]
+    elif setup.database:
         from pydantic_ai_harness.step_persistence import SqliteStepStore, StepPersistence
 
         capabilities = [StepPersistence(store=SqliteStepStore(database=setup.database))]
-    agent = Agent(model(setup), name="desk", instructions=INSTRUCTIONS, tools=TOOLS, capabilities=capabilities)
+    agent = Agent(model(setup), name="desk", instructions=INSTRUCTIONS, tools=setup.tools, capabilities=capabilities)
     limits = UsageLimits(request_limit=setup.steps)
 
     async def run(prompt, conversation):
-        return (await agent.run(prompt, conversation_id=conversation, usage_limits=limits)).output
+        history = await continue_run(store, run_id=latest[conversation]) if conversation in latest else None
+        result = await agent.run(prompt, message_history=history, conversation_id=conversation, usage_limits=limits)
+        if setup.on_postgres:
+            latest[conversation] = result.run_id
+        return result.output
 
     async def stream(prompt, conversation):
         async with agent.run_stream(prompt, conversation_id=conversation) as result:
