@@ -40,7 +40,9 @@ def test_the_front_ends_are_timed():
 
 
 def test_the_service_answers_every_conversation_on_each_kind_of_allowance(postgres):
-    table = command("service", *"--processes 2 --rates 20 20 --tries 1 --seconds 0.5 --model 0.1".split())
+    table = command(
+        "service", *["--processes", "2", "--rates", "20", "20", "--tries", "1", "--seconds", "0.5", "--model", "0.1"]
+    )
 
     rows = [line.split(" | ") for line in table.splitlines()[2:]]
     assert [(row[1], row[6]) for row in rows] == [("one for each owner", "0"), ("one that all share", "0")]

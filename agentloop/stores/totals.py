@@ -71,7 +71,7 @@ def read(sql: Transaction, agent: str, owner: str, meters: Sequence[Meter]) -> l
 
 def used(sql: Transaction, agent: str, meter: Meter) -> Decimal:
     """By everyone. It makes no total, so it locks nothing."""
-    found = _find(sql, agent, "", [meter.start], "").get(meter)
+    found = _find(sql, agent, "", [meter.start]).get(meter)
     return (found or _sum(sql, agent, [], meter)).used
 
 
