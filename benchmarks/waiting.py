@@ -134,7 +134,7 @@ async def fill(agent: Agent, sizes: Sizes) -> str:
         real = f"agentloop_commits JOIN agentloop_conversations USING (journal) {each}"
         execute(f"INSERT INTO agentloop_commits SELECT journal || n, position, format, entries FROM {real}", ())
         real = f"agentloop_conversations {each}"
-        kept = "length, token, lease_until, cancel, since, working, due, updated, in_ledger"
+        kept = "length, token, lease_until, cancel, since, working, due, updated, in_ledger, mail"
         execute(f"INSERT INTO agentloop_conversations SELECT agent, id || n, journal || n, {kept} FROM {real}", ())
 
     warm = sizes.real // 4

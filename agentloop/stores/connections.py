@@ -32,6 +32,9 @@ _SETTINGS = {
     "lock_timeout": "'{lock}'",
     "statement_timeout": "'30000'",
     "synchronous_commit": "replace(current_setting('synchronous_commit'), 'off', 'on')",
+    # A prepared statement's plan must still suit a table that has grown. NULL gives other queries the usual setting.
+    "enable_seqscan": "{kept_plans}",
+    "jit": "{kept_plans}",
 }
 
 
@@ -55,7 +58,7 @@ class Connection(psycopg.Connection[Any]):
         """A whole transaction in one round trip. Every call must have the same `patience`."""
         pgconn, names = self.pgconn, self._names
         steps = [(_dialect(statement), self._dump(parameters)) for statement, parameters in script]
-        for text, _ in steps:
+        for text, _ in steps if script.recurs else ():
             if names is not None and text not in names and len(names) < MOST_PREPARED:
                 pgconn.send_prepare(name := b"agentloop_%d" % len(names), text)
                 _checked(self.wait(generators.execute(pgconn)))
@@ -179,7 +182,8 @@ def _settings(schema: str, patience: float, writes: bool, is_local: bool) -> byt
     lock = int(patience * 900)
     idle = int(patience * 1000) if writes else 30_000  # a read locks no row
     calls = ", ".join(f"set_config('{name}', {value}, {is_local})" for name, value in _SETTINGS.items())
-    return f"SELECT {calls.format(schema=schema, idle=idle, lock=lock)}".encode()
+    kept_plans = "NULL" if is_local else "'off'"
+    return f"SELECT {calls}".format(schema=schema, idle=idle, lock=lock, kept_plans=kept_plans).encode()
 
 
 @lru_cache(maxsize=256)

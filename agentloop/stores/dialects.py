@@ -38,6 +38,8 @@ class Required(str):
 class Script(list[Statement]):
     """A transaction whose statements need no answers, so that it can be sent whole. It gives the rows of the first."""
 
+    recurs = True  # so its statements are worth preparing
+
     def __call__(self, execute: Execute) -> list[Any]:
         answers = []
         for statement, parameters in self:

@@ -347,15 +347,11 @@ class SQLStore(ABC):
         renew = f"""UPDATE agentloop_conversations SET lease_until = NOW() + ? WHERE agent IN ({placeholders(agents)})
             AND id IN ({each}) AND token IN ({each}) AND lease_until > 0 RETURNING token, cancel, mail"""
         values = self._lease_seconds, *agents, *(lease.key.conversation for lease in leases), *tokens
-
-        def work(execute: Execute) -> tuple[float, dict[str, tuple[int, bytes | None]]]:
-            began, news = time.monotonic(), {token: (cancel, mail) for token, cancel, mail in execute(renew, values)}
-            for token, (_, mail) in news.items():
-                if mail is not None:
-                    execute(f"UPDATE agentloop_conversations SET mail = NULL WHERE {_ONE}", tokens[token].key)
-            return began, news
-
-        began, news = self.transact(work)
+        began, script = time.monotonic(), Script([(renew, values)])  # so that no commit waits for this thread
+        script.recurs = False
+        news = {token: (cancel, mail) for token, cancel, mail in self.transact(script)}
+        clear = f"UPDATE agentloop_conversations SET mail = NULL WHERE {_ONE} AND mail = ?"
+        read = Script()
         for token, lease in tokens.items():
             if token not in news:
                 self._heartbeat.get().discard(lease)
@@ -365,8 +361,11 @@ class SQLStore(ABC):
             cancel, mail = news[token]
             if mail is not None:
                 lease.receive(mail)
+                read.append((clear, (*lease.key, mail)))
             if cancel:
                 lease.signal(Signal.CANCELLED)
+        if read:
+            self.transact(read)
 
 
 def _commits(execute: Execute, journal: str, start: int) -> list[bytes]:

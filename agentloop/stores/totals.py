@@ -124,7 +124,8 @@ def updates(
     add(changes[:-1])
     for (measure, per_owner, start, end), most in claims:
         fits = sql.at_most.format(sql.plus.format("used", "held"), "?")
-        query = f"SELECT 1 FROM agentloop_totals WHERE ({_KEY}) = (?, ?, ?, ?, ?) AND {fits}"
+        query = "SELECT 1 FROM agentloop_totals WHERE (agent, whose, measure, starts, +ends) = (?, ?, ?, ?, ?)"
+        query += f" AND {fits}"
         limit = str(most) if most.is_finite() else "1e500"  # older servers have no infinite decimal
         statements.append(sql.require(query, agent, alias if per_owner else "", measure, start, end, limit))
     add(changes[-1:])

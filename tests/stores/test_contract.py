@@ -180,8 +180,8 @@ async def test_a_letter_from_another_process_arrives_with_the_next_renewal(store
         held = lease(receive=letters.append)
         await store.acquire(held)
         await elsewhere.post(KEY, b"\x00letter")
-        await until(lambda: asyncio.sleep(0, letters))
-        assert (letters, mail(store)) == ([b"\x00letter"], None)
+        await until(lambda: mail(store) is None)
+        assert letters == [b"\x00letter"]
         await store.release(held)
 
 

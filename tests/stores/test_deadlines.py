@@ -57,7 +57,7 @@ async def test_an_operation_leaves_a_silent_connection_and_counts_once(postgres)
         relay, store = relayed(stack, postgres)
         signals = []
         held = await hold(store, signal=signals.append)
-        relay.silence(b"COMMIT")
+        relay.silence(b"RETURNING token")
         await until(lambda: not relay.cues)
         before = held.safe_until
         await until(lambda: held.safe_until > before)

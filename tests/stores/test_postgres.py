@@ -1,11 +1,12 @@
 import asyncio
+import re
 import traceback
 from contextlib import closing
 from itertools import product
 
 import pytest
 
-from agentloop import Agent, ConfigError, ConversationNotFound, StoreError, tool
+from agentloop import Agent, Allowance, ConfigError, ConversationNotFound, Policy, StoreError, tool
 from agentloop.stores.dialects import Script
 from agentloop.testing import ScriptedModel, call
 from benchmarks.database import Tally
@@ -135,6 +136,24 @@ def test_a_script_has_the_stores_settings_with_a_pooler_and_without(postgres):
         for url, size in product((strict, bouncer.url), (1, 2)):
             with closing(store_at(url)) as store:
                 assert store.transact(Script([show] * size)) == [("read committed", "1800ms")]
+
+
+async def test_prepared_plans_suit_large_tables_though_they_were_made_for_small_ones(postgres):
+    with closing(store_at(postgres.fresh_url(), connections=1)) as store:
+        policy = Policy(allowances=[Allowance("pay", 9, per="owner", period="day")])
+        for owner in "abc":
+            await payer(store).derive(policy=policy).run("Pay", owner=owner)
+        store.transact(lambda execute: execute("ANALYZE agentloop_totals, agentloop_conversations", ()))
+        store.transact(Script([("SET plan_cache_mode = force_generic_plan", ())]))
+        names = Script([("SELECT name, cardinality(parameter_types) FROM pg_prepared_statements", ())])
+        explained = [
+            store.transact(Script([(f"EXPLAIN EXECUTE {name}({', '.join(['NULL'] * size)})", ())]))
+            for name, size in store.transact(names)
+            if size
+        ]
+        assert store.transact(lambda execute: execute("SHOW enable_seqscan", ())) == [("on",)]
+    scans = set(re.findall(r"Scan (?:on|using) agentloop_(\w+)", str(explained)))
+    assert scans == {"conversations_pkey", "totals_pkey", "hash_key"}
 
 
 def test_a_step_takes_few_round_trips(postgres):
