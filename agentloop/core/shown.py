@@ -27,7 +27,7 @@ def shown(result: Result) -> str:
         members = from_json(content)
         data = members["data"]
     except (ValueError, TypeError, KeyError):
-        return content
+        return quoted(content)
     if isinstance(data, str) and (inner := json_in(data)):
         content = envelope(**members | {"data": inner})
         text = inner
