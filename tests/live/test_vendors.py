@@ -1,4 +1,4 @@
-"""Real requests to each vendor, which are billed. They run only with `-m live`: see docs/testing.md."""
+"""Real requests to each vendor, which are billed. They run only with `-m live`: see docs/verification.md."""
 
 import os
 from datetime import date
