@@ -18,6 +18,7 @@ from agentloop.evals.keys import checked
 from agentloop.evals.turns import Turn, read_turn
 from agentloop.evals.values import MISSING
 from agentloop.evals.wants import Want
+from agentloop.evals.writes import read_write
 from agentloop.toolkit.files import File
 
 _KEYS: dict[str, Any] = {
@@ -30,6 +31,7 @@ _KEYS: dict[str, Any] = {
     "roles": list,
     "history": list,
     "reads": list,
+    "writes": list,
     "seed": object,
     "state": object,
     **EXPECTED_KEYS,
@@ -47,6 +49,7 @@ class Case:
     turns: list[Turn]
     expected: Expected
     reads: list[WantedCall]  # with their recorded results
+    writes: list[dict[str, Any]]  # likewise
     seed: Any  # for whatever makes its world
     state: Any  # of its world, at the end: a value, a function that judges it, or `MISSING`
 
@@ -70,6 +73,7 @@ class Case:
                 [*turn._replace(expected=None), turn.expected and _plain(turn.expected)] for turn in self.turns[1:]
             ],
             "reads": [call._replace(arguments=_in_order(call.arguments), values=None) for call in self.reads],
+            "writes": self.writes,
             "seed": [] if self.seed is None else [self.seed],
             "state": [] if self.state is MISSING else [self.state],
         }
@@ -180,6 +184,7 @@ def _case(written: Any, config: Config, folder: Path, line: int, default_id: str
         turns,
         expected,
         [read_recorded(call, config) for call in data.get("reads", ())],
+        [read_write(call, config) for call in data.get("writes", ())],
         data.get("seed"),
         data.get("state", MISSING),
     )

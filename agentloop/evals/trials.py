@@ -21,6 +21,7 @@ from agentloop.evals.sandbox import Answer, sandboxed, stand_in
 from agentloop.evals.scoring import Seen, marks, observe
 from agentloop.evals.values import MISSING
 from agentloop.evals.worlds import World, entered
+from agentloop.evals.writes import as_recorded
 from agentloop.toolkit.context import Context, Later, ToolError
 from agentloop.toolkit.tools import Tool
 
@@ -101,6 +102,9 @@ class Trial:
         return observe(dialogue.outcome, dialogue.agent.setup, dialogue.folded, self._entries[since:])
 
     def _tool_for(self, tool: Tool[..., Any]) -> Tool[..., Any]:
+        writes = [each for each in self.case.writes if each["name"] == tool.name]
+        if writes and not (self.make_world or self.run_writes):
+            return as_recorded(tool, writes)
         return stand_in(tool, answer) if (answer := self._answer_for(tool)) else tool
 
     def _answer_for(self, tool: Tool[..., Any]) -> Answer | None:

@@ -93,6 +93,7 @@ class _Writer:
             "history": [{"role": turn.role, "content": self._hidden(turn.text)} for turn in self._recording.history],
             "turns": turns,
             "reads": list(self._reads()),
+            "writes": list(self._writes(calls)),
         }
         run = comparison.stage.conversation.run
         is_asking = comparison.diverging and run.state is State.AWAITING_APPROVAL
@@ -152,13 +153,25 @@ class _Writer:
             if not tool or call.source == "arguments" or is_made_again:
                 continue
             if tool.effect == "write" or call is self._comparison.diverging:
-                result = recorded and recorded.result
-                given = self._told(result) if result and result.status is not Status.WAITING else {}
-                given = {} if "result" in given and tool.signature.promises else given  # it waits in any eval
                 arguments = recorded.arguments if recorded and call.was_edited else call.arguments
-                yield {"name": call.name, "arguments": self._arguments(call, arguments, self._ignore), **given}
+                yield {"name": call.name, "arguments": self._arguments(call, arguments, self._ignore)}
             elif tool.transfer or call.wait:
                 yield {"name": call.name}
+
+    def _writes(self, calls: list[CallRecord]) -> Iterator[dict[str, Any]]:
+        """Those that got as far as their check."""
+        for call in (each for each in calls if self._config.of(each.agent).rules.is_write(each)):
+            recorded = self._comparison.pairs.get(call.id)
+            if call is self._comparison.diverging:
+                yield {"name": call.name, "approval": bool(call.approvals or not recorded)}
+            elif recorded and (call.approvals or call.intents or call.source == "check"):
+                ended, write = (
+                    recorded.result or recorded.refusal,
+                    {"name": call.name, "approval": bool(call.approvals)},
+                )
+                if ended and ended.status is not Status.WAITING:
+                    write |= {"handoff": self._hidden(ended.handoff)} if ended.handoff else self._told(ended)
+                yield write | ({"refused": True} if recorded.refusal and not call.approvals else {})
 
     def _reads(self) -> Iterator[dict[str, Any]]:
         for call in self._recording.calls.values():
@@ -207,8 +220,8 @@ class _Writer:
 
 
 def _is_playable(step: Step) -> bool:
-    """An eval has no crash, outage or unknown write, no other conversations, and no stand-in that asks for a person."""
+    """An eval has no crash, outage, unknown write or other conversation, and no read that asks for a person."""
     outside = j.Reason.UNKNOWN_WRITE, j.Reason.TIME, j.Reason.ALLOWANCE, j.Reason.MODEL_ERROR
     is_over = any(asked.excess for call in step.calls for _, asked in call.asked)
-    is_handed_off = any(call.result and call.result.handoff for call in step.calls)
+    is_handed_off = any(call.result and call.result.handoff and call.started is None for call in step.calls)
     return bool(step.ending and step.ending.reason not in outside and not is_over and not is_handed_off)

@@ -12,7 +12,7 @@ from agentloop.core.budget import Usage
 from agentloop.core.journal import Entry, Status
 from agentloop.core.run import CallRecord
 from agentloop.core.text import json_or_text
-from agentloop.replay.matching import Ignored, as_written, is_same_call
+from agentloop.replay.matching import Ignored, as_written, is_same_call, other_arguments
 from agentloop.replay.recording import Ending, RecordedCall, RecordedReply, Recording, Step
 from agentloop.replay.reports import Divergence, Result, Rewording, total
 from agentloop.replay.stage import Halt, Stage
@@ -104,6 +104,10 @@ class Comparison:
             what = f"It would call {call.name} in a way that has no recorded result."
             self.diverge("other", what, self._then(), _call(call.name, call.arguments), call)
         given, what = self._given.get(call.id), f"It would make a write that it did not make: {call.name}."
+        alike = (each for each in self._by_run.get(call.run, ()) if each.steps and each not in self.twins)
+        if like := next((each for each in alike if each.record.name == call.name), None):
+            names = other_arguments(tools[call.name], call.arguments, like, self._ignore)
+            what = f"It would call {call.name} with another {' and '.join(names)}." if names else what
         if given and given.steps and call.id not in self.pairs:
             what = f"The same call of {call.name} would write something else, as a default has changed."
         self.diverge("write", what, self._then(), _call(call.name, call.arguments), call)

@@ -43,6 +43,13 @@ def is_same_call(tool: Tool[..., Any], arguments: str, recorded: RecordedCall, i
     return is_same_write([now], [then]) and all(now.unsent.get(path) in (None, defaults[path]) for path in kept)
 
 
+def other_arguments(tool: Tool[..., Any], arguments: str, recorded: RecordedCall, ignore: Ignored) -> list[str]:
+    """Those in which the two differ."""
+    every = frozenset((tool.name, name) for name in tool.signature.names)
+    names = (name for name in tool.signature.names if (tool.name, name) not in ignore)
+    return [name for name in names if not is_same_call(tool, arguments, recorded, every - {(tool.name, name)})]
+
+
 def as_written(stored: str, written: str, ignore: Ignored) -> Any:
     """A typed answer, less the fields that were generated: those that are not in what the models have `written`."""
     if not isinstance(value := json_or_text(stored), dict):

@@ -1,6 +1,7 @@
 """What takes the place of an agent's tools, checks, hooks and context, and perhaps of its model: the recording."""
 
 import re
+import weakref
 from base64 import b64decode
 from collections.abc import Callable, Hashable
 from dataclasses import fields, replace
@@ -100,7 +101,7 @@ class _StandIns(Hook):
         comparison = self._comparison
         words = self._stage.conversation.run.last_words
         same = comparison.last_reply or next((e for e in comparison.replies if e.entry.reply.text == words), None)
-        if same in comparison.replies:
+        if same and same in comparison.replies:
             comparison.replies.remove(same)
         # An answer in other words is not sent back, but is held for a person if the recorded one was.
         if (reply := same or next(reversed(comparison.step.replies), None)) and self._config.of(
@@ -204,7 +205,8 @@ class _RecordedModel:
     """It has the limits and the price of today's model, so that a budget binds as it would."""
 
     def __init__(self, model: Model, comparison: Comparison) -> None:
-        self._comparison = comparison
+        # The engine keeps a conversation's models for as long as its store lives, so they must not keep the store.
+        self._comparison: Comparison = weakref.proxy(comparison)
         self.name, self.origin, self.vendor = model.name, "recorded", model.vendor or "recorded"
         self.price, self.at_list_price, self.media_types = model.price, model.at_list_price, model.media_types
         self.output_limit, self.context_window = model.output_limit, model.context_window

@@ -1,8 +1,10 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from agentloop import Budget, File, InvalidInput, Policy
+from agentloop.cli.loader import load_file
 from agentloop.evals import evaluate, read_cases
 from agentloop.replay import replay
 from agentloop.testing import ScriptedModel, call
@@ -83,3 +85,17 @@ async def test_a_file_keeps_its_cases_and_one_of_another_kind_is_refused(path):
         with pytest.raises(InvalidInput):
             await replay(shop.agent(), save_cases=unfit)
     assert path.read_text() == "print('my agent')"
+
+
+async def test_the_order_desks_cases_pass_though_its_refunds_have_been_made_since(path):
+    build = load_file(Path(__file__).parents[2] / "tools/order_desk.py").build
+    for order, amount in (("A-1001", 39.9), ("A-1002", 249), ("A-1003", 45), ("A-1004", 2000)):
+        script = [call("order_status"), call("refund_order", order_id=order, amount=amount, reason="Dented."), "Bye."]
+        agent = build(ScriptedModel(script), store="memory://", database=path.with_name("desk.db"))
+        outcome = await agent.run("Refund it.", conversation="c", owner="demo")
+        for approval in getattr(outcome, "approvals", ()):
+            await agent.approve("c", approval.id, by="sam")
+        cases = path.with_stem(order)
+        assert (await replay(agent, recorded_model=True, save_cases=cases)).saved
+        assert await passes(agent, cases, *script) == [True], order
+    assert await passes(agent, cases, "No.") == [False]

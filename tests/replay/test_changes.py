@@ -57,6 +57,7 @@ async def test_a_changed_prompt_is_caught_and_shown(shop):
     assert same.passed and same.changes == [] and same.before == same.after == same.spent and same.spent.cost > 0
     found = changed.diverged[0].divergence
     assert (found.kind, found.when) == ("write", "The user said: Refund A1")
+    assert found.what == "It would call refund with another amount."
     assert '"amount": 70' in found.before and '"amount": 100' in found.after
     assert [each.lines for each in changed.changes] == [["instructions:", "+ Refund in full."]]
     assert (changed.after.steps, changed.spent.steps, shop.ran) == (0, 2, ["order", "refund"])

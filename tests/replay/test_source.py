@@ -1,6 +1,7 @@
 """The store is only read, whatever release wrote it; and what it keeps of each version."""
 
 import asyncio
+import gc
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -12,7 +13,7 @@ import pytest
 from agentloop import Agent, Allowance, ConversationNotFound, InvalidInput, Later, Policy, Staff, StoreError, tool
 from agentloop.core.codec import FORMAT
 from agentloop.replay import replay, versions
-from agentloop.stores import SQLiteStore
+from agentloop.stores import MemoryStore, SQLiteStore
 from agentloop.testing import ScriptedModel, hang
 from tests.replay.kit import LOOK, Shop, assert_replays, refund
 from tests.support.processes import until
@@ -88,6 +89,19 @@ async def test_conversations_are_chosen_as_the_ledger_lists_them():
             await chosen(names, **filters)
     with pytest.raises(ConversationNotFound, match="'z'"):
         await chosen(["a", "z"])
+
+
+@pytest.mark.slow
+async def test_a_replayed_conversation_is_not_kept_in_memory():
+    def stores():
+        gc.collect()
+        return sum(issubclass(type(each), MemoryStore) for each in gc.get_objects())
+
+    await (shop := Shop()).record(LOOK, "Hello.")
+    before = stores()
+    await shop.replay()
+    await asyncio.sleep(0)
+    assert stores() <= before
 
 
 async def test_a_cancel_keeps_what_has_finished(tmp_path):
