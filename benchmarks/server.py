@@ -57,7 +57,7 @@ def reply(path: str, body: bytes) -> tuple[list[bytes], bool]:
         name = "book_repair" if writes and step % 2 else f"lookup_{SUBJECTS[step % len(SUBJECTS)]}"
         return [plain(wire.call(key, name, {"key": key, "limit": 10}, tokens))], False
     if delivery == "whole":
-        key = f"{key}-answer"
+        key = f"{key}-answer-{len(body)}"  # one peer would replace an earlier message with the same id
         return [plain(wire.answer(key, words(deltas), tokens))], False
     return stream(PATHS[path], deltas, delivery == "burst"), delivery == "paced"
 
