@@ -93,6 +93,7 @@ function approving(approval, run, me, { label, expiry, preview, objection, denia
     approve.hidden = given.includes(me.id) && !edited;
     clearTimeout(timer);
     if (edited) preview.outdate();
+    if (values.querySelector("[data-fault]")) return; // half typed
     timer = setTimeout(() => preview.show(edited), edited ? PAUSE_MS : 0);
   }
 

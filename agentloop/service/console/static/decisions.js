@@ -18,7 +18,7 @@ const SETTLE_MS = 400; // a click that comes sooner was meant for what was there
 
 export function decisions(me) {
   const node = h("div.decisions", { tabindex: -1, onkeydown });
-  const show = steadyList(node, { build, update: (each) => each.follow?.(run), onMove });
+  const show = steadyList(node, { build, update: (each) => each.follow?.(run), onMove: () => settle(node.children) });
   const endings = new WeakMap(); // for each card, how to find what closed it
   let timer, run;
 
@@ -28,10 +28,10 @@ export function decisions(me) {
     return made;
   }
 
-  function onMove() {
+  function settle(moved) {
     clearTimeout(timer);
-    mark(node, "settling", true);
-    timer = setTimeout(() => mark(node, "settling", false), SETTLE_MS);
+    for (const each of moved) mark(each, "settling", true);
+    timer = setTimeout(() => [...node.children].forEach((each) => mark(each, "settling", false)), SETTLE_MS);
   }
 
   /** It is the journal that says who closed a card, and not the answer to a request, which can be lost. */
@@ -45,7 +45,8 @@ export function decisions(me) {
     show(new Map([...cards(run, me)].map(([key, make, endsAt]) => [key, { make, endsAt }])));
   }
 
-  new ResizeObserver(onMove).observe(node); // a card that grows moves the buttons of the next
+  // The card that is being worked in grows and shrinks, which moves the buttons of the others.
+  new ResizeObserver(() => settle(node.querySelectorAll(".card:not(:focus-within)"))).observe(node);
   return { node, update };
 }
 
