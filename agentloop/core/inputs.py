@@ -16,6 +16,7 @@ from agentloop.core.text import clean, digest
 from agentloop.core.turns import Attachment, Text
 
 MAX_ID = 200
+OPENING = Text("user", "(The conversation begins.)")  # vendors want the user to speak first
 MAX_TEXT = 1_000_000
 MAX_PAGE = 1000
 
@@ -142,6 +143,4 @@ def earlier_turns(history: Sequence[Mapping[str, str]]) -> tuple[Text, ...]:
             raise InvalidInput(f'history[{index}] must be {{"role": "user" or "assistant", "content": text}}.')
         text = words(f"history[{index}]['content']", message.get("content"))
         turns.append(Text("user" if role == "user" else "assistant", text))
-    # Vendors want the user to speak first.
-    greeting = [Text("user", "(The conversation begins.)")] if turns and turns[0].role == "assistant" else []
-    return (*greeting, *turns)
+    return (OPENING, *turns) if turns and turns[0].role == "assistant" else tuple(turns)

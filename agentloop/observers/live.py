@@ -94,7 +94,7 @@ class Live:
 
 
 def _shown(conversation: Conversation, entry: j.Entry, setup: Setup) -> list[ev.Progress]:
-    if isinstance(entry, j.Finished):
+    if isinstance(entry, j.Intended | j.Finished):
         calls = [conversation.calls[entry.call]]
     elif isinstance(entry, j.Moved) and entry.move is Move.REQUEST_TOOLS:
         calls = conversation.run.batch

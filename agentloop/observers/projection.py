@@ -16,6 +16,7 @@ from agentloop.core import journal as j
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConfigError
 from agentloop.core.events import ShownCall as ShownCall
+from agentloop.core.inputs import OPENING
 from agentloop.core.outcomes import Approval, Done, Failed, HandedOff, NeedsApproval, Outcome, Waiting, Working, moment
 from agentloop.core.run import ApprovalRecord, CallRecord, Run
 from agentloop.core.states import State, Status
@@ -41,6 +42,8 @@ class Setup(Protocol):
     def output(self) -> TextOutput: ...
     @property
     def tools(self) -> Mapping[str, Tool[..., Any]]: ...
+    @property
+    def methods(self) -> Mapping[str, list[Any]]: ...
     def of(self, agent: str) -> "Setup": ...
     def outcome(self, conversation: Conversation, run: Run, held: bool = False) -> Any: ...
 
@@ -154,9 +157,15 @@ def _unfinished(outcome: Failed | HandedOff, words: str = "This request could no
 
 
 def shown_call(call: CallRecord, setup: Setup, *, is_own_answer: bool = False) -> ShownCall | None:
-    """None unless it is a question to the owner, or its tool is `shown`."""
-    tool = setup.of(call.agent).tools.get(call.name)
-    is_shown = tool is not None and tool.shown
+    """None unless it is a question to the owner, or its tool is `shown`.
+
+    One that could be refused or edited is a draft, until the journal shows that it was let through.
+    """
+    maker = setup.of(call.agent)
+    tool = maker.tools.get(call.name)
+    is_guarded = tool and (tool.effect == "write" or tool.check or maker.methods["on_call"])
+    has_passed = bool(call.intents or call.wait) or call.status is Status.OK
+    is_shown = tool is not None and tool.shown and (has_passed or not is_guarded)
     may_yet_ask = tool and tool.effect == "read" and tool.signature.promises and call.status is Status.PENDING
     if not (is_shown or call.asks_owner) or may_yet_ask:
         return None
@@ -300,7 +309,8 @@ class View:
                 self._say("assistant", entry.say, entry)
             case j.Opened():
                 for turn in entry.history:
-                    self._say(turn.role, turn.text, entry)
+                    if self._for_staff or turn != OPENING:
+                        self._say(turn.role, turn.text, entry)
 
     def _say(self, role: Role, text: str, entry: j.Entry, by: str | None = None) -> Message:
         number = len(self.messages) + 1

@@ -82,12 +82,12 @@ async def follow_conversation(exchange: Exchange) -> ASGIApp:
         statuses: dict[str, str] = {}
         async with aclosing(views):
             async for view in views:
-                for message in view.messages[sent:]:
-                    feed.put("message", message, message["number"])
-                for call in view.shown_calls:
-                    if statuses.get(call["id"]) != call["status"]:
-                        statuses[call["id"]] = call["status"]
-                        feed.put("call", call)
+                for item in view.items:
+                    if "role" in item and item["number"] > sent:
+                        feed.put("message", item, item["number"])
+                    elif "kind" in item and item["kind"] == "tool" and statuses.get(item["id"]) != item["status"]:
+                        statuses[item["id"]] = item["status"]
+                        feed.put("call", item)
                 sent, latest = len(view.messages), view.standing
                 if latest != told:
                     feed.put("standing", told := latest)

@@ -27,6 +27,7 @@ M = TypeVar("M", bound=BaseModel)
 FOLLOW_SECONDS = 300  # then the client connects again
 TRUST_SECONDS = 1.0  # after which a follower is authenticated again before it is sent anything
 MOST_VALUES = 200_000  # in a body that passes `max_body`, as parsing them holds up the event loop
+MOST_FAULTS = 1000  # that are put into words, for the same reason
 NO_WORDS = "(See the attachment.)"  # a message needs text
 FORM = "multipart/form-data"
 
@@ -68,16 +69,16 @@ class Exchange:
         return "text/event-stream" in self.request.headers.get("accept", "").lower()
 
     async def body(self, shape: type[M], *, takes_form: bool) -> M:
+        kind = media_type(self.request.headers)
         try:
-            raw = await self.request.body()
+            # No form can send this header or that type, and no other origin's script can without asking first.
+            if takes_form and kind == FORM:
+                if "idempotency-key" not in self.request.headers:
+                    raise Problem(415, "not_json", "Send JSON or, with an Idempotency-Key header, a form.")
+                return validated(shape, await self._form())
+            raw = b"".join([each async for each in self.request.stream()])  # `body()` would keep it while the run works
         except ClientDisconnect:
             raise Problem(400, "malformed", "The body ended early.") from None
-        kind = media_type(self.request.headers)
-        # No form can send this header or that type, and no other origin's script can without asking first.
-        if takes_form and kind == FORM:
-            if "idempotency-key" not in self.request.headers:
-                raise Problem(415, "not_json", "Send JSON or, with an Idempotency-Key header, a form.")
-            return validated(shape, await self._form())
         if (raw or kind) and kind != "application/json":
             raise Problem(415, "not_json", "Send the body as Content-Type: application/json.")
         if len(raw) > self._terms.max_body and len(raw) - len(raw.translate(None, b",[{")) > MOST_VALUES:
@@ -185,4 +186,6 @@ def validated(shape: type[M], data: Any) -> M:
     try:
         return shape.model_validate(data)
     except ValidationError as error:
+        if (count := error.error_count()) > MOST_FAULTS:
+            raise Problem(422, "invalid", f"The body has {count:,} faults. See /openapi.json for its shape.") from None
         raise Problem(422, "invalid", str(Invalid.of_pydantic(error))) from None

@@ -20,6 +20,7 @@ async def read_uploads(exchange: Exchange, uploads: list[Upload]) -> list[File]:
     if len(uploads) > MAX_FILES:
         raise Problem(422, "refused", f"At most {MAX_FILES} files fit in one message.")
     files = await run_in_threadpool(_decode, uploads) if uploads else []  # a PDF's pages are counted
+    uploads.clear()  # or they would be held twice while the run works
     try:
         exchange.agent.setup.attach(files)
     except InvalidInput:  # its words name the model

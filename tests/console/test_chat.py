@@ -5,7 +5,8 @@ import asyncio
 import pytest
 from playwright.async_api import expect
 
-from agentloop.testing import call
+from agentloop import Agent, tool
+from agentloop.testing import ScriptedModel, call
 from tests.console.kit import Shop, button, press
 from tests.support.processes import until
 
@@ -164,3 +165,19 @@ async def test_a_refused_file_is_handed_back_and_one_that_is_taken_is_shown_to_b
     await expect(page.get_by_role("link", name="lamp.png")).to_have_count(2)
     asked = shop.model.requests[1]
     assert (asked.texts, len(asked.files), asked.results[0]["data"]) == (["See\nthis"], 1, 12)
+
+
+async def test_a_shown_call_is_drawn_in_its_place_before_and_after_a_reload(visit):
+    @tool(effect="read", shown=True)
+    async def find_order(order: str) -> dict[str, str]:
+        """Find an order."""
+        return {"item": "<b>lamp</b>"}
+
+    shop = Shop([])
+    shop.agent = Agent(ScriptedModel([call("find_order", order="A1"), "Here."]), tools=[find_order], store="memory://")
+    page, chat = await open_chat(visit, shop)
+    await say(chat, "Show it")
+
+    await expect(chat.locator(".bubble")).to_contain_text(["Show it", "<b>lamp</b>", "Here."])
+    await page.reload()
+    await expect(chat.locator(".bubble")).to_contain_text(["Show it", "<b>lamp</b>", "Here."])

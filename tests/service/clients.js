@@ -53,6 +53,7 @@ async function aiSdk() {
       await chat.resumeStream();
     },
     refresh: () => chat.resumeStream(),
+    wait() {},
     send: ({ text, files = [] }) =>
       chat.sendMessage({
         text,
@@ -64,6 +65,7 @@ async function aiSdk() {
         })),
       }),
     again: () => chat.regenerate(),
+    stop: () => chat.stop(),
     edit: ({ text }) =>
       chat.sendMessage({ text, messageId: chat.messages.findLast((each) => each.role === "user").id }),
     async answer({ values }) {
@@ -117,6 +119,8 @@ async function agUi() {
       await run();
     },
     refresh: () => run(),
+    stop: () => agent.abortRun(),
+    wait() {},
     async send({ text, files = [] }) {
       const parts = files.map(([filename, value]) => ({
         type: "image",
@@ -156,9 +160,13 @@ async function agUi() {
 }
 
 const client = await (kind === "ag-ui" ? agUi() : aiSdk());
+let running;
 for await (const line of createInterface({ input: process.stdin })) {
-  const { command, ...options } = JSON.parse(line);
+  const { command, until, ...options } = JSON.parse(line);
   Object.assign(news, { progress: [], warnings: [], requests: 0, error: null });
-  await client[command](options);
+  running = Promise.all([running, client[command](options)]);
+  // With `until`, a command is left running once the page shows those words.
+  if (!until) await running;
+  else while (!JSON.stringify(client.show()).includes(until)) await new Promise((resolve) => setTimeout(resolve, 10));
   console.log(JSON.stringify({ ...client.show(), ...news }));
 }

@@ -138,6 +138,27 @@ async def test_one_event_sent_to_both_at_once_is_answered_once(fleet, services, 
     assert (kinds.count("event"), kinds.count("started")) == (1, 2)
 
 
+async def test_a_real_client_is_asked_through_one_and_stops_and_reconnects_through_the_other(
+    fleet, services, chat, page
+):
+    one, other = services
+    await page("load", one)
+    asked = (await page("send", text="book wait")).asked
+    assert len(asked) == 1 and (await page("load", other)).asked == asked
+
+    await page("answer", values=[{"approved": True}], until="book")
+    await until(lambda: len(fleet.did(chat)) == 2)
+    await page("stop", may_warn=True)
+    loading = asyncio.create_task(page("load", one))
+    await other.op.post(f"/cases/{chat}/reply", text="Sam here.")
+    await asyncio.sleep(0.3)
+    fleet.open_gate(chat)
+
+    story = [["confirm", {"approved": True}], ["staff", "Sam here."], ["assistant", "Did book wait."]]
+    assert (await loading).lines[1:] == story
+    assert [what for what, _ in fleet.did(chat)] == ["book", "wait"]
+
+
 async def test_a_run_is_finished_by_another_process_when_its_own_is_killed(fleet, services, chat):
     one, other = services
     async with one.ann.listen(f"/conversations/{chat}/messages", text="pay wait ship"):

@@ -2,13 +2,15 @@
 
 import asyncio
 import json
+import tracemalloc
 
 import pytest
 
-from agentloop import ConfigError, ToolError, tool
+from agentloop import ConfigError, Hook, ToolError, tool
 from agentloop.service import Principal, exchanges, feeds
 from agentloop.testing import call
 from tests.service.kit import EVENTS, next_of, parse, problem
+from tests.support.processes import until
 
 
 def said(name, text, role="user"):
@@ -137,13 +139,10 @@ async def test_a_shown_tool_is_seen_on_every_route_without_its_errors_or_approve
     calls = (await desk.ann.read("/conversations/c"))["calls"]
     assert [(each["name"], each["status"], each["result"]) for each in calls] == [
         *[("stock", "failed", None)] * 2,
-        ("pay", "failed", None),
         ("pay", "done", {"paid": 5}),
     ]
     live = [(data["id"], data["status"]) for name, data in parse(streamed.text) if name == "call"]
-    assert dict(live) == {
-        each["id"]: status for each, status in zip(calls, ["failed", "failed", "pending"], strict=False)
-    }
+    assert dict(live) == {each["id"]: "failed" for each in calls[:2]}
     async with desk.ann.listen("/conversations/c/events") as events:
         assert await next_of(events, "call", status="done") == calls[-1]
     others = [await desk.ann.get(path) for path in ("/conversations/c", "/ai-sdk/c", "/ai-sdk/c/stream")]
@@ -151,6 +150,64 @@ async def test_a_shown_tool_is_seen_on_every_route_without_its_errors_or_approve
         assert calls[0]["id"] in response.text and "SECRET" not in response.text and "margin" not in response.text
     with pytest.raises(ConfigError, match="shown="):
         tool(effect="read", shown="no")(margin.function)
+
+
+@both
+@pytest.mark.parametrize("guard", ["hook", "check"])
+async def test_a_shown_call_is_held_back_while_it_may_be_refused(open_desk, route, guard):
+    def refuse(words):
+        if "SECRET" in words:
+            raise ToolError("No.")
+
+    class Guard(Hook):
+        def on_call(self, ctx, call):
+            refuse(call.arguments["words"])
+
+    is_hook = guard == "hook"
+
+    @tool(effect="read" if is_hook else "write", shown=True, check=None if is_hook else refuse)
+    async def card(words: str) -> str:
+        """Show a card."""
+        return "shown"
+
+    script = [call("card", words="SECRET"), call("card", words="Welcome"), "Done."]
+    desk = await open_desk(script, tools=[card], hooks=[Guard()] * is_hook)
+    for response in (await turn(desk.ann, route, said("m", "Hi")), await desk.ann.get("/conversations/c")):
+        assert "Welcome" in response.text and "SECRET" not in response.text
+
+
+@both
+async def test_an_answer_sent_twice_at_once_counts_once_and_is_never_applied_to_the_next(open_desk, route):
+    desk = await open_desk([call("book", day="Monday"), call("book", day="Friday"), "Booked."])
+    first = (await desk.ann.say()).json()["approvals"][0]["id"]
+    for response in await asyncio.gather(*(answer(desk.ann, route, first, {"approved": True}) for _ in range(2))):
+        chunks(response)
+    chunks(await answer(desk.ann, route, first, {"approved": True}))
+
+    (second,) = (await desk.ann.read("/conversations/c"))["approvals"]
+    assert (desk.effects, second["summary"]) == (["Monday"], "A visit on Friday")
+
+
+@both
+async def test_a_history_is_not_kept_while_its_run_works(open_desk, route):
+    desk = await open_desk([call("wait"), "Ready."])
+    body = {"id": "c", "threadId": "c", "runId": "r", "messages": [said("old", "x" * 2_000_000), said("m", "Hi")]}
+    content, headers = json.dumps(body).encode(), desk.ann.headers | {"content-type": "application/json"}
+    tracemalloc.start()
+    try:
+        async with desk.http.stream("POST", route, content=content, headers=headers):
+            await until(lambda: desk.effects)
+            largest = max(each.size for each in tracemalloc.take_snapshot().traces)
+            desk.gate.set()
+    finally:
+        tracemalloc.stop()
+    assert largest < 1_000_000
+
+
+@both
+async def test_a_body_with_countless_faults_is_refused_without_listing_them(open_desk, route):
+    response = await turn((await open_desk()).ann, route, *[1] * 5000)
+    assert problem(response) == (422, "invalid") and "5,000" in response.text
 
 
 async def test_the_owner_is_not_shown_what_another_system_answered_for_them(open_desk):

@@ -3,42 +3,19 @@
 import asyncio
 import base64
 import contextlib
-import json
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from pydantic import BaseModel
 
 from agentloop import Context, Later, Policy, tool
+from agentloop.service.feeds import Feed
 from agentloop.stores import SQLiteStore
 from agentloop.testing import call, error, reply, stream_error
 from tests.service.kit import Desk, next_of
-from tests.support.npm import node_modules
 from tests.support.processes import until
 
 pytestmark = pytest.mark.slow
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(400_000)
-
-
-@pytest.fixture(params=["ag-ui", "ai", "ai-6"])
-async def page(request):
-    """`await page(command, ...)` gives what the client then shows."""
-    node_modules()
-    pipe, script = asyncio.subprocess.PIPE, Path(__file__).with_name("clients.js")
-    node = await asyncio.create_subprocess_exec("node", script, request.param, "ann", "c", stdin=pipe, stdout=pipe)
-
-    async def do(command, desk=None, **options):
-        url = {"url": str(desk.http.base_url).rstrip("/")} if desk else {}
-        node.stdin.write(json.dumps({"command": command, **url, **options}).encode() + b"\n")
-        shown = json.loads(await asyncio.wait_for(node.stdout.readline(), 60))
-        assert "SECRET" not in str(shown) and (shown["error"] or not shown["warnings"])
-        return SimpleNamespace(**{"standing": None} | shown)
-
-    do.kind = request.param
-    yield do
-    node.kill()
-    await node.wait()
 
 
 class Damage(BaseModel):
@@ -157,16 +134,60 @@ async def test_what_was_missed_comes_once_with_the_next_answer(page, open_desk):
     ]
 
 
-async def test_a_reply_that_comes_while_a_tool_runs_is_not_lost(page, open_desk):
+async def test_a_reply_that_comes_while_a_tool_runs_is_shown_at_once(page, open_desk):
     desk = await open_desk([call("wait"), "Ready."])
     await page("load", desk)
-    sending = asyncio.create_task(page("send", text="Go"))
+    sending = asyncio.create_task(page("send", text="Go", until="Sam here."))
     await until(lambda: desk.effects)
     await desk.op.post("/cases/c/reply", text="Sam here.")
+    await asyncio.wait_for(sending, 10)
     desk.gate.set()
 
     story = [["user", "Go"], ["staff", "Sam here."], ["assistant", "Ready."]]
-    assert sorted((await sending).lines) == sorted(story) and (await page("refresh")).lines == story
+    assert (await page("wait")).lines == (await page("refresh")).lines == story
+
+
+async def test_an_answer_that_the_stop_button_cut_short_comes_whole(page, open_desk, monkeypatch):
+    desk = await open_desk(["You get 4900 cents.", "Welcome."])
+
+    async def stall(feed, scope, receive, send):
+        """The network delivers only the beginning of the answer."""
+        await until(lambda: feed.has_ended)
+        head = feed._take().partition(b"You get 4")[0]
+        await send({"type": "http.response.start", "status": 200, "headers": [(b"content-type", b"text/event-stream")]})
+        await send({"type": "http.response.body", "body": head + b'You get 4"}\n\n', "more_body": True})
+        await feed._receive()
+
+    await page("load", desk)
+    with monkeypatch.context() as patch:
+        patch.setattr(Feed, "__call__", stall)
+        await page("send", text="How much?", until="You get 4")
+    assert (await page("stop", may_warn=True)).lines[-1] == ["assistant", "You get 4"]
+
+    assert ["assistant", "You get 4900 cents."] in (await page("send", text="Thanks")).lines
+
+
+async def test_a_shown_write_appears_as_it_was_made_and_not_as_it_was_drafted(page, open_desk):
+    @tool(effect="write", approval=True, shown=True)
+    async def write_letter(words: str) -> str:
+        """Write to the customer."""
+        return words
+
+    desk = await open_desk([call("write_letter", words="SECRET draft"), "Sent."], tools=[write_letter])
+    await page("load", desk)
+    assert (await page("send", text="Write")).lines == [["user", "Write"]]
+    (approval,) = (await desk.op.read("/cases/c"))["approvals"]
+    await desk.op.post(f"/cases/c/approvals/{approval['id']}/approve", arguments={"words": "Dear Ann"})
+
+    assert (await page("refresh")).lines[1:] == [["write_letter", "Dear Ann"], ["assistant", "Sent."]]
+
+
+async def test_a_conversation_that_began_with_a_greeting(page, open_desk):
+    desk = await open_desk(["Hi.", "Bye."])
+    await desk.agent.run("Hello", conversation="c", owner="ann", history=[{"role": "assistant", "content": "Welcome."}])
+    await page("load", desk)
+
+    assert [text for _, text in (await page("send", text="Bye")).lines] == ["Welcome.", "Hello", "Hi.", "Bye", "Bye."]
 
 
 async def test_text_that_is_not_the_answer(page, open_desk):

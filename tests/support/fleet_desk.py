@@ -42,7 +42,7 @@ def build():
     from agentloop.stores.postgres import PostgresStore
 
     tools = [noting("pay", effect="write"), noting("ship", effect="write"), noting("wait", effect="read")]
-    tools.append(noting("refund", effect="write", approval=True))
+    tools += [noting("refund", effect="write", approval=True), noting("book", effect="write", approval="owner")]
     settings = {"store": PostgresStore(os.environ["DESK_STORE"], lease_seconds=3)}
     if address := os.environ["DESK_TEMPORAL"]:
         from agentloop.temporal import Temporal

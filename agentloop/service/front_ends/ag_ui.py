@@ -81,6 +81,8 @@ class AgUi(Encoder):
         self._files = files
         self._browser_tools = {each.name for each in body.tools or ()}
         self._sent_ids = [each.id for each in _said(body)]
+        # A response that was stopped leaves part of a text. Only its length is kept, as a history can be large.
+        self._lengths = {each.id: len(each.content or "") for each in body.messages if each.role == "assistant"}
         self._is_stale = False  # in a way that only a snapshot can mend
 
     def dump(self, chunk: ag.BaseEvent) -> bytes:
@@ -88,7 +90,9 @@ class AgUi(Encoder):
 
     def begin(self) -> Chunks:
         yield ag.RunStartedEvent(**self._run, protocol_version=ag.PROTOCOL_VERSION)
-        if self.items and self._sent_ids != _ids(self.items):
+        answers = (each for each in self.items if "role" in each and each["role"] != "user")
+        is_cut = any(self._lengths.get(each["id"]) != len(_words(each)) for each in answers)
+        if self.items and (is_cut or self._sent_ids != _ids(self.items)):
             yield from self._snapshot(self._sent_ids, self.items)
         self.told = {each["id"]: each for each in self.items}
         self.has = {each["id"]: each["status"] if "kind" in each else "" for each in self.items}

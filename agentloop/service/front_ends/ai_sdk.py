@@ -80,11 +80,11 @@ async def read_ai_sdk(exchange: Exchange) -> ASGIApp:
     """Read the conversation as `useChat`'s `messages`. One that has not begun has none."""
     if (seen := await read_if_any(exchange, exchange.conversation)) is None:
         return Json([])
-    messages: list[dict[str, Any]] = []
+    messages: list[dict[str, Any]] = [{"id": "greeting", "role": "assistant", "parts": []}]
     files, standing = links(exchange, exchange.conversation), seen.standing
     for item in seen.items:
         if "role" in item and item["role"] == "user":
-            if messages and not messages[-1]["parts"]:
+            if not messages[-1]["parts"]:
                 messages.pop()
             parts = [
                 {"type": "file", "mediaType": each["media_type"], "filename": each["name"], "url": files + each["id"]}
@@ -137,8 +137,9 @@ def _mark(name: str, role: str) -> dict[str, Any]:
 
 
 def _has(message: UIMessage) -> dict[str, str]:
+    """Text that is still `streaming` was cut short, by the stop button or the network."""
     has = {message["id"]: ""}
-    for part in message["parts"]:
+    for part in (each for each in message["parts"] if each.get("state") != "streaming"):
         mark = (part.get("providerMetadata") or {}).get("agentloop", {})
         if isinstance(name := part.get("toolCallId") or part.get("id") or mark.get("id"), str):
             has[name] = _STATUSES.get(part.get("state", ""), "pending")
@@ -177,7 +178,8 @@ class AiSdk(Encoder):
 
     def __init__(self, earlier: Sequence[UIMessage], last: UIMessage) -> None:
         super().__init__()
-        self._last, self.has = last, _has(last)
+        self._start = {"messageId": _reply_id(last["id"])} if last["role"] == "user" else {}
+        self.has = _has(last)
         # The latest that has come from here shows how far the client has got. Nothing can be added to these.
         recent = next((at for at in reversed(range(len(earlier))) if earlier[at]["role"] == "user"), 0)
         self._earlier = {name for each in earlier[recent:] for name in _has(each)}
@@ -186,7 +188,7 @@ class AiSdk(Encoder):
         return b"[DONE]" if chunk is None else encode(chunk)
 
     def begin(self) -> Chunks:
-        yield {"type": "start"} | ({"messageId": _reply_id(self._last["id"])} if self._last["role"] == "user" else {})
+        yield {"type": "start", **self._start}
 
     def news(self) -> Iterable[Item]:
         """From the last that the client has, up to the user's next message."""

@@ -4,9 +4,10 @@ A client sends its whole history, which proves nothing. Only a message that the 
 journal has open, are taken from it. So a request that is sent again, or that holds nothing new, only watches.
 """
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing, nullcontext, suppress
 from datetime import UTC, datetime
 from typing import Any, ClassVar, NamedTuple
 
@@ -23,6 +24,7 @@ from agentloop.service.operations import refuse_without_deps
 from agentloop.service.problems import Problem, explaining
 
 Chunks = Iterator[Any]
+QUIET_SECONDS = 1.0  # a run that is over sooner is spared the cost of watching for staff replies
 
 
 class Sent(NamedTuple):
@@ -82,6 +84,8 @@ class Encoder(ABC):
             case "progress":
                 yield from self.progress(data["text"])
             case "call":
+                yield from self._tell(data)
+            case "reply" if not self._written:  # or it comes with the next view, so as not to split an answer
                 yield from self._tell(data)
             case "view":
                 self.items, self._standing = data
@@ -185,9 +189,36 @@ async def take_turn(
             items.append(Message(id=sent.id, number=0, role="user", text=sent.text, at=datetime.now(UTC)))
     elif seen is None and answers:
         raise ConversationNotFound(conversation)
+    unsent = [items]  # until a verb has taken the request, so that a refusal can still have its status
 
     async def act(feed: Feed) -> None:
-        put, still_asked = _after_begin(feed, items), set(asked)
+        replies = asyncio.create_task(pass_on_replies(feed))
+        try:
+            await carry_out(feed)
+        finally:
+            replies.cancel()
+
+    async def pass_on_replies(feed: Feed) -> None:
+        """A verb's own stream has none."""
+        await asyncio.sleep(QUIET_SECONDS)
+        known = len(seen.messages) if seen else 0
+        with suppress(Exception):  # the verb meets the same fault, and its last view has every reply
+            async with aclosing(agent.follow(conversation, owner=owner)) as views:
+                async for view in views:
+                    if feed.has_ended:
+                        return
+                    if not unsent:
+                        for each in (each for each in view.messages[known:] if each["role"] == "staff"):
+                            feed.put("reply", each)
+                        known = len(view.messages)
+
+    async def carry_out(feed: Feed) -> None:
+        def put(name: str, data: Any) -> None:
+            if unsent:
+                feed.put("begin", unsent.pop())
+            feed.put(name, data)
+
+        still_asked = set(asked)
         for name, stream in verbs:
             if name and name not in still_asked:  # an earlier answer has withdrawn it
                 continue
@@ -217,18 +248,6 @@ async def take_turn(
     feed = exchange.start(act) if verbs else exchange.follow(watch)
     feed.frame, feed.headers = encoder.frame, encoder.headers
     return feed
-
-
-def _after_begin(feed: Feed, items: list[Item]) -> Callable[[str, Any], None]:
-    """Until a verb has taken the request, nothing is sent, so that a refusal can still have its status."""
-    waiting = [items]
-
-    def put(name: str, data: Any) -> None:
-        if waiting:
-            feed.put("begin", waiting.pop())
-        feed.put(name, data)
-
-    return put
 
 
 async def _relay(stream: Stream[Any], feed: Feed, put: Callable[[str, Any], None], exchange: Exchange) -> Standing:

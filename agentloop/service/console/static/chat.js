@@ -6,11 +6,12 @@ import { fill, h, redraw } from "./dom.js";
 import { button } from "./forms.js";
 import { bubble, composer, transcript } from "./messages.js";
 import { steadyList } from "./steady.js";
-import { literal, prose } from "./text.js";
+import { argumentList, literal, prose, valueView } from "./text.js";
 
 const [KEY, OUTBOX] = ["agentloop.chat", "agentloop.outbox"];
 const SPEAKERS = { user: "You", assistant: "Agent", staff: "Staff" };
 const WORKING = "Working on it…";
+const ENDINGS = { pending: WORKING, failed: "This did not succeed." };
 const UNANSWERED = ["", "restarting", "busy"]; // the codes of errors that leave it open what became of a request
 const [RETRY_MS, STORED_MS] = [1000, 500];
 
@@ -46,6 +47,7 @@ function conversation(id, { tips, known, link, signal, onChange, onLost }) {
   const outbox = new Map(known ? JSON.parse(sessionStorage.getItem(OUTBOX)) : []);
   // The line under the chat: what this page's own request says, or else what the conversation's stream does.
   const news = { own: null, progress: null, standing: "" };
+  const calls = new Map(); // the nodes of shown calls, by id
   const hadUnsent = outbox.size > 0;
   let [isListening, hasArrived] = [false, false];
 
@@ -143,12 +145,19 @@ function conversation(id, { tips, known, link, signal, onChange, onLost }) {
     if (isListening || signal.aborted) return;
     isListening = true;
     const progress = ({ text }) => tell({ progress: text });
-    follow(`${route}/events`, { message, standing, progress, trouble }, signal);
+    follow(`${route}/events`, { message, call, standing, progress, trouble }, signal);
   }
 
   function message(each) {
     if (said.add({ ...each, route }) && each.role === "assistant") fill(draft);
     if (outbox.delete(each.id)) showOutbox();
+  }
+
+  /** It goes under the message that it followed. */
+  function call({ id, name, arguments: values, status, result }) {
+    if (!calls.has(id)) calls.set(id, said.node.querySelector("ol").lastChild.appendChild(h("div.message.shown")));
+    const body = h("div.bubble", argumentList(values), h("div", ENDINGS[status] ?? valueView(result)));
+    said.change(() => fill(calls.get(id), h("div.byline", literal(name)), body));
   }
 
   function trouble({ status, message }) {
