@@ -101,16 +101,7 @@ def updates(
     The database does the sums, so that a total which everyone shares is never locked while it waits for a client.
     """
     alias, times, measures = alias_of(known.secret, agent, owner), _times(changes, claims), sorted(known.measures)
-    theirs = agent, alias, min(times), max(times)
-    others = f"SELECT measure FROM agentloop_totals WHERE {_THEIRS}"
-    if measures and sql.for_update:  # they are all locked first, and in one order
-        others = (
-            f"WITH locked AS MATERIALIZED ({others} ORDER BY {_KEY} {sql.for_update}) SELECT 1 FROM locked WHERE true"
-        )
-    if measures:
-        others += f" AND measure NOT IN ({placeholders(measures)})"
-    complete = f"SELECT 1 FROM agentloop_hash_key WHERE value = ? AND NOT EXISTS ({others})"
-    statements = [sql.require(complete, known.secret, *theirs, *measures)]
+    statements: list[Statement] = []
 
     def add(some: Sequence[Spend | Write]) -> None:
         update = f"""UPDATE agentloop_totals SET used = {sql.plus.format("used", "?")},
@@ -129,7 +120,16 @@ def updates(
         limit = str(most) if most.is_finite() else "1e500"  # older servers have no infinite decimal
         statements.append(sql.require(query, agent, alias if per_owner else "", measure, start, end, limit))
     add(changes[-1:])
-    return statements
+    theirs = agent, alias, min(times), max(times)
+    others = f"SELECT measure FROM agentloop_totals WHERE {_THEIRS}"
+    if statements and sql.for_update:  # they are all locked first, and in one order
+        others = (
+            f"WITH locked AS MATERIALIZED ({others} ORDER BY {_KEY} {sql.for_update}) SELECT 1 FROM locked WHERE true"
+        )
+    if measures:
+        others += f" AND measure NOT IN ({placeholders(measures)})"
+    complete = f"SELECT 1 FROM agentloop_hash_key WHERE value = ? AND NOT EXISTS ({others})"
+    return [sql.require(complete, known.secret, *theirs, *measures), *statements]
 
 
 def make(sql: Transaction, agent: str, owner: str, meters: Sequence[Meter]) -> None:
