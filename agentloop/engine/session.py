@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
-from weakref import ref
+from weakref import proxy, ref
 
 from agentloop.core import decisions, ledger
 from agentloop.core import journal as j
@@ -69,7 +69,8 @@ class Session:
         self.uncommitted: list[j.Entry] = []
         self._changes: list[ledger.Change] = []  # that those make to the ledger
         self.trace: telemetry.Trace | None = None  # while it works, if the application has set up OpenTelemetry
-        self.progress = Progress(self._report, self._store)
+        weak = proxy(self)  # with no cycle, a session and its deps are freed at once, and not by the collector
+        self.progress = Progress(partial(Session._report, weak), partial(Session._store, weak))
         self._log = RunLog.open(config.name, conversation)
 
     @property
