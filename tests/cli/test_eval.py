@@ -152,7 +152,8 @@ def test_a_missed_dialogue_is_shown_as_text(run):
 @pytest.mark.slow
 def test_ctrl_c_shows_and_saves_what_has_finished_beside_an_earlier_report(tmp_path):
     (tmp_path / "flaky.py").write_text(FLAKY)
-    (tmp_path / "report.json").write_text("earlier")
+    earlier = (Path(__file__).parents[1] / "evals/saved/single_prompts.json").read_text()
+    (tmp_path / "report.json").write_text(earlier)
     cases = case_file(tmp_path, *({"prompt": prompt, "output": "yes"} for prompt in ("a", "b", "stop", "c")))
     command = [
         Path(sys.executable).with_name("agentloop"),
@@ -170,7 +171,7 @@ def test_ctrl_c_shows_and_saves_what_has_finished_beside_an_earlier_report(tmp_p
 
     assert done.returncode == 130 and "Traceback" not in done.stderr
     assert "Interrupted: 2 of 2 passed (100%), and 2 did not finish." in done.stdout
-    assert (tmp_path / "report.json").read_text() == "earlier"
+    assert (tmp_path / "report.json").read_text() == earlier
     assert len(Report.load(tmp_path / "report.partial.json").results) == 2
 
 

@@ -93,6 +93,15 @@ def test_writes_come_first_then_approvals_and_outside_text_stays_text():
     assert "1 of 1 would go the same way." in run("replay", "desk.py", "--recorded-model", "--text", "where").stdout
 
 
+def test_an_eval_saves_over_a_report_but_over_no_other_file():
+    Path("cases.jsonl").write_text('{"prompt": "Hi", "outcome": "any"}')
+    source = Path("desk.py").read_text()
+    assert "not a report" in run("eval", "desk.py", "cases.jsonl", "--save", "desk.py", status=2).stderr
+    assert Path("desk.py").read_text() == source
+    for _ in range(2):
+        run("eval", "desk.py", "cases.jsonl", "--save", "report.json")
+
+
 def test_mistakes_are_one_line_and_never_pass():
     chat("c", "Hi")
     assert "no conversation 'd'" in run("replay", "desk.py", "d", status=1).stderr

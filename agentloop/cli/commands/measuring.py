@@ -8,6 +8,7 @@ import click
 
 from agentloop.cli import options
 from agentloop.cli.loader import opened
+from agentloop.core.errors import InvalidInput
 from agentloop.providers.schemas import SUBSETS
 
 BELOW_THRESHOLD, INTERRUPTED = 3, 130
@@ -95,7 +96,7 @@ def eval_(
     [report] = reports
     try:
         if save and report.unfinished and save.is_file():  # a part must not take the place of a whole report
-            save = save.with_name(f"{save.stem}.partial{save.suffix}")
+            save = _partial(save)
             click.echo(f"The finished trials are saved in {save}.", err=True)
         if save:
             save.write_bytes(report.to_json())
@@ -110,10 +111,23 @@ def eval_(
         raise click.exceptions.Exit(BELOW_THRESHOLD)
 
 
+def _partial(save: Path) -> Path:
+    return save.with_name(f"{save.stem}.partial{save.suffix}")
+
+
 def _check_destination(save: Path, cases: Path) -> None:
     """Before anything is spent."""
+    from agentloop.evals import Report
+
     if save.resolve() == cases.resolve():
         raise click.UsageError("--save would overwrite the cases. Name another file.")
+    for each in (each for each in (save, _partial(save)) if each.is_file() and each.stat().st_size):
+        try:
+            Report.load(each)
+        except InvalidInput:
+            raise click.UsageError(
+                f"--save would overwrite {each}, which is not a report. Name another file."
+            ) from None
     if not os.access(save if save.exists() else save.parent, os.W_OK) or not save.parent.is_dir():
         raise click.UsageError(f"Can't save to {save}. Name a file in a folder that exists and can be written.")
 
