@@ -39,6 +39,8 @@ def report_page(report: Report, cases: Path | None) -> Group:
     parts += [section("Tokens and cost", *_spending(report)), Text()]
     if cases:
         parts.append(line(f"Added {report.saved:,} to {cases}. A case expects what the agent did in this replay."))
+    if report.recorded_model and report.changes:
+        parts.append(Text("Recorded replies can't show what the model would make of the changes above.", "yellow"))
     return Group(*parts, _verdict(report))
 
 
@@ -120,9 +122,9 @@ def _verdict(report: Report) -> Text:
         "would differ otherwise": counts["other"],
         "could not be replayed": len(report.errors),
         "had not finished": report.chosen - len(report.results),
-        "had an approval that was not judged": sum(bool(each.unjudged) for each in report.results),
+        "could not be judged" + " (--allow-unjudged accepts that)" * (not report.allow_unjudged): len(report.unjudged),
     }
-    same = len(report.results) - len(report.diverged) - len(report.errors)
+    same = len(report.results) - len(report.diverged) - len(report.errors) - len(report.unjudged)
     words = [
         f"{same:,} of {report.chosen:,} would go the same way",
         *(f"{n:,} {what}" for what, n in figures.items() if n),

@@ -1,7 +1,5 @@
 """Runs the trials of all cases, several at once."""
 
-import asyncio
-from collections import deque
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from itertools import product
@@ -11,6 +9,7 @@ from agentloop.agent import Agent
 from agentloop.core.errors import InvalidInput
 from agentloop.core.model import Model
 from agentloop.evals.cases import Case
+from agentloop.evals.pool import work_through
 from agentloop.evals.reports import Report, Result
 from agentloop.evals.trials import Trial
 from agentloop.evals.values import MISSING
@@ -39,34 +38,22 @@ async def evaluate(
         raise InvalidInput(f"The case {case.id!r} has a 'state', so it needs evaluate(world=), from Python.")
     config, began = agent.setup, datetime.now(UTC)
     user = resolve_model(user_model) if user_model else config.routes[0].model
-    waiting, finished = deque(enumerate(product(cases, range(1, repeat + 1)))), dict[int, Result]()
+    trials, finished = list(product(cases, range(1, repeat + 1))), dict[int, Result]()
 
-    async def work() -> None:
-        while waiting:
-            index, (case, number) = waiting.popleft()
-            finished[index] = await Trial(agent, case, number, run_writes, world, user).run()
-            on_result(finished[index])
+    async def run(index: int) -> None:
+        finished[index] = await Trial(agent, *trials[index], run_writes, world, user).run()
+        on_result(finished[index])
 
     def report() -> Report:
         models = {each.agent: [route.model.name for route in each.routes] for each in config.members}
         results = [finished[index] for index in sorted(finished)]
         about = agent.name, models.pop(config.agent), began, run_writes or bool(world), results
         user_name = user.name if any(result.user_usage for result in results) else None
-        return Report(*about, transfers=models, user_model=user_name, unfinished=len(cases) * repeat - len(results))
+        return Report(*about, transfers=models, user_model=user_name, unfinished=len(trials) - len(results))
 
-    workers = [asyncio.create_task(work()) for _ in range(min(concurrency, len(waiting)))]
     try:
-        for worker in (await asyncio.wait(workers, return_when=asyncio.FIRST_EXCEPTION))[0]:
-            worker.result()
-    except asyncio.CancelledError:
-        if finished:  # first, as a write in flight may take long to end
-            on_interrupt(report())
-        raise
+        await work_through(range(len(trials)), run, concurrency, lambda: finished and on_interrupt(report()))
     finally:
-        waiting.clear()
-        for worker in workers:
-            worker.cancel()
-        await asyncio.wait(workers)
         if isinstance(user_model, str):
             await user.aclose()
     return report()

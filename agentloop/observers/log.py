@@ -9,6 +9,7 @@ from typing import Any
 
 from agentloop.core import journal as j
 from agentloop.core.conversation import Conversation
+from agentloop.observers import muted
 
 _standard = logging.getLogger("agentloop")
 _standard.addHandler(logging.NullHandler())
@@ -24,7 +25,7 @@ class RunLog:
 
     @classmethod
     def open(cls, agent: str, conversation: str) -> "RunLog | None":
-        log = _logger(agent=agent, conversation=conversation)
+        log = None if muted.get() else _logger(agent=agent, conversation=conversation)
         return None if log is None else cls(log)
 
     def write(self, entry: j.Entry, conversation: Conversation, tools: Container[str]) -> None:

@@ -22,6 +22,7 @@ from agentloop.core.run import CallRecord, Run
 from agentloop.core.states import State
 from agentloop.core.text import json_or_text
 from agentloop.core.turns import Reply, Stop, Text, Tokens, Turn
+from agentloop.observers import muted
 from agentloop.observers.log import log_error
 from agentloop.toolkit.context import NeedsInfo
 from agentloop.toolkit.jobs import CutShort, Job
@@ -67,7 +68,7 @@ class Subject(NamedTuple):
 
 def instruments() -> "Instruments | None":
     providers = _provider("trace", "get_tracer_provider"), _provider("metrics", "get_meter_provider")
-    return _instruments(*providers) if any(providers) else None
+    return _instruments(*providers) if any(providers) and not muted.get() else None
 
 
 def traceparent() -> str:

@@ -80,7 +80,7 @@ class _Writer:
                 break
             turns, played = turns + more, played + 1
         if not played:
-            raise InvalidInput("Its first run met something that no case can play, such as an outage.")
+            raise InvalidInput("No case can play its first run, as after an outage or a read that hands off.")
         name = conversation.id if self._hidden(conversation.id) == conversation.id else digest(conversation.id)[:12]
         count, ending = comparison.marks[played - 1] if played <= len(comparison.marks) else (None, None)
         calls = list(comparison.stage.conversation.calls.values())[:count]

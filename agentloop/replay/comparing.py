@@ -12,9 +12,10 @@ from agentloop.core.budget import Usage
 from agentloop.core.journal import Entry, Status
 from agentloop.core.run import CallRecord
 from agentloop.core.text import json_or_text
+from agentloop.evals.reports import total
 from agentloop.replay.matching import Ignored, as_written, is_same_call, other_arguments
 from agentloop.replay.recording import Ending, RecordedCall, RecordedReply, Recording, Step
-from agentloop.replay.reports import Divergence, Result, Rewording, total
+from agentloop.replay.reports import Divergence, Result, Rewording
 from agentloop.replay.stage import Halt, Stage
 from agentloop.stores.base import Key
 from agentloop.toolkit.shapes import Invalid
@@ -202,8 +203,8 @@ class Comparison:
             if then != now and not is_typed:
                 self.result.reworded.append(Rewording(_when(step), then, now))
         self.marks.append((len(conversation.calls), Ending.of(conversation)))
-        self.result.before = total(self.result.before, step.usage)
-        self.result.after = total(self.result.after, self._usage)
+        self.result.before = total([self.result.before, step.usage])
+        self.result.after = total([self.result.after, self._usage])
 
     def _check_writes(self, now: str) -> None:
         for recorded in (each for each in self.step.calls if each.asked or each.started is not None):

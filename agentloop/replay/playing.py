@@ -13,7 +13,7 @@ from agentloop.core.budget import UNLIMITED, Budget, Limits
 from agentloop.core.conversation import Conversation
 from agentloop.core.decisions import Entries
 from agentloop.core.effects import Facts
-from agentloop.core.errors import AgentLoopError, ConfigError
+from agentloop.core.errors import AgentLoopError, ConfigError, InvalidInput
 from agentloop.core.rules import Rules
 from agentloop.core.states import State
 from agentloop.core.stops import stop
@@ -124,9 +124,14 @@ class Playback:
         who = {"owner": self._owner} if asked.approver == "owner" else who
         if isinstance(entry, j.Decided) and entry.verdict == "denied":
             await self._agent.deny(self._id, asked.approval, reason=entry.reason, **who)
+        elif isinstance(entry, j.Decided) and entry.arguments:
+            approve = partial(self._agent.approve, self._id, asked.approval, **who)
+            try:
+                await approve(arguments=json_or_text(entry.arguments))
+            except InvalidInput:  # without their defaults, edited rows of a list can't always be told apart
+                await approve(arguments=json_or_text(entry.pinned))
         else:
-            edit = json_or_text(entry.arguments) if isinstance(entry, j.Decided) and entry.arguments else None
-            await self._agent.approve(self._id, asked.approval, arguments=edit, **who)
+            await self._agent.approve(self._id, asked.approval, **who)
 
     def _give_result(self, own: Conversation, rules: Rules, facts: Facts, recorded: j.Finished) -> Entries:
         made = self._recording.calls[recorded.call]

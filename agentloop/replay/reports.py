@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from agentloop.core.budget import Usage
-from agentloop.core.turns import Tokens
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,7 @@ class Report:
     after: Usage
     spent: Usage
     saved: int = 0  # cases
+    allow_unjudged: bool = False
 
     @property
     def diverged(self) -> list[Result]:
@@ -71,13 +71,11 @@ class Report:
         return [each for each in self.results if each.error]
 
     @property
+    def unjudged(self) -> list[Result]:
+        """Those that would have passed, but for an approval that rests on today's data."""
+        return [each for each in self.results if each.unjudged and not each.divergence and not each.error]
+
+    @property
     def passed(self) -> bool:
-        return len(self.results) == self.chosen and not self.diverged and not self.errors
-
-
-def total(*usages: Usage) -> Usage:
-    whole = Usage()
-    for each in usages:
-        counts = each.input_tokens, each.output_tokens, each.cache_read_tokens, each.cache_write_tokens
-        whole = whole.plus(Tokens(*counts, each.estimated, each.searches), each.cost, each.steps)
-    return whole
+        is_judged = self.allow_unjudged or not self.unjudged
+        return len(self.results) == self.chosen and not self.diverged and not self.errors and is_judged

@@ -1,6 +1,5 @@
 """Replays conversations, several at once, each on its own copy of the agent."""
 
-import asyncio
 import logging
 import os
 from collections.abc import Callable, Iterable
@@ -11,13 +10,16 @@ from typing import Any
 from agentloop.agent import Agent
 from agentloop.background import blocking
 from agentloop.core.errors import AgentLoopError, ConversationNotFound, InvalidInput
+from agentloop.evals.pool import work_through
+from agentloop.evals.reports import total
+from agentloop.observers import muted
 from agentloop.replay.cases import CaseFile
 from agentloop.replay.changes import changes
 from agentloop.replay.comparing import Comparison
 from agentloop.replay.matching import ignored
 from agentloop.replay.playing import Playback
 from agentloop.replay.recording import Recording
-from agentloop.replay.reports import Report, Result, total
+from agentloop.replay.reports import Report, Result
 from agentloop.replay.source import Source
 from agentloop.toolkit.shapes import Invalid
 
@@ -33,6 +35,7 @@ async def replay(
     limit: int | None = 100,
     recorded_model: bool = False,
     ignore: Iterable[str] = (),
+    allow_unjudged: bool = False,
     deps: Any = None,
     save_cases: str | os.PathLike[str] | None = None,
     concurrency: int = 4,
@@ -54,7 +57,8 @@ async def replay(
     config, ignoring, finished = agent.setup, ignored(ignore, agent.setup), dict[str, Result]()
     cases = None if save_cases is None else CaseFile(save_cases, agent, ignoring)
 
-    async def play(name: str) -> Result:
+    async def play(name: str) -> None:
+        muted.set(True)  # only in this worker's task
         result = Result(name)
         try:
             recording = Recording(name, config.name, await source.entries(name))
@@ -71,20 +75,16 @@ async def replay(
                 cases.add(comparison)
         except (InvalidInput, Invalid, LookupError, OSError) as fault:
             result.unsaved = str(fault)
-        return result
-
-    async def work() -> None:
-        for name in waiting:
-            finished[name] = await play(name)
-            on_progress(len(finished), len(chosen))
+        finished[name] = result
+        on_progress(len(finished), len(chosen))
 
     def report() -> Report:
         results = [finished[name] for name in chosen if name in finished]
-        sums = {side: total(*(getattr(each, side) for each in results)) for side in ("before", "after", "spent")}
-        found = changes(config, stored, results)
-        return Report(
-            config.name, recorded_model, len(chosen), results, found, **sums, saved=cases.saved if cases else 0
+        before, after, spent = (
+            total([getattr(each, side) for each in results]) for side in ("before", "after", "spent")
         )
+        about = config.name, recorded_model, len(chosen), results, changes(config, stored, results)
+        return Report(*about, before, after, spent, cases.saved if cases else 0, allow_unjudged)
 
     async with aclosing(Source(agent)) as source:
         if conversations is None:
@@ -93,19 +93,9 @@ async def replay(
             await source.check(chosen := list(dict.fromkeys(conversations)))
         if not chosen:
             raise ConversationNotFound(f"No conversation of {config.name!r} was found, so nothing was replayed.")
-        stored, waiting = await source.versions(), iter(chosen)
+        stored = await source.versions()
         on_progress(0, len(chosen))
-        workers = [asyncio.create_task(work()) for _ in range(min(concurrency, len(chosen)))]
-        try:
-            for worker in (await asyncio.wait(workers, return_when=asyncio.FIRST_EXCEPTION))[0]:
-                worker.result()
-        except asyncio.CancelledError:
-            on_interrupt(report())
-            raise
-        finally:
-            for worker in workers:
-                worker.cancel()
-            await asyncio.wait(workers)
+        await work_through(chosen, play, concurrency, lambda: on_interrupt(report()))
     return report()
 
 

@@ -141,18 +141,22 @@ class _StandIns(Hook):
                     self._stage.full[allowance.meter(self._stage.now)] = allowance.most + 1
 
     async def _approver(self, tool: Tool[..., Any], ctx: Context[Any], values: dict[str, Any]) -> Any:
-        """Today's function decides. But the deps hold today's data, so with them it can't ask for more than it did."""
+        """Today's function decides, unless it read its deps and then raised or asked for someone.
+
+        The deps may hold the very write that is being replayed. So even the recorded answer proves nothing then.
+        """
         comparison, call = self._comparison, self._stage.conversation.calls[ctx.call]
         if not (recorded := comparison.find(call)):
             return False  # the engine is only looking ahead
         then, looks = recorded.needs(comparison.number), list[str]()
         verdict, error = await self._consult(tool, ctx, values, looks.append)
-        is_no_stricter = verdict is False or any(each.meets(Need.of(verdict)) for each in then)
-        if not error and (is_no_stricter or "deps" not in looks):
-            return verdict
-        why = f"raised {type(error).__name__}" if error else "would ask for an approval, but read today's deps"
-        if (words := f"The approval function of {tool.name} {why}.") not in comparison.result.unjudged:
+        if "deps" not in looks or (verdict is False and not error):
+            return Ended(verdict, error).get()
+        why = f"raised {type(error).__name__} with" if error else "asked for an approval after it read"
+        if (words := f"The approval function of {tool.name} {why} today's deps.") not in comparison.result.unjudged:
             comparison.result.unjudged.append(words)
+        if not error and any(each.meets(Need.of(verdict)) for each in then):
+            return verdict  # it asks for no more than it did, and perhaps for less
         if not then:
             return False
         return "owner" if then[0].approver == "owner" else Staff(then[0].people, then[0].role)

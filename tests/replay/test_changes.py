@@ -1,5 +1,6 @@
 """What a replay catches, and what it rightly lets pass."""
 
+import logging
 from uuid import UUID, uuid4
 
 import pytest
@@ -154,6 +155,51 @@ async def test_a_function_that_reads_its_deps_is_believed_when_it_asks_for_nobod
 
     await shop.record(refund(70), "Done.", **limited(50))
     assert [kind(await shop.replay(**limited(limit))) for limit in (50, 100)] == [None, "approval"]
+
+
+async def test_an_approval_that_rests_on_todays_data_never_passes_unasked(shop):
+    def limited(limit):
+        def approval(ctx, amount):
+            return 70 * ctx.deps.count("refund") + amount > limit
+
+        return {"options": {"approval": approval}, "load_deps": lambda owner: shop.ran}
+
+    await shop.record(refund(70), "Done.", **limited(50))
+    raised = shop.agent(**limited(100))  # it would skip the approval, but asks as it sees the refund already made
+    report = await replay(raised, recorded_model=True)
+    assert (report.passed, report.diverged, len(report.unjudged)) == (False, [], 1)
+    assert (await replay(raised, recorded_model=True, allow_unjudged=True)).passed
+
+
+async def test_an_approval_function_that_breaks_without_its_deps_refuses_the_write(shop):
+    await shop.record(refund(70), "Done.", **by_function(50))
+    assert kind(await shop.replay(**by_function("50"))) == "write"
+
+
+async def test_an_edit_of_rows_that_differ_only_in_their_defaults_is_replayed(shop):
+    class Row(BaseModel):
+        sku: str
+        count: int = 1
+        note: str | None = None
+
+    @tool(effect="write", approval=True)
+    def ship(rows: list[Row]) -> None: ...
+
+    rows = [{"sku": "b", "note": "x"}, {"sku": "b"}, {"sku": "b", "count": 1, "note": "x"}]
+    agent = shop.agent(call("ship", rows=rows), "Sent.", tools=[ship])
+    (approval,) = (await agent.run("Ship", conversation="c")).approvals
+    first, *rest = approval.arguments["rows"]
+    await agent.approve("c", approval.id, by="sam", arguments={"rows": [first | {"sku": "a"}, *rest]})
+    await assert_replays(agent)
+
+
+async def test_replayed_runs_stay_out_of_the_log_and_later_real_ones_do_not(shop, caplog):
+    await shop.record(refund(), "Done.")
+    with caplog.at_level(logging.INFO, "agentloop"):
+        await shop.replay()
+        assert caplog.text == ""
+        await shop.record(refund(), "Done.", conversation="real")
+    assert "tool='refund'" in caplog.text
 
 
 async def test_no_tool_or_callback_runs_and_the_model_is_told_what_it_was(shop):

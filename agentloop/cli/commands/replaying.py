@@ -26,6 +26,7 @@ BILLED = "The model is asked again, and billed. Each run keeps its budget, but n
 @click.option("--all", "everything", is_flag=True, help="All that pass the filters.")
 @click.option("--recorded-model", is_flag=True, help="Play the stored replies too, with no key and no cost.")
 @click.option("--ignore", multiple=True, metavar="TOOL.ARGUMENT", help="Free text that may differ; repeatable.")
+@click.option("--allow-unjudged", is_flag=True, help="Pass though an approval function needs today's deps.")
 @click.option("--save-cases", type=FILE, help="Add each conversation to this file of eval cases.")
 @click.option("--concurrency", type=click.IntRange(1), default=4, show_default=True, metavar="N", help="At once.")
 @options.as_json
@@ -41,7 +42,7 @@ def replay(
     """Play stored conversations to the agent as it is today.
 
     No tool runs, and the store is only read. The model is billed, unless --recorded-model.
-    Exits with 3 if a conversation would go otherwise, and with 1 if one could not be replayed.
+    Exits with 3 if a conversation would go otherwise, and with 1 if one could not be replayed or judged.
     """
     from agentloop.cli.progress import progress
     from agentloop.replay import Report, replay_sync
