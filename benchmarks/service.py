@@ -162,7 +162,7 @@ def main() -> None:
     add("--processes", nargs="+", type=int, choices=[1, 2], default=[1, 2])
     add("--per", nargs="+", choices=ALLOWANCES, default=list(ALLOWANCES), help="whom the allowance is for")
     add("--p99", type=float, default=0.25, help="the most added seconds")
-    add("--rates", nargs=2, type=float, default=[25, 200], help="the range to search, in conversations a second")
+    add("--rates", nargs=2, type=float, default=[20, 160], help="the range to search, in conversations a second")
     add("--tries", type=int, default=3)
     add("--seconds", type=float, default=10, help="of arrivals, at each rate")
     add("--model", type=float, default=2, help="seconds for each reply")
