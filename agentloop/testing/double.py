@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 from agentloop.core.errors import ConfigError
 from agentloop.core.turns import Stop, Tokens
@@ -36,10 +36,9 @@ class Double:
     @property
     def billed(self) -> Tokens:
         """The tokens of every attempt so far, broken ones included."""
-        bills = [request.billed for request in self.requests]
-        fields = ("input", "output", "cache_read", "cache_write")
-        totals = [sum(getattr(bill, field) for bill in bills) for field in fields]
-        return Tokens(totals[0], totals[1], totals[2], totals[3], searches=sum(bill.searches for bill in bills))
+        kinds = ("input", "output", "cache_read", "cache_write", "searches")
+        sums: dict[str, Any] = {kind: sum(getattr(each.billed, kind) for each in self.requests) for kind in kinds}
+        return Tokens(**sums)
 
     def assert_finished(self) -> None:
         """Fail unless the script was played exactly to its end."""

@@ -1,10 +1,12 @@
 """A vendor on loopback: it plays a script on any wire, and refuses what the real vendor refuses."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self
 
 from pydantic_core import from_json
 
+from agentloop import providers
 from agentloop.core.errors import ConfigError, suggest
 from agentloop.core.model import Model
 from agentloop.testing.double import Double, Script
@@ -13,6 +15,8 @@ from agentloop.testing.server import Answer, encode, encode_event, serve
 from agentloop.testing.steps import Error, Move, Say
 from agentloop.testing.wires import BY_NAME
 from agentloop.testing.wires.base import Rejection, Wire
+
+API_KEY = "fake-key"
 
 
 class FakeVendor(Double):
@@ -36,13 +40,16 @@ class FakeVendor(Double):
     @property
     def env(self) -> dict[str, str]:
         """The variables that point the vendors' SDKs here."""
-        return {name: value for wire in BY_NAME.values() for name, value in wire.env(self.url).items()}
+        urls = {wire.url_variable: self.url + wire.url_suffix for wire in BY_NAME.values()}
+        return urls | {wire.key_variable: API_KEY for wire in BY_NAME.values()}
 
     def model(self, wire: str, name: str | None = None, **settings: Any) -> Model:
         """A real agentloop model that talks to this server over `wire`."""
         if wire not in BY_NAME:
             raise ConfigError(f"Unknown wire {wire!r}. {suggest(wire, BY_NAME)}")
-        return BY_NAME[wire].connect(self.url, name or BY_NAME[wire].default_model, settings)
+        kind: Callable[..., Model] = getattr(providers, providers.WIRES[wire])
+        access = {"api_key": API_KEY, "base_url": self.url + BY_NAME[wire].url_suffix}
+        return kind(name or BY_NAME[wire].default_model, **access | settings)
 
     def __enter__(self) -> Self:
         self._url = self._running.enter_context(serve(self._answer))

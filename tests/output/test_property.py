@@ -11,8 +11,8 @@ from agentloop import Agent, tool
 from agentloop.providers.schemas import SUBSETS, compile_schemas
 from agentloop.testing import ScriptedModel, raw_call
 from agentloop.testing.strict import anthropic_problems, openai_problems
-from agentloop.testing.wires.gemini_schemas import gemini_problems
 from tests.output.kinds import kind
+from tests.support.gemini_schemas import gemini_problems
 
 TYPES = int(os.environ.get("AGENTLOOP_TYPES") or (1500 if os.environ.get("CI") else 100))
 BATCHES = 5

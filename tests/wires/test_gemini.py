@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from agentloop import Agent, Budget, ConfigError, File, GeminiModel, InvalidInput, tool
 from agentloop.providers import resolve_model
 from agentloop.testing import FakeVendor, call, error, reply
-from agentloop.testing.wires.gemini_schemas import gemini_problems
 from tests.loop.kit import look
+from tests.support.gemini_schemas import gemini_problems
 
 LOOK = call("look", item="tea")
 SKIP = "skip_thought_signature_validator"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from agentloop.core.model import Choice, Model
+from agentloop.core.model import Choice
 from agentloop.core.turns import Stop, Tokens, ToolCall
 from agentloop.testing.double import pieces
 from agentloop.testing.seen import SeenRequest, count_tokens
@@ -14,7 +14,7 @@ from agentloop.testing.wires import anthropic_rules
 from agentloop.testing.wires.anthropic_cache import Piece, use_cache
 from agentloop.testing.wires.anthropic_history import SERVER_BLOCK, blocks_of, sign_next
 from agentloop.testing.wires.anthropic_server import container, server_blocks
-from agentloop.testing.wires.base import API_KEY, Event, Json, Rejection, Wire, text_of
+from agentloop.testing.wires.base import Event, Json, Rejection, Wire, text_of
 
 STOP_REASONS = {
     Stop.END: "end_turn",
@@ -47,14 +47,7 @@ class Messages(Wire):
     path = "/v1/messages"
     count_path = "/v1/messages/count_tokens"
     default_model = "claude-sonnet-5-6"
-
-    def connect(self, url: str, name: str, settings: Json) -> Model:
-        from agentloop.providers import AnthropicModel
-
-        return AnthropicModel(name, **{"api_key": API_KEY, "base_url": url, **settings})
-
-    def env(self, url: str) -> dict[str, str]:
-        return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": API_KEY}
+    url_variable, key_variable = "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"
 
     def check(self, body: Json, *, counting: bool = False) -> Iterator[Rejection]:
         return anthropic_rules.check(body, counting=counting)

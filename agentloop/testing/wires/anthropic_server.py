@@ -72,12 +72,8 @@ def _runs_code(body: Json) -> bool:
 
 
 def _use(id: str, name: str) -> Json:
-    return {
-        "type": "server_tool_use",
-        "id": id,
-        "name": name,
-        "input": {"command" if name == CODE else "query": "more"},
-    }
+    key = "command" if name == CODE else "query"
+    return {"type": "server_tool_use", "id": id, "name": name, "input": {key: "more"}}
 
 
 def _result(use: Json) -> Json:

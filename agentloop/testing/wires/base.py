@@ -5,11 +5,11 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from agentloop.core.model import Model
 from agentloop.core.turns import Tokens
 from agentloop.testing.seen import SeenRequest
 from agentloop.testing.steps import Error, Move, Say
@@ -19,7 +19,6 @@ Json = dict[str, Any]
 Event = Json | str  # one event of a stream: its JSON, or a bare marker
 Route = Literal["reply", "stream", "count"]
 
-API_KEY = "fake-key"
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
@@ -38,14 +37,9 @@ class Wire(ABC):
     path: str
     count_path: str | None = None
     default_model: str
-
-    @abstractmethod
-    def connect(self, url: str, name: str, settings: Json) -> Model:
-        """agentloop's own model for this wire, pointed at `url`."""
-
-    @abstractmethod
-    def env(self, url: str) -> dict[str, str]:
-        """The variables that point the vendor's SDK at `url`."""
+    url_variable: str  # this and the next are read by the vendor's SDK
+    key_variable: str
+    url_suffix = ""  # what that SDK expects after the server's address
 
     @abstractmethod
     def check(self, body: Json, *, counting: bool = False) -> Iterator[Rejection]:
@@ -69,6 +63,9 @@ class Wire(ABC):
     @abstractmethod
     def reject(self, rejection: Rejection) -> Json: ...
 
+    @abstractmethod
+    def context_window(self, model: str) -> int: ...
+
     def route(self, path: str) -> Route | None:
         """What a request to `path` asks for, if this wire serves it."""
         return "reply" if path == self.path else "count" if path == self.count_path else None
@@ -87,9 +84,6 @@ class Wire(ABC):
     def discount(self, seen: SeenRequest, cached: dict[str, float]) -> Tokens:
         """The request's bill, with its use of the prompt cache. `cached` holds when each entry expires."""
         return seen.billed
-
-    def context_window(self, model: str) -> int:
-        return 1_000_000
 
     def translate(self, move: Move) -> Move:
         """The move in the form that this vendor gives it."""
@@ -120,13 +114,7 @@ def check_file(media_type: str, data: str, kind: str, path: str) -> Iterator[Rej
 
 
 def repeats(values: list[str]) -> list[str]:
-    seen: set[str] = set()
-    repeated = []
-    for value in values:
-        if value in seen:
-            repeated.append(value)
-        seen.add(value)
-    return repeated
+    return [value for value, count in Counter(values).items() if count > 1]
 
 
 def text_of(content: str | list[Json] | None) -> str:

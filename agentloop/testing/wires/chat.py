@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from agentloop.core.model import Model
 from agentloop.core.turns import Stop, ToolCall
 from agentloop.testing.double import pieces
 from agentloop.testing.seen import SeenRequest
 from agentloop.testing.steps import Say
 from agentloop.testing.wires import chat_rules
-from agentloop.testing.wires.base import API_KEY, Event, Json, Rejection, text_of
+from agentloop.testing.wires.base import Event, Json, Rejection, text_of
 from agentloop.testing.wires.openai import OpenAIWire
 
 FINISH_REASONS = {Stop.END: "stop", Stop.REFUSAL: "stop", Stop.LENGTH: "length", Stop.CONTEXT: "length"}
@@ -17,11 +16,6 @@ FINISH_REASONS = {Stop.END: "stop", Stop.REFUSAL: "stop", Stop.LENGTH: "length",
 class Chat(OpenAIWire):
     path = "/v1/chat/completions"
     default_model = "gpt-5.4-mini"  # later models refuse tools on this wire
-
-    def connect(self, url: str, name: str, settings: Json) -> Model:
-        from agentloop.providers import OpenAIChatModel
-
-        return OpenAIChatModel(name, **{"api_key": API_KEY, "base_url": f"{url}/v1", **settings})
 
     def check(self, body: Json, *, counting: bool = False) -> Iterator[Rejection]:
         return chat_rules.check(body)

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from agentloop.core.model import Choice, Model
+from agentloop.core.model import Choice
 from agentloop.core.text import json_or_text
 from agentloop.core.turns import Stop, ToolCall
 from agentloop.testing.double import pieces
 from agentloop.testing.seen import SeenRequest, count_tokens
 from agentloop.testing.steps import Call, Error, Move, Say
 from agentloop.testing.wires import gemini_rules
-from agentloop.testing.wires.base import API_KEY, Event, Json, Rejection, Route, Wire, text_of
+from agentloop.testing.wires.base import Event, Json, Rejection, Route, Wire, text_of
 from agentloop.testing.wires.gemini_rules import camel, sign
 
 PATH = re.compile(r"/v1\w*/(?P<vertex>.*publishers/google/)?models/(?P<model>[^/:]+):(?P<method>\w+)")
@@ -47,14 +47,7 @@ RPC = "type.googleapis.com/google.rpc."
 
 class GenerateContent(Wire):
     default_model = "gemini-4-hydrogen"
-
-    def connect(self, url: str, name: str, settings: Json) -> Model:
-        from agentloop.providers import GeminiModel
-
-        return GeminiModel(name, **{"api_key": API_KEY, "base_url": url, **settings})
-
-    def env(self, url: str) -> dict[str, str]:
-        return {"GOOGLE_GEMINI_BASE_URL": url, "GOOGLE_API_KEY": API_KEY}
+    url_variable, key_variable = "GOOGLE_GEMINI_BASE_URL", "GOOGLE_API_KEY"
 
     def route(self, path: str) -> Route | None:
         return ROUTES.get(found["method"]) if (found := PATH.fullmatch(path)) else None
@@ -140,9 +133,8 @@ def _see_part(seen: SeenRequest, role: str, part: Json) -> None:
         for inner in result.get("parts", ()):
             _see_part(seen, role, inner)
     elif blob := part.get("inlineData"):
-        seen.add_file(
-            blob["mimeType"], blob["data"].replace("-", "+").replace("_", "/")
-        )  # the SDK's base64 is URL-safe
+        standard = blob["data"].replace("-", "+").replace("_", "/")  # the SDK's base64 is URL-safe
+        seen.add_file(blob["mimeType"], standard)
     elif "text" in part and not part.get("thought"):
         seen.add_text(role, part["text"])
 

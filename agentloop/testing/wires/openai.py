@@ -7,7 +7,7 @@ from typing import Any
 from agentloop.core.model import Choice
 from agentloop.testing.steps import Error
 from agentloop.testing.strict import openai_problems
-from agentloop.testing.wires.base import API_KEY, NAME, Json, Rejection, Wire, check_file
+from agentloop.testing.wires.base import NAME, Json, Rejection, Wire, check_file
 
 UNKNOWN = "Unknown parameter: '{}'."
 OUTPUT_LIMIT = 128_000
@@ -25,8 +25,7 @@ ERRORS: dict[int | str, tuple[int, str, str | None, str]] = {  # status, type, c
 
 
 class OpenAIWire(Wire):
-    def env(self, url: str) -> dict[str, str]:
-        return {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": API_KEY}
+    url_variable, key_variable, url_suffix = "OPENAI_BASE_URL", "OPENAI_API_KEY", "/v1"
 
     def context_window(self, model: str) -> int:
         return 1_050_000

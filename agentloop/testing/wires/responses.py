@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from agentloop.core.model import Model
 from agentloop.core.turns import Stop, ToolCall
 from agentloop.testing.double import pieces
 from agentloop.testing.seen import SeenRequest, count_tokens
 from agentloop.testing.steps import Error, Say
 from agentloop.testing.wires import responses_rules
-from agentloop.testing.wires.base import API_KEY, Event, Json, Rejection, text_of
+from agentloop.testing.wires.base import Event, Json, Rejection, text_of
 from agentloop.testing.wires.openai import OpenAIWire, choice_of
 from agentloop.testing.wires.responses_rules import AFTER_REASONING, encrypt, items_of, parts_of
 
@@ -19,11 +18,6 @@ class Responses(OpenAIWire):
     path = "/v1/responses"
     count_path = "/v1/responses/input_tokens"
     default_model = "gpt-6.3-astra"
-
-    def connect(self, url: str, name: str, settings: Json) -> Model:
-        from agentloop.providers import OpenAIModel
-
-        return OpenAIModel(name, **{"api_key": API_KEY, "base_url": f"{url}/v1", **settings})
 
     def check(self, body: Json, *, counting: bool = False) -> Iterator[Rejection]:
         return responses_rules.check(body, counting=counting)
