@@ -1,23 +1,19 @@
 """How `agentloop eval` looks. The misses come first, so that the figures and the verdict stay on the screen."""
 
 import math
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from unicodedata import normalize
 
-from rich.console import Console, Group, RenderableType
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from agentloop.cli.pages import figures, section
+from agentloop.cli.pages import figures, more, section
 from agentloop.cli.views import BAR, line, marked, rows
 from agentloop.evals import reports
 from agentloop.evals.reports import Comparison, Mark, Report, Result, Share, Summary, by_case, passes
 
 MISSES_SHOWN, MARKS_SHOWN, LINES_SHOWN, LONGEST = 20, 8, 10, 300
-LOG_SECONDS = 30
 GROUPS: dict[reports.Group, str] = {
     "outcome": "outcome",
     "agent": "agent",
@@ -29,32 +25,13 @@ GROUPS: dict[reports.Group, str] = {
 }
 
 
-@contextmanager
-def progress(total: int) -> Iterator[Callable[[Result], None]]:
-    """On standard error: a bar on a terminal, and in a log a line from time to time."""
-    console = Console(stderr=True, markup=False)
-    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}", "red")
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task, done, missed, logged = bar.add_task("", total=total), 0, 0, time.monotonic()
-
-        def advance(result: Result) -> None:
-            nonlocal done, missed, logged
-            done, missed = done + 1, missed + (not result.passed)
-            if not console.is_terminal and time.monotonic() - logged >= LOG_SECONDS:
-                console.print(f"{done} of {total} finished, {missed} missed")
-                logged = time.monotonic()
-            bar.update(task, advance=1, description=f"{missed} missed" if missed else "")
-
-        yield advance
-
-
 def report_page(report: Report, earlier: Report | None, threshold: float) -> Group:
     summary, writes = report.summary, "writes were run" if report.ran_writes else "no write was run"
     about = f" · {_models(report)} · {writes}"
     parts: list[RenderableType] = [Text.assemble(line(report.agent, "bold"), line(about, "dim"))]
     cases = by_case(report.results)
     if misses := [trials for trials in cases if passes(trials).rate < 1]:
-        parts.append(section("Misses", *map(_miss, misses[:MISSES_SHOWN]), *_more(len(misses) - MISSES_SHOWN)))
+        parts.append(section("Misses", *map(_miss, misses[:MISSES_SHOWN]), *more(len(misses) - MISSES_SHOWN)))
     parts += [section("Accuracy", _accuracy(summary)), section("Runs", rows(_runs(summary).items(), gap=2))]
     if len(summary.reliability) > 1:
         parts.append(section("Reliability", _reliability(summary)))
@@ -88,7 +65,7 @@ def _miss(trials: list[Result]) -> Table:
     pairs = [(line(mark.place), _difference(mark)) for mark in wrong[:MARKS_SHOWN]]
     tally = f" · {passes(trials).count} of {len(trials)} trials passed" * (len(trials) > 1)
     heading = Text.assemble(line(result.id, "bold"), (f"  line {result.line}{tally}", "dim"))
-    return marked("✗", "red", Group(heading, *why, rows(pairs, gap=2), *_more(len(wrong) - MARKS_SHOWN), *said))
+    return marked("✗", "red", Group(heading, *why, rows(pairs, gap=2), *more(len(wrong) - MARKS_SHOWN), *said))
 
 
 def _difference(mark: Mark) -> Text:
@@ -97,10 +74,6 @@ def _difference(mark: Mark) -> Text:
         texts = [text.encode("ascii", "backslashreplace").decode() for text in texts]
     expected, got = line(texts[0], "green", longest=LONGEST), line(texts[1], "red", longest=LONGEST)
     return Text.assemble(("expected ", "dim"), expected, (", got ", "dim"), got, overflow="fold")
-
-
-def _more(count: int) -> list[Text]:
-    return [Text(f"… and {count} more; --json and --save have them all", "dim")] if count > 0 else []
 
 
 def _scores(summary: Summary) -> Iterator[tuple[str, str, Share]]:

@@ -57,7 +57,10 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(as_data(value), indent=2))  # in ASCII, so that it can't drive a terminal either
 
 
-def print_list(verb: str, lines: list[str]) -> None:
+def print_list(verb: str, lines: list[str], as_json: bool = False) -> None:
+    if as_json:
+        print_json(lines)
+        return
     click.echo(f"{verb} {len(lines)} conversation{'s' * (len(lines) != 1)}.")
     for line in lines:
         click.echo(f"  {safe_line(line)}")

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
-from agentloop.cli.pages import figures, section
+from agentloop.cli.pages import figures, more, section, table_of
 from agentloop.cli.views import line, prose
 from agentloop.core.budget import Usage
 from agentloop.core.text import capped
@@ -32,10 +31,10 @@ def report_page(report: Report, cases: Path | None) -> Group:
     if reworded := [(each.conversation, words) for each in report.results for words in each.reworded]:
         shown = [_sides(name, "", each.when, each.before, each.after) for name, each in reworded[:REWORDINGS_SHOWN]]
         heading = f"Answers in other words ({len(reworded):,}), which are no divergence"
-        parts.append(section(heading, *shown, *_more(len(reworded) - REWORDINGS_SHOWN)))
+        parts.append(section(heading, *shown, *more(len(reworded) - REWORDINGS_SHOWN)))
     for change in report.changes[:SHOWN]:
         heading = f"Changed since version {change.digest[:8]}, which {change.conversations:,} of them had"
-        parts.append(section(heading, *_diff(change.lines[:LINES_SHOWN]), *_more(len(change.lines) - LINES_SHOWN)))
+        parts.append(section(heading, *_diff(change.lines[:LINES_SHOWN]), *more(len(change.lines) - LINES_SHOWN)))
     parts += [section("Tokens and cost", *_spending(report)), Text()]
     if cases:
         parts.append(line(f"Added {report.saved:,} to {cases}. A case expects what the agent did in this replay."))
@@ -71,9 +70,8 @@ def _divergences(results: Sequence[Result]) -> Iterator[RenderableType]:
 
 
 def _sides(conversation: str, what: str, when: str, before: str, after: str) -> Group:
-    table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
-    for heading in ("recorded", "today"):
-        table.add_column(heading, ratio=1, overflow="fold")
+    table = table_of("recorded", "today", ratio=1)
+    table.expand = True
     table.add_row(prose(capped(before, LONGEST)), prose(capped(after, LONGEST)))
     title = Text.assemble(line(conversation, "bold"), "  ", line(what, "red"))
     return Group(title, line(when, "dim", longest=200), table, Text())
@@ -88,15 +86,11 @@ def _grouped(heading: str, found: Iterable[tuple[str, Result]]) -> Iterator[Rend
         for words, each in names.items()
     ]
     if lines:
-        yield section(heading, *lines[:SHOWN], *_more(len(lines) - SHOWN))
+        yield section(heading, *lines[:SHOWN], *more(len(lines) - SHOWN))
 
 
 def _diff(lines: Iterable[str]) -> Iterator[Text]:
     return (line(each, {"+": "green", "-": "red"}.get(each[:1], "")) for each in lines)
-
-
-def _more(count: int) -> list[Text]:
-    return [Text(f"… and {count:,} more. --json has them all.", "dim")] if count > 0 else []
 
 
 def _spending(report: Report) -> Iterator[RenderableType]:
@@ -116,7 +110,7 @@ def _cost(usage: Usage) -> str:
 
 def _verdict(report: Report) -> Text:
     counts = Counter(each.divergence.kind for each in report.diverged if each.divergence)
-    figures = {
+    others = {
         "would write something else": counts["write"],
         "would skip an approval": counts["approval"],
         "would differ otherwise": counts["other"],
@@ -127,6 +121,6 @@ def _verdict(report: Report) -> Text:
     same = len(report.results) - len(report.diverged) - len(report.errors) - len(report.unjudged)
     words = [
         f"{same:,} of {report.chosen:,} would go the same way",
-        *(f"{n:,} {what}" for what, n in figures.items() if n),
+        *(f"{n:,} {what}" for what, n in others.items() if n),
     ]
     return Text(f"{'; '.join(words)}.", "bold green" if report.passed else "bold red")

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agentloop import Spending, Summary, WriteRecord
-from agentloop.cli.pages import figures
+from agentloop.cli.pages import figures, table_of
 from agentloop.cli.views import MARKS, STATE_STYLES, line, signature
 from agentloop.core.overview import Figure
 
@@ -27,21 +27,16 @@ def console_on(out: TextIO) -> Console:
 
 
 def conversations_table(summaries: Sequence[Summary]) -> Table:
-    table = _table("updated (UTC)", "conversation", "owner", "state", "request")
+    table = table_of("updated (UTC)", "conversation", "owner", "state", "request")
     for each in summaries:
         state = Text(each.state, _STYLES.get(each.state, "cyan"))
-        table.add_row(
-            _time(each.updated),
-            line(each.conversation, "bold"),
-            _name(each.owner),
-            state,
-            line(each.request, longest=60),
-        )
+        request = line(each.request, longest=60)
+        table.add_row(_time(each.updated), line(each.conversation, "bold"), _name(each.owner), state, request)
     return table
 
 
 def writes_table(writes: Sequence[WriteRecord]) -> Table:
-    table = _table("at (UTC)", "conversation", "owner", "write", "status", "approvers")
+    table = table_of("at (UTC)", "conversation", "owner", "write", "status", "approvers")
     for each in writes:
         # Arguments are whole, as an amount may come after a long text.
         call = signature(each.tool, each.arguments, None)
@@ -64,8 +59,7 @@ def spending_table(spent: Sequence[Spending], group: str) -> Table:
 
 def overview_table(found: Sequence[Figure]) -> Table:
     """A row for each name. Days on which nothing was spent are left out."""
-    table, last = _table("", "", ""), ""
-    table.show_header = False
+    table, last = table_of("", "", ""), ""
     for (section, name), some in groupby(found, lambda figure: figure[:2]):
         values = {measure: value for _, _, measure, value in some if value is not None}
         if any(values.values()) or section == "allowances":
@@ -74,13 +68,6 @@ def overview_table(found: Sequence[Figure]) -> Table:
             last = section
     if not last:
         table.add_row("Nothing happened in this period.")
-    return table
-
-
-def _table(*headings: str) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
     return table
 
 

@@ -13,7 +13,7 @@ from agentloop.agent import Agent, Config
 from agentloop.core.errors import InvalidInput
 from agentloop.core.inputs import earlier_turns, identifier
 from agentloop.core.text import digest
-from agentloop.evals.expected import EXPECTED_KEYS, MARKS, Expected, WantedCall, has_marks, read_expected, read_recorded
+from agentloop.evals.expected import EXPECTED_KEYS, MARKS, Expected, WantedCall, has_marks, read_call, read_expected
 from agentloop.evals.keys import checked
 from agentloop.evals.turns import Turn, read_turn
 from agentloop.evals.values import MISSING
@@ -183,7 +183,7 @@ def _case(written: Any, config: Config, folder: Path, line: int, default_id: str
         history,
         turns,
         expected,
-        [read_recorded(call, config) for call in data.get("reads", ())],
+        [read_call(call, config, is_recorded=True) for call in data.get("reads", ())],
         [read_write(call, config) for call in data.get("writes", ())],
         data.get("seed"),
         data.get("state", MISSING),

@@ -1,7 +1,6 @@
 """What a case expects of a dialogue or of one turn, and the results that it has for calls."""
 
 import json
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from agentloop.agent import Config
@@ -81,14 +80,6 @@ def read_expected(data: dict[str, Any], config: Config) -> Expected:
     )
 
 
-def read_call(written: Any, config: Config) -> WantedCall:
-    return _of_any_tool(written, config, _wanted)
-
-
-def read_recorded(written: Any, config: Config) -> WantedCall:
-    return _of_any_tool(written, config, _recorded)
-
-
 def _outcomes(data: dict[str, Any], calls: list[WantedCall] | None) -> tuple[str, ...]:
     outcome = data.get("outcome")
     reason = data.get("reason", "requested" if outcome == "handed_off" else None)
@@ -113,9 +104,8 @@ def _output(expected: Any, config: Config) -> list[Want]:
     return wants("output", expected, root["properties"]["value"] if config.output.wrapped else root, root)
 
 
-def _of_any_tool(
-    written: Any, config: Config, read: Callable[[Tool[..., Any], dict[str, Any]], WantedCall]
-) -> WantedCall:
+def read_call(written: Any, config: Config, *, is_recorded: bool = False) -> WantedCall:
+    """One of a case's `calls` or, if it `is_recorded`, of its `reads`."""
     data = checked("A call", written, _CALL_KEYS, "name")
     members, faults = config.members, []
     tools = [each.tools[spec.name] for each in members for spec in (*each.prefix.tools, *each.prefix.deferred)]
@@ -124,7 +114,7 @@ def _of_any_tool(
         raise InvalidInput(f"{data['name']} has a 'result' and an 'error' or 'hint'. A call ends in only one way.")
     for tool in (each for each in tools if each.name == data["name"]):  # agents may have different reads of one name
         try:
-            return read(tool, data)
+            return _recorded(tool, data) if is_recorded else _wanted(tool, data)
         except InvalidInput as fault:
             faults.append(fault)
     raise faults[0]

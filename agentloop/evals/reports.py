@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from pydantic import TypeAdapter, computed_field
+from pydantic_core import to_json
 
 from agentloop.core.budget import Usage
 from agentloop.core.errors import InvalidInput
@@ -163,9 +164,12 @@ class Report:
     def summary(self) -> Summary:
         return Summary.of(self.results)
 
-    def to_json(self) -> bytes:
-        """In ASCII, so that it can't drive a terminal."""
-        return TypeAdapter(Report).dump_json(self, indent=2, ensure_ascii=True) + b"\n"
+    def to_json(self, earlier: "Report | None" = None) -> bytes:
+        """In ASCII, so that it can't drive a terminal. Given an `earlier` report, it has a `comparison` too."""
+        data = TypeAdapter(Report).dump_python(self, mode="json")
+        if earlier:
+            data["comparison"] = Comparison.of(earlier, self).figures()
+        return to_json(data, indent=2, ensure_ascii=True) + b"\n"
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -218,3 +222,19 @@ class Comparison(NamedTuple):
     @property
     def is_significant(self) -> bool:
         return self.p_value < 0.05
+
+    def figures(self) -> dict[str, Any]:
+        return {
+            "cases": len(self.pairs),
+            "before": Summary.of(self.before) if self.pairs else None,
+            "now": Summary.of(self.now) if self.pairs else None,
+            "broken": self.broken,
+            "fixed": self.fixed,
+            "p_value": self.p_value,
+            "is_significant": self.is_significant,
+        }
+
+
+def can_write(path: Path) -> bool:
+    """Asked before a model is paid for what is to be saved there."""
+    return path.parent.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK)

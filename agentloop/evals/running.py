@@ -34,8 +34,8 @@ async def evaluate(
     """
     if not cases or min(concurrency, repeat) < 1:
         raise InvalidInput("An eval needs at least one case, and a concurrency and a repeat of at least 1.")
-    for case in (each for each in cases if each.state is not MISSING and not world):
-        raise InvalidInput(f"The case {case.id!r} has a 'state', so it needs evaluate(world=), from Python.")
+    if not world and (stateful := [case.id for case in cases if case.state is not MISSING]):
+        raise InvalidInput(f"The case {stateful[0]!r} has a 'state', so it needs evaluate(world=), from Python.")
     config, began = agent.setup, datetime.now(UTC)
     user = resolve_model(user_model) if user_model else config.routes[0].model
     trials, finished = list(product(cases, range(1, repeat + 1))), dict[int, Result]()

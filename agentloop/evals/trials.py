@@ -134,8 +134,6 @@ class Trial:
 
 
 def _is_repair(entry: Entry) -> bool:
-    return (
-        entry.source == "arguments"
-        if isinstance(entry, Finished)
-        else isinstance(entry, Said) and entry.role == "repair"
-    )
+    if isinstance(entry, Finished):
+        return entry.source == "arguments"
+    return isinstance(entry, Said) and entry.role == "repair"

@@ -27,8 +27,8 @@ class World:
 
     def settings(self, own: Agent[Any, Any]) -> dict[str, Any]:
         """For the sandbox. Raises if a write could be seen to reach what the agent has in production."""
-        if self.agent is None:
-            for tool in (each for each in own.setup.all_tools if each.effect == "write" and _has_its_own(each)):
+        for tool in own.setup.all_tools:
+            if self.agent is None and tool.effect == "write" and _has_its_own(tool):
                 raise ConfigError(
                     f"{tool.name} is a method, is an MCP tool or takes no ctx, so fresh deps would not keep it from "
                     "the real thing. Build an agent on fresh data, and pass World(agent=)."
@@ -44,12 +44,11 @@ class World:
         if self.state is None:
             raise ConfigError("The case has a 'state', so its World needs state=, a function that reads it.")
         found = await call_within(UNLIMITED, self.state)
-        if not callable(expected):
-            return Mark(
-                "state", "state", "state", expected == found or same(expected, found), *map(shown, (expected, found))
-            )
-        is_right = await call_within(UNLIMITED, expected, found) is True
-        wanted = f"{getattr(expected, '__name__', 'its check')} to return True"
+        if callable(expected):
+            is_right = await call_within(UNLIMITED, expected, found) is True
+            wanted = f"{getattr(expected, '__name__', 'its check')} to return True"
+        else:
+            is_right, wanted = expected == found or same(expected, found), shown(expected)
         return Mark("state", "state", "state", is_right, wanted, shown(found))
 
     async def _load(self, owner: str | None) -> Any:

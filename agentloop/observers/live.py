@@ -57,11 +57,8 @@ class Live:
                 self._is_summary, self.is_listening = entry.wrap_up, False
             case j.Replied(reply=reply):
                 # A reply comes whole if it was held back, or another process heard its deltas.
-                self._withheld = (
-                    ""
-                    if (self.is_listening and self._shows_text) or reply.stop not in (Stop.END, Stop.PAUSE)
-                    else reply.text
-                )
+                was_shown = self.is_listening and self._shows_text
+                self._withheld = reply.text if not was_shown and reply.stop in (Stop.END, Stop.PAUSE) else ""
                 if self._withheld and self._shows_text:
                     self._release()
                 self._is_open = not self._is_summary and not (reply.stop is Stop.PAUSE and not reply.calls)

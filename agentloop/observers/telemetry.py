@@ -269,9 +269,8 @@ class Trace:
     def _begin_call(self, call: CallRecord) -> Operation:
         reply = self.conversation.transcript.turns[-1]
         tool = self._tools.get(call.name)  # if None, the name is just something that the model wrote
-        asked = dict(
-            zip(self.conversation.run.slots, reply.calls if isinstance(reply, Reply) else (), strict=False)
-        ).get(call)
+        calls = reply.calls if isinstance(reply, Reply) else ()
+        asked = dict(zip(self.conversation.run.slots, calls, strict=False)).get(call)
         labels = {"gen_ai.tool.name": tool and tool.name, "gen_ai.tool.type": "function"}
         details = {
             "gen_ai.tool.call.id": (asked and asked.wire_id) or None,

@@ -17,6 +17,7 @@ from agentloop.core.run import CallRecord
 from agentloop.core.states import State
 from agentloop.core.text import digest, json_or_text
 from agentloop.evals import make_cases
+from agentloop.evals.reports import can_write
 from agentloop.replay.comparing import Comparison
 from agentloop.replay.matching import Ignored, as_written
 from agentloop.replay.recording import Ending, Step
@@ -39,7 +40,7 @@ class CaseFile:
             self._cases = {str(case.get("id")): case for case in cases}
         except (ValueError, AttributeError, OSError):
             raise InvalidInput(f"{path} is not a file of cases, so none can be added to it. Name another.") from None
-        if not os.access(self.path if self.path.exists() else self.path.parent, os.W_OK):
+        if not can_write(self.path):
             raise InvalidInput(f"Can't save to {path}. Name a file in a folder that exists and can be written.")
         self._gap = "" if not text or text.endswith("\n") else "\n"
 
@@ -165,10 +166,8 @@ class _Writer:
             if call is self._comparison.diverging:
                 yield {"name": call.name, "approval": bool(call.approvals or not recorded)}
             elif recorded and (call.approvals or call.intents or call.source == "check"):
-                ended, write = (
-                    recorded.result or recorded.refusal,
-                    {"name": call.name, "approval": bool(call.approvals)},
-                )
+                ended = recorded.result or recorded.refusal
+                write = {"name": call.name, "approval": bool(call.approvals)}
                 if ended and ended.status is not Status.WAITING:
                     write |= {"handoff": self._hidden(ended.handoff)} if ended.handoff else self._told(ended)
                 yield write | ({"refused": True} if recorded.refusal and not call.approvals else {})
@@ -210,9 +209,8 @@ class _Writer:
     def _file(self, name: str, media_type: str) -> str:
         if self._redactor:
             raise InvalidInput("It has files, which the policy's redaction can't be applied to.")
-        self.files[path := f"{self._folder}/{digest(name)[:16]}.{media_type.partition('/')[2]}"] = (
-            self._recording.conversation.files[name]
-        )
+        path = f"{self._folder}/{digest(name)[:16]}.{media_type.partition('/')[2]}"
+        self.files[path] = self._recording.conversation.files[name]
         return path
 
     def _hidden(self, value: Any) -> Any:

@@ -146,17 +146,15 @@ class Comparison:
     def _watch(self, entries: list[Entry]) -> None:
         for entry in entries:
             if isinstance(entry, j.Replied | j.Broke | j.Summarised) and not self.recorded_model:
-                self._usage = self._usage.plus(entry.tokens, entry.cost, steps=isinstance(entry, j.Replied))
-                self.result.spent = self.result.spent.plus(entry.tokens, entry.cost, isinstance(entry, j.Replied))
+                billed = entry.tokens, entry.cost, isinstance(entry, j.Replied)
+                self._usage, self.result.spent = self._usage.plus(*billed), self.result.spent.plus(*billed)
         for entry in () if self.stage.is_halted else entries:
             self._saw(entry)
 
     def _saw(self, entry: Entry) -> None:
         calls = self.stage.conversation.calls
+        self.has_worked |= isinstance(entry, j.Started | j.Resumed | j.Intended | j.Asked)
         match entry:
-            case j.Started() | j.Resumed() | j.Intended() | j.Asked() if not self.has_worked:
-                self.has_worked = True
-                self._saw(entry)
             case j.Asked() if self.is_cut:
                 is_left = self.replies if self.recorded_model else set(self.step.calls) - self.twins.keys()
                 self.stage.is_halted = not is_left
@@ -252,6 +250,5 @@ def _when(step: Step) -> str:
             return f"{entry.by or 'The owner'} {getattr(entry, 'verdict', 'approved')} {entry.tool}."
         case j.Finished() if step.kind == "result":
             return f"{entry.tool} got its result: {entry.result}"
-    return {"resume": "It was resumed.", "resolve": "It was resolved.", "cancel": "It was cancelled."}.get(
-        step.kind, "Time passed."
-    )
+    verbs = {"resume": "It was resumed.", "resolve": "It was resolved.", "cancel": "It was cancelled."}
+    return verbs.get(step.kind, "Time passed.")

@@ -91,6 +91,7 @@ class Playback:
 
     async def _say(self, said: j.Said, started: j.Started) -> None:
         choice, is_first = started.choice, not self._stage.conversation.exists
+        names = choice.names[0] if choice.names and choice.mode == "required" else choice.names
         await self._agent.run(
             said.text,
             files=files_of(self._recording, said.files),
@@ -98,9 +99,7 @@ class Playback:
             owner=self._owner,
             roles=started.roles,
             budget=self._budget(started.limits),
-            tool_choice=(choice.names[0] if choice.mode == "required" else choice.names)
-            if choice.names
-            else choice.mode,
+            tool_choice=names or choice.mode,
             history=[{"role": turn.role, "content": turn.text} for turn in self._recording.history if is_first],
         )
 

@@ -1,7 +1,7 @@
 """What a replay found."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from agentloop.core.budget import Usage
 
@@ -62,9 +62,8 @@ class Report:
     @property
     def diverged(self) -> list[Result]:
         """Writes come first, then approvals."""
-        kinds: list[Any] = ["write", "approval", "other"]
-        found = [(kinds.index(each.divergence.kind), each) for each in self.results if each.divergence]
-        return [each for _, each in sorted(found, key=lambda pair: pair[0])]
+        kinds = ("write", "approval", "other")
+        return [each for kind in kinds for each in self.results if each.divergence and each.divergence.kind == kind]
 
     @property
     def errors(self) -> list[Result]:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable
 from dataclasses import fields, replace
 from datetime import timedelta
 from decimal import Decimal
-from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
@@ -39,15 +38,8 @@ def understudy(agent: Agent[Any, Any], comparison: Comparison, deps: Any) -> Age
     """Of the user's code, only validators and approval functions still run."""
     parts, stage = _StandIns(comparison, deps), comparison.stage
     context = parts.context if any(each.context for each in agent.setup.members) else None
-    own = {
-        "store": stage,
-        "clock": stage,
-        "hooks": [parts],
-        "context": context,
-        "check_output": None,
-        "load_deps": None,
-    }
-    return sandboxed(agent, parts.tool, parts.model, **own)
+    unrun = {"check_output": None, "load_deps": None}
+    return sandboxed(agent, parts.tool, parts.model, store=stage, clock=stage, hooks=[parts], context=context, **unrun)
 
 
 def files_of(recording: Recording, stored: tuple[Attachment, ...]) -> list[File]:
@@ -104,9 +96,8 @@ class _StandIns(Hook):
         if same and same in comparison.replies:
             comparison.replies.remove(same)
         # An answer in other words is not sent back, but is held for a person if the recorded one was.
-        if (reply := same or next(reversed(comparison.step.replies), None)) and self._config.of(
-            self._stage.conversation.agent
-        ).methods["on_answer"]:
+        reply = same or next(reversed(comparison.step.replies), None)
+        if reply and self._config.of(self._stage.conversation.agent).methods["on_answer"]:
             if isinstance(stop := reply.objection, Stopped):
                 raise HandOff(stop.message, say=stop.say) if stop.reason is Reason.REQUESTED else ValueError()
             if stop and same:
@@ -172,7 +163,7 @@ class _StandIns(Hook):
                 return object.__getattribute__(self, name)
 
         def keywords(ctx: Context[Any]) -> Any:
-            return (), callback.keywords(Watched(*map(partial(getattr, ctx), _CONTEXT)), values)
+            return (), callback.keywords(Watched(*(getattr(ctx, each.name) for each in fields(Context))), values)
 
         callback, failure, seconds = tool.callbacks["approval"], None, min(ctx.remaining.seconds, 60)
         try:
@@ -187,9 +178,6 @@ class _StandIns(Hook):
             return await within(seconds, scoped.start(callback.function, ctx, keywords))
         except Exception as error:
             return Ended(error=error)
-
-
-_CONTEXT = [each.name for each in fields(Context)]
 
 
 def _error(finished: Finished) -> Exception:

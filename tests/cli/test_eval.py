@@ -70,6 +70,26 @@ def test_a_comparison_goes_by_the_cases_that_have_not_changed(run):
     assert "No case is the same" in run([{"output": "Go"}], "--compare", "report.json").stdout
 
 
+def test_json_has_the_comparison_and_the_saved_report_does_not(run):
+    run([QUIET, LOUD], "--save", "before.json", status=3)
+    args = "--json", "--compare", "before.json", "--save", "now.json"
+
+    printed = json.loads(run([QUIET, LOUD, {"output": "GO"}], *args, name="loud", status=3).stdout)
+
+    found = printed.pop("comparison")
+    assert (found["cases"], found["broken"], found["fixed"]) == (2, ["quiet"], [LOUD["id"]])
+    assert (found["now"]["passed"], found["p_value"], found["is_significant"]) == ({"count": 1, "of": 2}, 1, False)
+    assert printed == json.loads(Path("now.json").read_text())
+    unrelated = json.loads(run([{"output": "Go"}], *args).stdout)["comparison"]
+    assert (unrelated["cases"], unrelated["before"], unrelated["now"]) == (0, None, None)
+
+
+def test_progress_in_a_log_counts_the_misses(run, monkeypatch):
+    monkeypatch.setattr("agentloop.cli.commands.measuring.LINE_SECONDS", 1e-9)
+
+    assert "Finished: 2 of 2, 1 missed" in run([QUIET, LOUD], status=3).stderr
+
+
 @pytest.mark.parametrize(
     ("case", "args", "status", "words"),
     [

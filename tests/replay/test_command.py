@@ -107,6 +107,7 @@ def test_mistakes_are_one_line_and_never_pass():
     assert "no conversation 'd'" in run("replay", "desk.py", "d", status=1).stderr
     assert "nothing was replayed" in run("replay", "desk.py", "--owner", "nobody", status=1).stderr
     assert "not a file of cases" in run("replay", "desk.py", "--save-cases", "desk.py", status=1).stderr
+    assert "Can't save" in run("replay", "desk.py", "--save-cases", "desk.py/cases.jsonl", status=1).stderr
     run("replay", "desk.py", "c", "--all", status=2)
 
 

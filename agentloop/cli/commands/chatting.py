@@ -43,6 +43,3 @@ def chat(target: str, conversation: str | None, owner: str, roles: tuple[str, ..
 
     repl = Repl(load_agent(target), owner or None, Part(by), roles, conversation)
     converse(repl, reader(repl))
-
-
-COMMANDS = [demo, chat]

@@ -117,6 +117,3 @@ def cancel(target: str, conversation: str, by: str, as_json: bool) -> None:
     with opened_to_end(target, conversation) as agent:
         outcome = agent.cancel_sync(conversation, by=by)
     options.print_outcome(agent, outcome, as_json)
-
-
-COMMANDS = [approve, deny, resume, settle, reply, resolve, cancel]

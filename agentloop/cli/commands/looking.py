@@ -40,6 +40,3 @@ def show(target: str, conversation: str, by: str, as_json: bool) -> None:
         from agentloop.cli.views import console, standing
 
         console().print(timeline(history), "", standing(status, has_team=bool(agent.transfers)))
-
-
-COMMANDS = [inbox, show]

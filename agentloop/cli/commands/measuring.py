@@ -1,6 +1,6 @@
 """Commands that judge an agent: its definitions, and its answers."""
 
-import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from agentloop.core.errors import InvalidInput
 from agentloop.providers.schemas import SUBSETS
 
 BELOW_THRESHOLD, INTERRUPTED = 3, 130
+LINE_SECONDS = 30  # between lines of progress in a log
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -59,16 +60,7 @@ def parse_share(text: str) -> float:
 @click.option("--run-writes", is_flag=True, help="Really run the write tools, except those that return Later.")
 @options.as_json
 def eval_(
-    target: str,
-    cases: Path,
-    threshold: float,
-    repeat: int,
-    concurrency: int,
-    user_model: str | None,
-    save: Path | None,
-    compare: Path | None,
-    run_writes: bool,
-    as_json: bool,
+    target: str, cases: Path, threshold: float, save: Path | None, compare: Path | None, as_json: bool, **settings: Any
 ) -> None:
     """Score the agent on a JSON Lines file of cases.
 
@@ -77,22 +69,26 @@ def eval_(
     """
     from agentloop.background import blocking
     from agentloop.cli import eval_view, views
+    from agentloop.cli.progress import progress
     from agentloop.evals import Report, evaluate, read_cases
+    from agentloop.evals.reports import Result
 
     earlier = Report.load(compare) if compare else None
     if save:
         _check_destination(save, cases)
     reports: list[Report] = []
-    try:
-        with opened(target) as agent:
-            listed = read_cases(cases, agent)
-            settings: dict[str, Any] = {"repeat": repeat, "concurrency": concurrency, "user_model": user_model}
-            with eval_view.progress(len(listed) * repeat) as advance:
-                settings |= {"run_writes": run_writes, "on_result": advance, "on_interrupt": reports.append}
-                reports.append(blocking(evaluate)(agent, listed, **settings))
-    except KeyboardInterrupt:
-        if not reports:
-            raise click.exceptions.Exit(INTERRUPTED) from None
+    with suppress(KeyboardInterrupt), opened(target) as agent, progress("Finished", LINE_SECONDS) as on_progress:
+        listed, done, missed = read_cases(cases, agent), 0, 0
+        on_progress(0, total := len(listed) * settings["repeat"])
+
+        def count(result: Result) -> None:
+            nonlocal done, missed
+            done, missed = done + 1, missed + (not result.passed)
+            on_progress(done, total, f"{missed} missed" if missed else "")
+
+        reports.append(blocking(evaluate)(agent, listed, on_result=count, on_interrupt=reports.append, **settings))
+    if not reports:
+        raise click.exceptions.Exit(INTERRUPTED)
     [report] = reports
     try:
         if save and report.unfinished and save.is_file():  # a part must not take the place of a whole report
@@ -102,7 +98,7 @@ def eval_(
             save.write_bytes(report.to_json())
     finally:  # it is paid for, so it is shown even if the disk is full
         if as_json:
-            click.echo(report.to_json(), nl=False)
+            click.echo(report.to_json(earlier), nl=False)
         else:
             views.console().print(eval_view.report_page(report, earlier, threshold))
     if report.unfinished:
@@ -117,19 +113,17 @@ def _partial(save: Path) -> Path:
 
 def _check_destination(save: Path, cases: Path) -> None:
     """Before anything is spent."""
-    from agentloop.evals import Report
+    from agentloop.evals.reports import Report, can_write
 
     if save.resolve() == cases.resolve():
         raise click.UsageError("--save would overwrite the cases. Name another file.")
-    for each in (each for each in (save, _partial(save)) if each.is_file() and each.stat().st_size):
+    for each in (save, _partial(save)):
         try:
-            Report.load(each)
+            if each.is_file() and each.stat().st_size:
+                Report.load(each)
         except InvalidInput:
             raise click.UsageError(
                 f"--save would overwrite {each}, which is not a report. Name another file."
             ) from None
-    if not os.access(save if save.exists() else save.parent, os.W_OK) or not save.parent.is_dir():
+    if not can_write(save):
         raise click.UsageError(f"Can't save to {save}. Name a file in a folder that exists and can be written.")
-
-
-COMMANDS = [check, eval_]

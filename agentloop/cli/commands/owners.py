@@ -56,10 +56,4 @@ def delete_owner(target: str, owner: str, yes: bool, by: str, as_json: bool) -> 
             click.confirm(safe_line(question), abort=True, err=True)
         with progress("Erasing") as on_progress:
             erased = agent.delete_owner_sync(owner, by=by, on_progress=on_progress)
-    if as_json:
-        options.print_json(erased)
-    else:
-        options.print_list("Erased", erased)
-
-
-COMMANDS = [export_owner, delete_owner]
+    options.print_list("Erased", erased, as_json)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from itertools import chain
-from typing import Any, TextIO
+from typing import Any
 
 import click
 
@@ -22,6 +22,8 @@ SUMMARY = ("conversation", "owner", "state", "updated", "request", "cursor")
 WRITE = ("at", "conversation", "owner", "call", "tool", "arguments", "status", "idempotency_key", "approvers", "cursor")
 
 owner = click.option("--owner", metavar="ID", help="Only this user's.")
+state = click.option("--state", metavar="STATE", help="working, or where it rests, such as handed_off.")
+text = click.option("--text", help="Find this in ids, owners, requests and writes' arguments.")
 since = click.option("--since", type=parse_moment, metavar="WHEN", help="From then: 2030-01-31 (UTC), today, 7d, ...")
 until = click.option("--until", type=parse_moment, metavar="WHEN", help="Before then.")
 during = click.option("--during", type=parse_span, metavar="DAY|MONTH", help="Such as 2030-01 or last-month, in UTC.")
@@ -34,9 +36,9 @@ as_csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @click.command()
 @options.agent
 @owner
-@click.option("--state", metavar="STATE", help="working, or where it rests, such as handed_off.")
+@state
 @since
-@click.option("--text", help="Find this in ids, owners, requests and writes' arguments.")
+@text
 @limit
 @after
 @everything
@@ -46,7 +48,7 @@ def conversations(target: str, as_json: bool, as_csv: bool, **query: Any) -> Non
     """List conversations, latest first."""
     from agentloop.cli.tables import conversations_table
 
-    show = _printer(as_json, as_csv, SUMMARY, conversations_table, "No conversations were found.")
+    show = _Printer(as_json, as_csv, SUMMARY, conversations_table, "No conversations were found.")
     with opened(target, needs_key=False) as agent:
         _print_pages(show, agent.conversations_sync, **query)
 
@@ -64,7 +66,7 @@ def spending(target: str, group: Any, as_json: bool, as_csv: bool, **period: Any
     from agentloop.cli.tables import spending_table
 
     table, period = partial(spending_table, group=group), _period(**period)
-    show = _printer(as_json, as_csv, ("key", "tokens", "cost"), table, "Nothing was spent.")
+    show = _Printer(as_json, as_csv, ("key", "tokens", "cost"), table, "Nothing was spent.")
     with opened(target, needs_key=False) as agent:
         show(iter([agent.spending_sync(group=group, **period)]))
 
@@ -86,7 +88,7 @@ def writes(target: str, as_json: bool, as_csv: bool, since: Any, until: Any, dur
     from agentloop.cli.tables import writes_table
 
     query |= _period(since, until, during)
-    show = _printer(as_json, as_csv, WRITE, writes_table, "No writes were found.")
+    show = _Printer(as_json, as_csv, WRITE, writes_table, "No writes were found.")
     with opened(target, needs_key=False) as agent:
         _print_pages(show, agent.writes_sync, **query)
 
@@ -103,7 +105,7 @@ def overview(target: str, as_json: bool, as_csv: bool, **period: Any) -> None:
     from agentloop.cli.tables import overview_table
 
     period = _period(**period)
-    show = _printer(as_json, as_csv, ("section", "name", "measure", "value"), overview_table, "")
+    show = _Printer(as_json, as_csv, ("section", "name", "measure", "value"), overview_table, "")
     with opened(target, needs_key=False) as agent:
         show(iter([list(agent.overview_sync(**period).figures())]))
 
@@ -113,23 +115,31 @@ def _period(since: datetime | None, until: datetime | None, during: tuple[dateti
         raise click.UsageError("Give --during, or --since and --until, and not both.")
     if since and until and since >= until:
         raise click.UsageError("--until must be later than --since. For one day or month, use --during.")
-    return dict(zip(("since", "until"), during or (since, until), strict=True))
+    since, until = during or (since, until)
+    return {"since": since, "until": until}
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Printer:
-    out: TextIO
-    form: str
+    """Make it before the agent is opened, which sends `sys.stdout` to standard error."""
+
+    as_json: bool
+    as_csv: bool
     columns: Sequence[str]
     table: Callable[[Sequence[Any]], Any]
     if_empty: str
+
+    def __post_init__(self) -> None:
+        if self.as_json and self.as_csv:
+            raise click.UsageError("Give --json or --csv, and not both.")
+        self.out = sys.stdout
 
     def __call__(self, pages: Iterator[Sequence[Any]]) -> None:
         from agentloop.cli import exports, tables
 
         first = next(pages)  # if the query is refused, nothing has been printed
-        if self.form != "table":
-            write = exports.write_json if self.form == "json" else exports.write_csv
+        if self.as_json or self.as_csv:
+            write = exports.write_json if self.as_json else exports.write_csv
             write(chain([first], pages), self.columns, self.out)
         elif not first:
             print(self.if_empty, file=self.out)
@@ -137,13 +147,6 @@ class _Printer:
             for page in filter(None, chain([first], pages)):
                 tables.console_on(self.out).print(self.table(page))
         self.out.flush()
-
-
-def _printer(as_json: bool, as_csv: bool, *looks: Any) -> _Printer:
-    """Call it before the agent is opened, which sends `sys.stdout` to standard error."""
-    if as_json and as_csv:
-        raise click.UsageError("Give --json or --csv, and not both.")
-    return _Printer(sys.stdout, "json" if as_json else "csv" if as_csv else "table", *looks)
 
 
 def _print_pages(
@@ -170,6 +173,3 @@ def _print_pages(
         show(pages(on_progress))
     if cursor := query["after"]:
         click.echo(f"There may be more: --all, or --after {safe_line(shlex.quote(cursor))}", err=True)
-
-
-COMMANDS = [conversations, spending, writes, overview]

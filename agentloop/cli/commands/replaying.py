@@ -19,9 +19,9 @@ BILLED = "The model is asked again, and billed. Each run keeps its budget, but n
 @options.agent
 @click.argument("conversations", nargs=-1, metavar="[CONVERSATION]...")
 @querying.owner
-@click.option("--state", metavar="STATE", help="working, or where it rests, such as handed_off.")
+@querying.state
 @querying.since
-@click.option("--text", help="Find this in ids, owners, requests and writes' arguments.")
+@querying.text
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="How many, latest first.  [default: 100]")
 @click.option("--all", "everything", is_flag=True, help="All that pass the filters.")
 @click.option("--recorded-model", is_flag=True, help="Play the stored replies too, with no key and no cost.")
@@ -96,6 +96,3 @@ def versions(target: str, conversation: str | None, as_json: bool) -> None:
         options.print_json([each._asdict() for each in found])
     else:
         views.console().print(replay_view.versions_page(found))
-
-
-COMMANDS = [replay, versions]

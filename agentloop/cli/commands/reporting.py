@@ -64,6 +64,3 @@ def wake(target: str, conversation: str, text: str, source: str | None, as_json:
     if is_held:
         click.echo("The event is stored. The model sees it when the run goes on.")
     options.print_outcome(agent, outcome, as_json)
-
-
-COMMANDS = [complete, wake]

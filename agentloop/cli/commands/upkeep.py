@@ -22,10 +22,8 @@ def sweep(target: str, as_json: bool) -> None:
     if as_json:
         options.print_json(outcomes)
     else:
-        who = (f", with {each.agent}" if agent.transfers else "" for each in outcomes)
-        options.print_list(
-            "Swept", [f"{each.conversation}: {each.state}{at}" for each, at in zip(outcomes, who, strict=True)]
-        )
+        form = "{0.conversation}: {0.state}, with {0.agent}" if agent.transfers else "{0.conversation}: {0.state}"
+        options.print_list("Swept", [form.format(each) for each in outcomes])
     _exit_on(failures)
 
 
@@ -38,10 +36,7 @@ def prune(target: str, older_than: timedelta, as_json: bool) -> None:
     failures: dict[str, Exception] = {}
     with opened(target, needs_key=False) as agent:
         erased = agent.prune_sync(older_than, on_error=failures.__setitem__)
-    if as_json:
-        options.print_json(erased)
-    else:
-        options.print_list("Erased", erased)
+    options.print_list("Erased", erased, as_json)
     _exit_on(failures)
 
 
@@ -66,6 +61,3 @@ def _exit_on(failures: dict[str, Exception]) -> None:
         click.echo(f"Error: {safe_line(conversation)}: {explain(error)}", err=True)
     if failures:
         raise click.exceptions.Exit(1)
-
-
-COMMANDS = [sweep, prune, migrate]
