@@ -99,6 +99,24 @@ def filled(written: Any, dump: Any) -> Any:
 
 class _LeanSchema(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "skipped-discriminator", "non-serializable-default"}  # noqa: RUF012
+    _takes_names = False  # whether the class at hand also reads its fields by their own names
+
+    def generate_inner(self, schema: Any) -> Schema:
+        """pydantic shows a field with only an `AliasPath` under its own name, and then does not read it there."""
+        outer = self._takes_names
+        if "config" in schema:
+            self._takes_names = bool(schema["config"].get("validate_by_name"))
+        try:
+            shown = super().generate_inner(schema)
+        finally:
+            self._takes_names = outer
+        alias = schema.get("validation_alias")
+        if isinstance(alias, list) and not outer and not any(isinstance(way, list) and len(way) == 1 for way in alias):
+            raise ConfigError(
+                f"A field is read only from the AliasPath {alias}, which a JSON Schema can't show, so a model could "
+                "never set it. Give it a plain alias instead, or add one with AliasChoices."
+            )
+        return shown
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False  # such a title only repeats the name, at the cost of tokens

@@ -4,7 +4,7 @@ from functools import partial, update_wrapper
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import Field
+from pydantic import AliasChoices, AliasPath, BaseModel, Field
 from typing_extensions import Doc
 
 from agentloop import ConfigError, tool
@@ -124,3 +124,49 @@ class Stream:
 def test_what_could_never_run_is_refused(function, schema, words):
     with pytest.raises(ConfigError, match=words):
         tool(function, effect="read", schema=schema).validated()
+
+
+FIRST = Field(validation_alias=AliasPath("amounts", 0))
+
+
+class Line(BaseModel):
+    cents: Annotated[int, FIRST] = 0
+
+
+class NamedLine(Line, validate_by_name=True):
+    pass
+
+
+class NamedOrder(BaseModel, validate_by_name=True):
+    line: Line
+
+
+def paying(kind):
+    def pay(amount: kind) -> str:
+        return repr(amount)
+
+    return tool(pay, effect="read")
+
+
+@pytest.mark.parametrize(
+    "kind", [Annotated[int, FIRST], Annotated[int, Field(validation_alias=AliasPath("cents"))], list[Line], NamedOrder]
+)
+def test_a_field_that_only_an_alias_path_can_set_is_refused(kind):
+    with pytest.raises(ConfigError, match="AliasPath"):
+        paying(kind).validated()
+
+
+def test_an_output_with_such_a_field_is_refused():
+    with pytest.raises(ConfigError, match="AliasPath"), scripted(output=Line):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "value"),
+    [
+        (Annotated[int, Field(validation_alias=AliasChoices(AliasPath("amounts", 0), "cents"))], '{"cents":5}', 5),
+        (NamedLine, '{"amount":{"cents":5}}', NamedLine(cents=5)),
+    ],
+)
+def test_an_alias_path_beside_a_plain_name_is_taken(kind, arguments, value):
+    assert paying(kind).signature.shape.parse(arguments) == {"amount": value}
