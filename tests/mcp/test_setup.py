@@ -37,6 +37,13 @@ def test_unusable_tools_are_named_and_spoil_no_others(transport, request):
     assert mended.spec.schema == {"type": "object"}
 
 
+def test_a_schema_may_refer_to_an_anchor_and_have_a_ref_among_its_data(http):
+    properties = {"a": {"$ref": "#cents"}, "b": {"type": "object", "examples": [{"$ref": "orders/7"}]}}
+    schema = {"type": "object", "properties": properties, "$defs": {"Cents": {"$anchor": "cents", "type": "integer"}}}
+    [taken] = http.tools(only=["invalid"], options={"invalid": {"schema": schema}})
+    assert taken.signature.shape.parse('{"a":"5"}') == {"a": 5}
+
+
 @pytest.mark.parametrize("wire", WIRES)
 async def test_every_wire_accepts_the_whole_toolset(http, wire):
     with FakeVendor([call("shop_stock_count"), "Done."]) as vendor:

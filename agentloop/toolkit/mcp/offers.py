@@ -2,12 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 from agentloop.core.errors import ConfigError
 from agentloop.core.model import Schema
-from agentloop.core.schemas import resolve
 from agentloop.core.text import digest
 from agentloop.toolkit.shapes import shape_of_schema
 
@@ -32,18 +30,4 @@ def schema_fault(schema: Schema) -> str:
         shape_of_schema(schema, "its arguments")
     except ConfigError as error:
         return f"{str(error)[:300].rstrip('.')}."
-    except (RecursionError, TypeError, AttributeError):  # too deep, or a `$schema` that is not a string
-        return "Its schema can't be read."
-    # A vendor refuses the whole request for one of these.
-    broken = (reference for reference in _references(schema) if resolve(reference, schema) is None)
-    return next((f"Its schema refers to {reference[:100]!r}, which is not in it." for reference in broken), "")
-
-
-def _references(node: Any) -> Iterator[str]:
-    if isinstance(node, dict):
-        if isinstance(reference := node.get("$ref"), str):
-            yield reference
-        node = list(node.values())
-    if isinstance(node, list):
-        for member in node:
-            yield from _references(member)
+    return ""
