@@ -70,19 +70,8 @@ else:
     __getattr__, __dir__ = exports(
         __name__,
         *("core.errors", "core.model", "core.budget", "core.states", "core.journal", "core.outcomes", "core.events"),
-        *(
-            "core.approvers",
-            "core.allowances",
-            "core.ledger",
-            "core.overview",
-            "toolkit.context",
-            "toolkit.files",
-            "toolkit.tools",
-            "toolkit.policy",
-            "providers",
-            "observers.projection",
-            "agent",
-        ),
+        *("core.approvers", "core.allowances", "core.ledger", "core.overview", "toolkit.context", "toolkit.files"),
+        *("toolkit.tools", "toolkit.policy", "providers", "observers.projection", "agent"),
     )
 
 __all__ = [

@@ -4,8 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from agentloop.core.errors import ConfigError
 from agentloop.core.model import Price
@@ -18,22 +17,12 @@ _RUN_BY_THE_CALLER = (
 _FRAMING = ("content-length", "content-type", "transfer-encoding")
 
 
-@dataclass(frozen=True, repr=False)
 class Settings:
-    fields: Json  # the effort is among them
-    headers: dict[str, str]
-    server_tools: list[Json]
-    timeout: float | None
-
-    @classmethod
-    def checked(
-        cls,
-        fields: Json,
-        headers: Mapping[str, str] | None,
-        server_tools: Sequence[Mapping[str, Any]],
-        timeout: float | None,
-    ) -> Self:
-        return cls(fields, _headers(headers), _server_tools(server_tools), _timeout(timeout))
+    def __init__(
+        self, fields: Json, headers: Mapping[str, str] | None, tools: Sequence[Mapping[str, Any]], timeout: float | None
+    ) -> None:
+        self.fields = fields  # the effort is among them
+        self.headers, self.server_tools, self.timeout = _headers(headers), _server_tools(tools), _timeout(timeout)
 
 
 def merged(base: Json, extra: Json) -> Json:
@@ -52,12 +41,6 @@ def merged(base: Json, extra: Json) -> Json:
     return result
 
 
-def nested(path: str, value: object) -> Json:
-    """The fields that hold `value` at a dotted path."""
-    key, _, rest = path.partition(".")
-    return {key: nested(rest, value) if rest else value}
-
-
 def check_basics(provider: str, name: object, max_tokens: object, price: object) -> None:
     if not isinstance(name, str) or not name.strip():
         raise ConfigError(f"The model has no name. Give the vendor's name for it, as in '{provider}:NAME'.")
@@ -68,9 +51,11 @@ def check_basics(provider: str, name: object, max_tokens: object, price: object)
 
 
 def checked_effort(effort: object, path: str) -> Json:
+    """The fields that hold it at a dotted path."""
     if not isinstance(effort, str) or not effort.isalpha():
         raise ConfigError(f"effort is the vendor's word for a level, such as 'low' or 'high', not {effort!r}.")
-    return nested(path, effort)
+    key, _, rest = path.partition(".")
+    return {key: checked_effort(effort, rest) if rest else effort}
 
 
 def checked_fields(fields: Mapping[str, Any] | None, reserved: Iterable[str]) -> Json:

@@ -61,9 +61,9 @@ class Service:
         self._uploads = Slots(UPLOAD_ROOM, len(tenants.agents))
         self._shifts: dict[asyncio.AbstractEventLoop, Shift] = {}
         paths = dict.fromkeys(operation.path for operation in OPERATIONS)
-        routes = [Route(path, Endpoint([each for each in OPERATIONS if each.path == path])) for path in paths]
-        self._with_files = [(routes[list(paths).index(each.path)], each.files) for each in OPERATIONS if each.files]
-        self._router = Router([*routes, *console.routes()], redirect_slashes=False, lifespan=self.lifespan)
+        routes = {path: Route(path, Endpoint([each for each in OPERATIONS if each.path == path])) for path in paths}
+        self._with_files = [(routes[each.path], each.files) for each in OPERATIONS if each.files]
+        self._router = Router([*routes.values(), *console.routes()], redirect_slashes=False, lifespan=self.lifespan)
 
     @property
     def routes(self) -> list[BaseRoute]:
@@ -81,11 +81,9 @@ class Service:
             self._shifts.pop(asyncio.get_running_loop(), None)
             self._tenants.close()
             # Side by side, as each may wait for a write, and all of them even if one fails.
-            for error in await asyncio.gather(
-                *(each.aclose() for each in self._tenants.agents), return_exceptions=True
-            ):
-                if error:
-                    raise error
+            errors = await asyncio.gather(*(each.aclose() for each in self._tenants.agents), return_exceptions=True)
+            for error in filter(None, errors):
+                raise error
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":

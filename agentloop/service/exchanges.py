@@ -55,7 +55,8 @@ class Exchange:
         terms: Terms,
     ) -> None:
         self.agent, self.principal, self.request = agent, principal, request
-        self.as_staff = self._is_following = False
+        self.as_staff = False
+        self._timer: asyncio.TimerHandle | None = None  # set while it follows
         self.task: asyncio.Task[None] | None = None
         self.uploads: list[Upload] = []  # that came in a form
         self._shift, self._feed, self._terms, self._trusted_at = shift, Feed(receive), terms, time.monotonic()
@@ -123,16 +124,9 @@ class Exchange:
 
     def follow(self, watch: Callable[[Feed], Awaitable[None]]) -> Feed:
         """Unlike a verb, `watch` ends with the request."""
-
-        async def work(feed: Feed) -> None:
-            try:
-                await watch(feed)
-            finally:
-                timer.cancel()
-
-        feed = self.start(work)
-        timer = asyncio.get_running_loop().call_later(FOLLOW_SECONDS, feed.end)
-        self._is_following, feed.before_sending = True, self._authenticate_again
+        feed = self.start(watch)
+        self._timer = asyncio.get_running_loop().call_later(FOLLOW_SECONDS, feed.end)
+        feed.before_sending = self._authenticate_again
         return feed
 
     async def _authenticate_again(self) -> None:
@@ -155,7 +149,8 @@ class Exchange:
     def close(self) -> None:
         self._feed.end()
         self._shift.feeds.discard(self._feed)
-        if self.task and self._is_following:
+        if self.task and self._timer:
+            self._timer.cancel()
             self.task.cancel()
 
     async def _run(self, work: Callable[[Feed], Awaitable[None]]) -> None:

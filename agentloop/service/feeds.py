@@ -31,18 +31,14 @@ class Feed:
         self._receive = receive
         self._events: list[tuple[str, Any, int | None]] = []
         self._changed = asyncio.Event()
-        self._ended = False
+        self.has_ended = False
         self._problem: Problem | None = None
         self.frame: Callable[[str, Any, int | None], bytes] = _frame  # another protocol sets its own, and its headers
         self.headers: list[tuple[bytes, bytes]] = []
         self.before_sending: Callable[[], Awaitable[None]] | None = None
 
-    @property
-    def has_ended(self) -> bool:
-        return self._ended
-
     def put(self, name: str, data: Any, number: int | None = None) -> None:
-        if not self._ended:
+        if not self.has_ended:
             self._events.append((name, data, number))
             self._changed.set()
 
@@ -55,18 +51,18 @@ class Feed:
 
     def put_latest(self, name: str, data: Any) -> None:
         """For an event that makes the one before it pointless."""
-        if self._events and self._events[-1][0] == name and not self._ended:
+        if self._events and self._events[-1][0] == name and not self.has_ended:
             self._events.pop()
         self.put(name, data)
 
     def end(self, problem: Problem | None = None) -> None:
-        if not self._ended:
-            self._ended, self._problem = True, problem
+        if not self.has_ended:
+            self.has_ended, self._problem = True, problem
             self._changed.set()
 
     def cut_off(self, problem: Problem) -> None:
         """End it, and send nothing more of what was put."""
-        self._events, self._ended, self._problem = [], True, problem
+        self._events, self.has_ended, self._problem = [], True, problem
 
     async def first(self) -> Any:
         """The first event's data. A problem that comes before any event is raised, as it can still set the status."""
@@ -85,7 +81,7 @@ class Feed:
                     await self._changed.wait()
                     if self.before_sending:
                         await self.before_sending()
-                    is_last = self._ended
+                    is_last = self.has_ended
                     await send({"type": "http.response.body", "body": self._take(), "more_body": not is_last})
                     if is_last:
                         return
@@ -95,12 +91,12 @@ class Feed:
     def _take(self) -> bytes:
         events, self._events = self._events, []
         self._changed.clear()
-        if self._ended:
+        if self.has_ended:
             events.append(("error", self._problem.body, None) if self._problem else ("end", None, None))
         return b"".join(self.frame(*event) for event in events) or b":\n\n"
 
     async def _watch(self) -> None:
-        while not self._ended:
+        while not self.has_ended:
             try:
                 async with asyncio.timeout(PING_SECONDS):
                     if (await self._receive())["type"] == "http.disconnect":

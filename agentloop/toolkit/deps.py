@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agentloop.toolkit.context import Context
-from agentloop.toolkit.dumps import Dump, Uncommitted
+from agentloop.toolkit.dumps import Dump, Uncommitted, listed
 from agentloop.toolkit.jobs import Ended, Job, NotStarted, within
-from agentloop.toolkit.results import listed
 
 
 class ExitFailed(Exception):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from agentloop import background
 from agentloop.core.errors import CallbackTimeout, ConversationBusy
 from agentloop.threads import PerProcess, Threads
-from agentloop.toolkit.results import listed
+from agentloop.toolkit.dumps import listed
 
 GRACE_SECONDS = 10.0  # how long closing, exiting or a cancelled verb waits for writes in flight
 MOST_THREADS = 2000

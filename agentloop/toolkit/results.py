@@ -8,11 +8,11 @@ from pydantic_core import from_json, to_json
 
 from agentloop.core.shown import json_in
 from agentloop.core.text import capped, clean
-from agentloop.toolkit.dumps import Dump, Unshowable, dump, listed
+from agentloop.toolkit.dumps import Dump, Unshowable, dump
 from agentloop.toolkit.files import File
 from agentloop.toolkit.redaction import Redactor
 
-__all__ = ["Unshowable", "as_data", "as_words", "listed"]
+__all__ = ["Unshowable", "as_data", "as_words"]
 
 DEEPEST = 190  # the JSON parser takes 200 levels, and an envelope adds some
 _LONGEST_SECRET = 1000

@@ -33,14 +33,6 @@ class Meter:
         self._estimate = 0
         self.add = self._new.append  # which is all that each delta costs
 
-    @classmethod
-    def for_words(cls, cap: int) -> "Meter":
-        return cls(2 * cap + SPARE_WORDS)
-
-    @classmethod
-    def for_thoughts(cls, cap: int) -> "Meter":
-        return cls(2 * cap + SPARE_THOUGHTS)
-
     @property
     def estimate(self) -> int:
         """Of the tokens so far."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 from agentloop.core.model import Listener
 from agentloop.providers.codec import Json, clean, loads
 from agentloop.providers.net.failures import BrokenReply, VendorError, is_error
-from agentloop.providers.net.limits import STRIDE, Meter, Overrun
+from agentloop.providers.net.limits import SPARE_THOUGHTS, SPARE_WORDS, STRIDE, Meter, Overrun
 
 DONE = "[DONE]"  # stands in the `type` of the one event that is not JSON
 
@@ -29,7 +29,7 @@ class Assembler(ABC):
         self.error: object = None  # an event of no known kind that reads as one, in case no reply comes of the rest
         self.tools: frozenset[str] = frozenset()  # the names of those on offer
         self.answer_tool = ""  # its arguments are heard as text
-        self.words, self.thoughts = Meter.for_words(cap), Meter.for_thoughts(cap)
+        self.words, self.thoughts = Meter(2 * cap + SPARE_WORDS), Meter(2 * cap + SPARE_THOUGHTS)
         self._listener = listener
 
     @abstractmethod
@@ -98,11 +98,11 @@ class Assembler(ABC):
 
     def tell_arguments(self, index: int, name: str, delta: str) -> None:
         if name and name == self.answer_tool:
-            return self.tell_text(delta)
+            self.tell_text(delta)
+            return
         self.words.add(delta)
         if delta and self._listener is not None:
             self._listener.arguments(index, clean(name), clean(delta))
-        return None
 
 
 def _as_event(data: bytes) -> bytes:

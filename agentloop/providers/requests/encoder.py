@@ -26,7 +26,7 @@ class Encoder(ABC):
     output_modes: ClassVar[tuple[OutputMode, ...]]
     tool_search: Json | None = None  # the vendor's own tool that finds deferred ones
     loose_output = True  # takes an output schema that is not strict
-    joins_text = False
+    joins_text = False  # adjacent texts of one role must be one message
     results_hold_files = True  # if not, they follow in a user message
 
     def __init__(self, name: str, origin: str, settings: Settings, quirks: Quirks, *, mode_is_chosen: bool) -> None:
@@ -61,8 +61,8 @@ class Encoder(ABC):
     @abstractmethod
     def result_messages(self, results: list[tuple[Call, Result]]) -> list[Json]: ...
 
-    def text_messages(self, turn: Text, after_results: bool) -> list[Json]:
-        return [{"role": turn.role, "content": turn.text}]
+    @abstractmethod
+    def text_messages(self, turn: Text, after_results: bool) -> list[Json]: ...
 
     def output_mode(self, prefix: Prefix) -> OutputMode:
         return self.quirks["output_mode"]

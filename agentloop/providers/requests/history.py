@@ -5,13 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from itertools import dropwhile, takewhile
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from agentloop.core.model import Request
 from agentloop.core.shown import shown
 from agentloop.core.text import note
 from agentloop.core.turns import Attachment, Reply, Result, Results, Stop, Text, ToolCall, Turn
 from agentloop.providers.codec import Json, dumps, loads, parse_object
+
+if TYPE_CHECKING:
+    from agentloop.providers.requests.encoder import Encoder
 
 _CARRY_ON = Text("user", note("Carry on with the user's request."))
 _ONLY_A_NOTE = re.compile(note("((?!runtime_note>).)*"), re.DOTALL)
@@ -40,23 +43,8 @@ class Replay:
     bare: bool = False  # the server takes no field of reasoning, not even an empty one
 
 
-class Format(Protocol):
-    origin: str
-    joins_text: bool  # adjacent texts of one role must be one message
-    results_hold_files: bool
-    media_types: frozenset[str]
-
-    def takes_id(self, call_id: str, *, own: bool) -> bool: ...
-
-    def text_messages(self, turn: Text, after_results: bool) -> list[Json]: ...
-
-    def reply_messages(self, replay: Replay) -> list[Json]: ...
-
-    def result_messages(self, results: list[tuple[Call, Result]]) -> list[Json]: ...
-
-
 class History:
-    def __init__(self, wire: Format, deferred: frozenset[str]) -> None:
+    def __init__(self, wire: "Encoder", deferred: frozenset[str]) -> None:
         self._wire, self._deferred = wire, deferred
         self._refused: frozenset[str] = frozenset()  # the ids of files
         self._guesses: tuple[int, Iterator[frozenset[str]]] = 0, iter(())  # for a history of that many turns

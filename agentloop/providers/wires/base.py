@@ -91,7 +91,7 @@ class WireModel(Encoder):
         check_basics(self.wire, name, max_tokens, price)
         self._check(quirks, server_tools)
         own_fields = checked_fields(fields, (*_RESERVED, self.history_field, *self.reserved_fields))
-        settings = Settings.checked(merged(own_fields, self.effort_fields(effort)), headers, server_tools, timeout)
+        settings = Settings(merged(own_fields, self.effort_fields(effort)), headers, server_tools, timeout)
         self._endpoint, name = self.locate(api_key, base_url, client), name.strip()
         known = quirks_of(self._endpoint.host, name, self.wire_quirks)
         if self.wire not in SUBSETS[known["schemas"]].wires:  # a gateway translates between wires

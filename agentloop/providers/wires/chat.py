@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from agentloop.core.model import Choice, Request
-from agentloop.core.turns import Attachment, Reply, Result, Stop, Text, Tokens, ToolCall
+from agentloop.core.turns import Attachment, Reply, Result, Stop, Text, ToolCall
 from agentloop.providers.catalog import Quirks
 from agentloop.providers.codec import Json, dumps, loads
 from agentloop.providers.net.clouds import azure_prefix, mark_messages
@@ -40,6 +40,7 @@ class OpenAIChatModel(WireModel):
     sdk = OPENAI
     path = "/chat/completions"
     assembler = ChatAssembler
+    tokens = staticmethod(openai_tokens)
     shows_untrusted = in_chat
     wire_quirks: ClassVar[Quirks] = {"call_id": "[A-Za-z0-9_.:-]{1,40}"}
     output_modes = ("schema", "json", "tool", "prompt")
@@ -147,9 +148,6 @@ class OpenAIChatModel(WireModel):
             if not uses:  # an answer beside other calls was given before their results, and does not count
                 text = "\n".join(dict.fromkeys(_read(use).arguments for use in answers))
         return self.reply(body, message, stop, reason, text, map(_read, uses))
-
-    def tokens(self, usage: Json) -> Tokens:
-        return openai_tokens(usage)
 
 
 def _file(file: Attachment) -> Json:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from agentloop.core.model import Choice, Listener, Request
-from agentloop.core.turns import Attachment, Reply, Result, Stop, Text, Tokens
+from agentloop.core.turns import Attachment, Reply, Result, Stop, Text
 from agentloop.providers.catalog import Quirks
 from agentloop.providers.codec import Json, dumps
 from agentloop.providers.net.endpoint import OPENAI
@@ -81,6 +81,7 @@ class OpenAIModel(WireModel):
     count_path = "/responses/input_tokens"
     history_field = "input"
     assembler = _ResponseAssembler
+    tokens = staticmethod(openai_tokens)
     shows_untrusted = in_responses
     wire_quirks: ClassVar[Quirks] = {"call_id": "[A-Za-z0-9_-]{1,64}"}
     output_modes = ("schema", "json", "prompt")
@@ -169,9 +170,6 @@ class OpenAIModel(WireModel):
         if any(item.get("status") == "incomplete" for item in body["output"] if "arguments" in item):
             return Stop.LENGTH, "max_output_tokens"
         return Stop.END, ""
-
-    def tokens(self, usage: Json) -> Tokens:
-        return openai_tokens(usage)
 
 
 def _content(text: str, files: tuple[Attachment, ...]) -> str | list[Json]:
