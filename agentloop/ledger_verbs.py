@@ -107,8 +107,15 @@ class LedgerVerbs(ABC):
 
     async def _use_of(self, allowance: Allowance, at: float) -> AllowanceUse:
         meter, terms = allowance.meter(at), (allowance.measure, allowance.per, allowance.period, allowance.most)
-        find = partial(totals.used, agent=self.name, meter=meter)
-        used = None if meter.per_owner else await self._store.ledger(self.name, find)
+        ask, owners = partial(self._store.ledger, self.name), Counter[str]()
+        if meter.per_owner:
+            for day in range(day_of(meter.start), day_of(meter.end) + 1):  # so that runs get their turns at the store
+                piece: dict[str, Any] = {"since": max(meter.start, day * DAY), "until": min(meter.end, (day + 1) * DAY)}
+                find = partial(queries.used_by_owner, agent=self.name, measure=meter.measure, **piece)
+                owners.update(await ask(find))
+            used = Decimal(max(owners.values(), default=0))
+        else:
+            used = await ask(partial(totals.used, agent=self.name, meter=meter))
         return AllowanceUse(allowance.in_words, *terms, used, moment(meter.start), moment(meter.end))
 
     async def spending(

@@ -20,7 +20,7 @@ class AllowanceUse:
     per: str
     period: str
     limit: Decimal
-    used: Decimal | None  # None if each owner has their own
+    used: Decimal  # if each owner has their own, the most that one has used
     starts: datetime
     ends: datetime
 

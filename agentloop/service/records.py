@@ -1,7 +1,6 @@
 """The routes that look across a tenant's conversations: lists, figures, and all that is kept of one person."""
 
 from collections.abc import AsyncIterator, Sequence
-from decimal import Decimal
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -54,7 +53,7 @@ async def list_cases(exchange: Exchange, query: queries.Cases) -> ASGIApp:
 async def overview(exchange: Exchange, query: queries.Period) -> ASGIApp:
     """Sum up a period: spend by day, allowances, runs, handoffs, time to a decision, and writes."""
     found = await exchange.agent.overview(**query.filters())
-    uses = [as_data(use) | {"limit": _exact(use.limit), "used": _exact(use.used)} for use in found.allowances]
+    uses = [as_data(use) | {"limit": f"{use.limit:f}", "used": f"{use.used:f}"} for use in found.allowances]
     return Json(as_data(found) | {"days": [_spent(day) for day in found.days], "allowances": uses})
 
 
@@ -120,11 +119,6 @@ def _owner(exchange: Exchange) -> str:
 
 def _row(shape: Any, record: object) -> dict[str, Any]:
     return {name: getattr(record, name) for name in shape.__annotations__}
-
-
-def _exact(number: Decimal | None) -> str | None:
-    """With no exponent."""
-    return None if number is None else f"{number:f}"
 
 
 def _spent(row: Spending) -> shapes.Spending:

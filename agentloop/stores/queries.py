@@ -10,7 +10,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from agentloop.core.ledger import STATES, WORKING, Spending, Summary, WriteRecord
+from agentloop.core.allowances import SPENDING
+from agentloop.core.ledger import COUNTED, STATES, WORKING, Spending, Summary, WriteRecord, amount_of
 from agentloop.core.outcomes import moment
 from agentloop.core.states import Status
 from agentloop.core.text import json_or_text
@@ -175,6 +176,25 @@ def spending(rows: Iterable[Sequence[Any]], group: str) -> list[Spending]:
     if group != "day":
         keys.sort(key=lambda key: sums[key][::-1], reverse=True)
     return [Spending(key, sums[key][0], dollars(sums[key][1])) for key in keys]
+
+
+def used_by_owner(sql: Transaction, agent: str, measure: str, since: float, until: float) -> Counter[str]:
+    """What each owner has used of an allowance within one UTC day. Owners who have lost their alias are left out."""
+    used, tool = Counter[str](), measure.partition(".")[0]
+    within, values = "agent = ? AND owner <> ? AND at >= ? AND at < ?", (agent, ALIAS, since, until)
+    rows: Iterable[Sequence[Any]]
+    if measure in SPENDING:
+        query = f"SELECT owner, SUM(tokens), SUM(nanos) FROM agentloop_spend WHERE {within} AND day = ? GROUP BY owner"
+        sums = sql(query, *values, day_of(since))
+        rows = ((owner, dollars(int(nanos)) if measure == "cost" else tokens) for owner, tokens, nanos in sums)
+    else:
+        query = f"""SELECT owner, arguments FROM agentloop_writes
+            WHERE {within} AND tool = ? AND status IN ({placeholders(COUNTED)})"""
+        writes = sql(query, *values, tool, *map(str, COUNTED))
+        rows = ((owner, amount_of(measure, tool, arguments) or 0) for owner, arguments in writes)
+    for owner, amount in rows:
+        used[owner] += amount
+    return used
 
 
 def requests_of(sql: Transaction, agent: str, owner: str) -> list[dict[str, Any]]:

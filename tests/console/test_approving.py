@@ -24,6 +24,7 @@ async def test_an_edit_that_the_check_refuses_stays_on_its_card_with_the_checks_
         await press(card, "Approve as edited")
         await expect(card.get_by_role("alert")).to_contain_text("Nothing was approved")
         await expect(card.get_by_role("status")).to_contain_text(words)
+        assert "the customer" not in await card.get_by_role("status").inner_text()  # hints are for the model
     assert (await desk.status()).state == "awaiting_approval"
 
     await card.get_by_label("Order id").fill("A-1002")
@@ -229,4 +230,7 @@ async def test_a_card_says_why_it_is_asked(visit):
     card = (await visit.mounted(shop)).get_by_label("Approve this write?")
 
     await expect(card.locator(".lead")).to_have_text("Pay 900 to ann")
-    await expect(card.locator(".remark .prose")).to_contain_text(["Repeat", "outsiders", "Over the allowance of 1,000"])
+    over = "Over the allowance of 1,000 a month in all (pay, cents) by 801"
+    await expect(card.locator(".remark .prose")).to_contain_text(["Repeat", "outsiders", over])
+    await expect(card.page.locator(".inbox .row")).to_contain_text(over)
+    await expect(card.page.locator("body")).not_to_contain_text("pay.cents")

@@ -10,7 +10,7 @@ import pytest
 from playwright.async_api import expect
 from pydantic import BaseModel, Field, SecretStr, computed_field
 
-from agentloop import HandOff, tool
+from agentloop import HandOff, Staff, tool
 from agentloop.testing import call
 from tests.console.kit import Shop, accessible, button, press
 
@@ -222,3 +222,88 @@ async def test_an_answer_that_is_a_list_is_written_with_no_draft(visit):
 
     await expect(page.locator(".title .badge")).to_have_text("Done")
     assert (await shop.status()).output == [Line(item="lid")]
+
+
+class Payee(BaseModel):
+    name: str
+    cents: int = 500
+    tip: int | None = 5
+    tags: list[str] = ["new"]
+    parent: Line | None = None
+    reference: int | str = "none"
+    pin: SecretStr | None = None
+
+
+async def paying(visit, *payees, approval=True):
+    @tool(effect="write", approval=approval)
+    async def pay_all(payees: list[Payee]) -> str:
+        """Pay several people."""
+        shop.effects.append(payees)
+        return "paid"
+
+    shop = Shop([call("pay_all", payees=list(payees)), "Paid."])
+    shop.agent = shop.agent.derive(tools=[pay_all])
+    await shop.ask()
+    card = (await visit.mounted(shop)).get_by_label("Approve this write?")
+    await button(card, "Edit").click()
+    return shop, card
+
+
+async def test_an_added_row_shows_the_defaults_that_will_run_and_an_emptied_field_takes_none(visit):
+    shop, card = await paying(visit, {"name": "ann"})
+    await button(card, "Add to Payees").click()
+    row = group(card, "Payees 2")
+    await row.get_by_label("Name").fill("bo")
+    for label, text in {"Cents": "500", "Tip": "5", "Tags 1": "new"}.items():
+        await expect(row.get_by_role("textbox", name=label)).to_have_value(text)
+
+    await row.get_by_label("Cents").fill("")
+    await press(card, "Approve as edited")
+    await expect(card.get_by_role("alert")).to_have_text("Cents needs a value.")
+    await row.get_by_label("Cents").fill("7")
+    await row.get_by_label("Tip").fill("")
+    assert await approved(shop, card) == [Payee(name="ann"), Payee(name="bo", cents=7, tip=None)]
+
+
+async def test_a_mistyped_number_is_still_refused_after_its_field_is_drawn_again(visit):
+    shop, card = await paying(visit, {"name": "ann", "reference": 1})
+    reference = group(card, "Reference")
+    await reference.get_by_role("textbox").fill("12x")
+    for kind in ("Text", "Whole number"):
+        await reference.get_by_label("Kind").select_option(kind)
+    await press(card, "Approve as edited")
+    await expect(card.get_by_role("alert")).to_contain_text("Reference must be a whole number")
+    assert shop.effects == []
+
+
+async def test_no_secret_is_stored_in_the_browser_and_one_that_was_left_alone_outlives_a_reload(visit):
+    payees = [{"name": name, "pin": f"secret-{name}"} for name in ("ann", "bo", "cy")]
+    shop, card = await paying(visit, *payees)
+    await button(card, "Remove Payees 1").click()
+    await expect(card.locator(".changes > dt")).to_have_text(["payees › 1"])
+    await expect(card.locator(".changes > dd > ins")).to_have_text(["removed"])
+    await card.get_by_label("Pin").last.fill("secret-typed")
+    await expect(card.locator(".changes")).to_contain_text("secret-typed")
+    stored = await card.page.evaluate("JSON.stringify([sessionStorage, localStorage])")
+    assert "cy" in stored and "secret-" not in stored
+
+    await card.page.reload()
+    await expect(card.get_by_label("Pin").first).to_have_value("secret-bo")
+    await press(card, "Approve as edited")
+    await expect(card.get_by_role("alert")).to_have_text("Pin is not kept, so type it again.")
+    await card.get_by_label("Pin").last.fill("secret-typed")
+    paid = [(each.name, each.pin.get_secret_value()) for each in await approved(shop, card)]
+    assert paid == [("bo", "secret-bo"), ("cy", "secret-typed")]
+
+
+async def test_a_colleagues_edit_is_not_overlaid_with_one_that_was_kept(visit):
+    shop, card = await paying(visit, {"name": "ann"}, approval=Staff(count=2))
+    await card.get_by_label("Cents").fill("100")
+    [asked] = (await shop.status()).approvals
+    await shop.agent.approve("c", asked.id, by="kim", arguments={"payees": [{"name": "ann", "cents": 300}]})
+    await card.page.reload()
+
+    await expect(card).to_contain_text("1 of 2: kim")
+    await press(card, "Approve and run")
+    await expect(card.page.locator(".title .badge")).to_have_text("Done")
+    assert shop.effects == [[Payee(name="ann", cents=300)]]

@@ -52,6 +52,8 @@ async def test_it_shows_the_chosen_periods_figures_and_leads_to_a_writes_case(vi
     await expect(page.locator(".plot rect")).to_have_count(30)
     await expect(page.locator(".chart figcaption")).to_contain_text("$2 a day in all")
     await expect(page.get_by_label("Spend by day").locator("tbody tr")).to_have_count(30)
+    await expect(page.locator(".meter").nth(2)).to_contain_text("50 a day in all (pay, cents)0 of 50")
+    await expect(page.locator(".meter").last).to_contain_text("9 times a month for each customer (pay)Highest use: ")
 
     await page.get_by_label("Period").select_option(label="Today")
     await expect(runs.locator("tbody tr")).to_have_text(["Answered by the agent150%", "Handed off150%"])

@@ -83,10 +83,25 @@ async def test_a_period_has_each_of_its_days_and_the_allowances_as_they_stood_at
     assert [bool(day.cost) for day in found.days] == [False, *[True] * 17]
     assert found.days[1:] == tuple(await agent.spending(group="day"))[:17]
     assert (found.runs, found.writes) == ({"done": 17}, {"refund": {"ok": 17}})
-    assert [(each.limit, each.used) for each in found.allowances] == [(100, Decimal("16.50")), (1, None)]
+    (spent,) = await agent.spending(since=found.allowances[1].starts, until=found.allowances[1].ends)
+    assert [(each.limit, each.used) for each in found.allowances] == [(100, Decimal("16.50")), (1, spent.cost)]
     assert len((await agent.overview()).days) == 30
     assert (await agent.overview(since=midnight, until=midnight)).days == ()
     assert (await shop.agent(name="other").overview()).runs == {}
+
+
+async def test_an_allowance_for_each_owner_shows_the_most_that_one_has_used(shop):
+    measures = "refund.amount", "refund", "tokens"
+    agent = shop.agent(policy=Policy(allowances=[Allowance(each, 10**6, "owner", "day") for each in measures]))
+    assert [each.used for each in (await agent.overview()).allowances] == [0, 0, 0]
+    await shop.refund("yesterday", "bo", "900")
+    shop.clock.skip(days=1)
+    for number, (owner, amount) in enumerate([("ann", "10.25"), ("ann", "10"), ("ann", "1"), ("bo", "30.50")]):
+        await shop.refund(f"c{number}", owner, amount)
+    await shop.refund("failed", "cy", "500", why="fail")
+
+    tokens = max(each.tokens for each in await agent.spending(since=shop.now - timedelta(hours=1)))
+    assert [each.used for each in (await agent.overview()).allowances] == [Decimal("30.50"), 3, tokens]
 
 
 @pytest.mark.parametrize("since", [datetime(2001, 1, 1, tzinfo=UTC), datetime(2999, 1, 1, tzinfo=UTC), "today"])

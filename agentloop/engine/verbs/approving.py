@@ -93,5 +93,5 @@ async def _objection(session: Session, write: ValidatedCall, arguments: str) -> 
         return "", None
     is_meant = isinstance(error, ToolError | NeedsInfo | HandOff)
     tool = session.config.tools[write.call.name]
-    why = f"{error} {getattr(error, 'hint', '')}".strip() if is_meant else tool.clean_words(error)
+    why = str(error) if is_meant else tool.clean_words(error)  # without a hint, which is for the model
     return why or f"The check raised {type(error).__name__}.", error

@@ -9,7 +9,7 @@ import { action, button, field, submit } from "./forms.js";
 import { act, keeping, kept } from "./session.js";
 import { argumentList, literal, names, prose } from "./text.js";
 import { heeding } from "./unread.js";
-import { clock, sentence } from "./words.js";
+import { clock, plainly, sentence } from "./words.js";
 
 const PAUSE_MS = 500; // in typing, after which an edit is checked
 const CHANGED = "Things have changed since this was shown, so nothing was approved. Read it again, then decide.";
@@ -41,7 +41,7 @@ export function approvalCard(approval, run, me) {
     given.includes(me.id) || isBarred ? "Waiting for a colleague to approve" : "Approve this write?",
     "wait",
     lead,
-    reasons.length > 0 && remark("wait", h("b", "Why you are asked"), reasons.map(prose)),
+    reasons.length > 0 && remark("wait", h("b", "Why you are asked"), reasons.map(plainly).map(prose)),
     edit && remark("busy", edited, changeList(edit.before, approval.arguments)),
     facts([
       ["Approved", count > 1 && [`${given.length} of ${count}`, given.length > 0 && ": ", names(given)]],
@@ -71,7 +71,7 @@ function approving(approval, run, me, { label, expiry, preview, objection, denia
   function open(isOn) {
     if (!isOn) draft.set(undefined);
     const schema = run.tools[approval.name]?.schema;
-    form = isOn && schemaForm(schema, approval.arguments, { label: "Arguments", kept: draft.get(), onChange });
+    form = isOn ? schemaForm(schema, approval.arguments, { label: "Arguments", kept: draft, onChange: show }) : null;
     fill(values, form ? form.node : argumentList(approval.arguments));
     box.classList.toggle("editing", isOn);
     extras.hidden = !isOn;
@@ -80,13 +80,8 @@ function approving(approval, run, me, { label, expiry, preview, objection, denia
     values.querySelector("input, textarea, select")?.focus();
   }
 
-  function onChange(value) {
-    draft.set(form.isEdited() ? value : undefined);
-    show();
-  }
-
   function show() {
-    const edited = draft.get();
+    const edited = form?.edited();
     const voids = edited && count > 1 && h("p", "An edit voids the approvals so far.");
     fill(changes, edited && remark("busy", h("b", "Your changes"), changeList(approval.arguments, edited), voids));
     approve.textContent = edited ? "Approve as edited" : label;
@@ -98,8 +93,8 @@ function approving(approval, run, me, { label, expiry, preview, objection, denia
   }
 
   async function allow() {
-    const latest = form && form.read();
-    const edited = form && form.isEdited() ? latest : undefined;
+    form?.read();
+    const edited = form?.edited();
     await preview.confirm(edited);
     await heed((seen) => act(routeOf(approval, "approve"), { arguments: edited, note: form ? note.value : "", seen }));
     draft.set(undefined);
@@ -111,7 +106,8 @@ function approving(approval, run, me, { label, expiry, preview, objection, denia
 
 /** The summary was written when the approval was asked for. This keeps to what the tool says of it today. */
 function previewer(approval, asked, lead, objection) {
-  const ask = (edited) => post(routeOf(approval, "preview"), { arguments: edited }).catch(() => null); // approving says why
+  // If this fails, approving says why.
+  const ask = (edited) => post(routeOf(approval, "preview"), { arguments: edited }).catch(() => null);
   let [known, turn, wasWarned] = [asked, 0, false];
 
   function draw(found, edited) {

@@ -48,7 +48,7 @@ export function tally(calls) {
 export function changeList(before, after) {
   const row = ([steps, old, latest]) => [
     h("dt", literal(steps.join(" › "))),
-    h("dd", h("del", valueView(old)), " → ", h("ins", valueView(latest))),
+    h("dd", h("del", valueView(old)), " → ", h("ins", latest === undefined ? h("i", "removed") : valueView(latest))),
   ];
   return h("dl.arguments.changes", [...changes(before, after, [])].map(row));
 }
@@ -61,5 +61,15 @@ function* changes(before, after, steps) {
       yield* changes(old.get(key), latest.get(key), [...steps, key]);
   } else if (Array.isArray(before) && Array.isArray(after) && before.length === after.length) {
     for (const [index, item] of before.entries()) yield* changes(item, after[index], [...steps, index + 1]);
+  } else if (Array.isArray(before) && Array.isArray(after)) {
+    // Rows that stay are left out, so that the ones that differ stand out.
+    const rest = new Map(after.entries());
+    let last = -1;
+    for (const [index, item] of before.entries()) {
+      const at = after.findIndex((each, place) => place > last && same(each, item));
+      if (at < 0) yield [[...steps, index + 1], item, undefined];
+      else rest.delete((last = at));
+    }
+    for (const [index, item] of rest) yield [[...steps, index + 1], undefined, item];
   } else yield [steps, before, after];
 }

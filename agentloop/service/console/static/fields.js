@@ -2,8 +2,8 @@
 
 import { fill, h } from "./dom.js";
 import { button } from "./forms.js";
-import { blank, choicesOf, fits, kindsOf, resolved, same, typeOf } from "./schemas.js";
-import { editable, hasHidden, literal, parse, valueView } from "./text.js";
+import { blank, choicesOf, defaultOf, fits, kindsOf, resolved, same, typeOf } from "./schemas.js";
+import { editable, hasHidden, leaves, literal, parse, valueView } from "./text.js";
 import { sentence } from "./words.js";
 
 const NUMBERS = {
@@ -14,15 +14,26 @@ const NUMBERS = {
 const KINDS = { string: "Text", integer: "Whole number", array: "List", object: "Fields", boolean: "Yes or no" };
 const EXAMPLES = { "date-time": "2030-01-31T09:00:00Z", "iso-date-time": "2030-01-31T09:00", "iso-time": "09:00" };
 const SHORT = 20; // characters, for a field that shares its line
+// What is stored for a secret: its place among the original's values or, if it was typed, only that it is gone.
+const [SECRET, LOST] = ["\0secret ", "(not kept)"];
 let ids = 0;
 
-/** With no schema it takes JSON. `kept` is what `onChange` was given earlier, to carry on from. */
+/** With no schema it takes JSON. `kept` stores an edit, without its secrets, and has the one to carry on from. */
 export function schemaForm(schema, original, { label = "Value", kept, onChange } = {}) {
-  let value = [kept, original, blank(schema, schema)].find((each) => each !== undefined);
-  const set = (latest) => {
+  const given = leaves(original);
+  const restore = (text) => (text.startsWith(SECRET) && given[text.slice(SECRET.length)]) || text;
+  let value = [withTexts(kept?.get(), restore), original, blank(schema, schema)].find((each) => each !== undefined);
+  const edited = () => (same(value, original) ? undefined : value);
+
+  function set(latest) {
     value = latest;
-    onChange?.(value);
-  };
+    const secrets = [...node.querySelectorAll("[data-secret]")].map((box) => box.value);
+    const isSecret = (text) => text && secrets.includes(text.replace(/\r\n?/g, "\n")); // as a text box has it
+    const hide = (text) => (given.includes(text) ? SECRET + given.indexOf(text) : LOST);
+    kept?.set(withTexts(edited(), (text) => (isSecret(text) ? hide(text) : text)));
+    onChange?.();
+  }
+
   const node = h("div.fields", slot({ root: schema, schema, value, set, label, isRequired: true, isTop: true }));
 
   function read() {
@@ -33,7 +44,12 @@ export function schemaForm(schema, original, { label = "Value", kept, onChange }
     throw new Error(faulty.dataset.fault);
   }
 
-  return { node, read, isEdited: () => !same(value, original) };
+  return { node, read, edited };
+}
+
+function withTexts(value, change) {
+  const text = JSON.stringify(value, (_, each) => (typeof each === "string" ? change(each) : each));
+  return text && parse(text);
 }
 
 /** The controls of one value. They call `place.set` with each value that it is given. */
@@ -86,10 +102,13 @@ function union(place, kinds, hint) {
 
 function record(place, { properties, required = [] }) {
   let value = place.value ?? {};
+  const isMeant = place.isRequired || place.value !== undefined;
   const members = Object.entries(properties).map(([key, schema]) => {
     const set = (latest) => place.set((value = { ...value, [key]: latest }));
-    const own = Object.hasOwn(value, key) ? value[key] : undefined;
-    const isRequired = required.includes(key) && (place.isRequired || place.value !== undefined);
+    // A field that is left out would take its default, so it shows that, and can't be left out by emptying it.
+    const usual = defaultOf(schema, place.root);
+    const own = Object.hasOwn(value, key) && value[key] !== undefined ? value[key] : usual;
+    const isRequired = usual != null || (isMeant && required.includes(key));
     return slot({ root: place.root, schema, value: own, set, label: sentence(key), isRequired });
   });
   const fixed = Object.keys(value).filter((key) => !Object.hasOwn(properties, key)); // such as an id, or a total
@@ -179,17 +198,20 @@ function choice(place, choices) {
   return labelled(place, select);
 }
 
-function scalar(place, { type, format }) {
+function scalar(place, { type, format, writeOnly }) {
   const [pattern, fault] = NUMBERS[format] ?? NUMBERS[type] ?? [];
-  const text = place.value === null ? "" : textOf(place.value);
+  const isLost = place.value === LOST;
+  const text = place.value === null || isLost ? "" : textOf(place.value);
   const isDate = format === "date" && /^(\d{4}-\d\d-\d\d)?$/.test(text);
-  const attributes = { oninput, autocomplete: "off", placeholder: place.empty === null ? "None" : EXAMPLES[format] };
+  const placeholder = place.empty === null && place.value !== "" && !isLost ? "None" : EXAMPLES[format];
+  const attributes = { oninput, autocomplete: "off", placeholder };
   // Not type=number, which rounds, and which the mouse wheel changes.
   const box =
     pattern || isDate
       ? h("input", { ...attributes, type: isDate ? "date" : "text", value: text })
       : h("textarea", { ...attributes, rows: 1 }, text);
   const unseen = h("div", hasHidden(text) && literal(text));
+  if (writeOnly) Object.assign(box, { spellcheck: false }).dataset.secret = "";
 
   function oninput() {
     const typed = pattern ? box.value.trim() : box.value;
@@ -199,11 +221,13 @@ function scalar(place, { type, format }) {
     judge(box, place, isEmpty ? isMissing && "needs a value" : !isSound && fault);
     if (box.validity.badInput) judge(box, place, "is not a whole date");
     fill(unseen, hasHidden(typed) && literal(typed));
-    if (typed === text && place.value !== undefined) place.set(place.value);
+    if (typed === text && place.value !== undefined && !isLost) place.set(place.value);
     else place.set(isEmpty ? place.empty : isSound && type !== "string" ? JSON.rawJSON(typed) : typed);
   }
 
   judge(box, place, place.value === undefined && place.isRequired && "needs a value");
+  if (type !== "string" && typeof place.value === "string") judge(box, place, fault); // mistyped, then drawn again
+  if (isLost) judge(box, place, "is not kept, so type it again");
   return labelled(place, box, unseen);
 }
 

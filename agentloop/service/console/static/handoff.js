@@ -113,12 +113,7 @@ function textAnswer({ draft }, names) {
 }
 
 function typedAnswer({ draft, output_schema: schema }, names) {
-  const typed = kept(...names);
-  const form = schemaForm(schema, draft ?? undefined, {
-    label: "Final answer",
-    kept: typed.get(),
-    onChange: typed.set,
-  });
+  const form = schemaForm(schema, draft ?? undefined, { label: "Final answer", kept: kept(...names) });
   const words =
     draft === null ? "The customer gets this answer." : "This is the agent's draft, which has not been sent.";
   return { parts: [h("p.quiet", words), form.node, h("div.buttons", submit("Send and resolve"))], read: form.read };

@@ -5,7 +5,7 @@ import { fill, h, redraw } from "./dom.js";
 import { button } from "./forms.js";
 import { steadyList } from "./steady.js";
 import { literal, prose } from "./text.js";
-import { age, badge, kindOf, reasonOf, sentence } from "./words.js";
+import { age, badge, kindOf, plainly, reasonOf, sentence } from "./words.js";
 
 const POLL_MS = 2000;
 const SLOW_POLL_MS = 20_000; // for a hidden tab, and for a search
@@ -185,7 +185,7 @@ function say(node, words) {
 /** Of an item in the inbox, or of a summary, which has a `request`. */
 function row(item, me) {
   const isSummary = "request" in item;
-  const gist = item.request ?? item.approvals?.[0]?.summary ?? item.briefing?.request;
+  const gist = item.request ?? (item.approvals?.[0] ? plainly(item.approvals[0].summary) : item.briefing?.request);
   const taker = item.claimed_by === me.id ? "Yours" : item.claimed_by && ["Taken by ", literal(item.claimed_by)];
   const at = item.since ?? item.updated;
   return [

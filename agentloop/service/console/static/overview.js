@@ -5,7 +5,7 @@ import { bars, columns, table } from "./charts.js";
 import { fill, h } from "./dom.js";
 import { action, field, submit } from "./forms.js";
 import { argumentList, literal, prose } from "./text.js";
-import { badge, clock, reasonOf, sentence } from "./words.js";
+import { badge, clock, plainly, reasonOf, sentence } from "./words.js";
 
 const DAY_MS = 86_400_000;
 const LATEST = 10; // writes
@@ -145,15 +145,15 @@ function spend(days, allowances) {
   return panel("Spend by day", [measure, chart, asTable], "", ".spend");
 }
 
-function use({ words, measure, period, limit, used, starts }) {
-  if (used === null) return h("div.meter", prose(words), h("p.quiet", "Each customer has their own."));
+function use({ words: stored, measure, per, period, limit, used, starts }) {
+  const [words, whose] = [plainly(stored), per === "owner" && "Highest use: "];
   const [share, format] = [Number(limit) ? Math.min(used / limit, 1) : 1, measure === "cost" ? dollars : number];
   const [amount, tone] = [`${format(used)} of ${format(limit)}`, share === 1 ? "bad" : share > 0.75 ? "wait" : "busy"];
   return h(
     `div.meter.${tone}`,
     prose(words),
     h("progress", { value: share, "aria-label": words, "aria-valuetext": amount }),
-    h("p", h("b", amount), h("span.quiet", ` in the ${period} from `), clock(starts)),
+    h("p", whose, h("b", amount), h("span.quiet", ` in the ${period} from `), clock(starts)),
   );
 }
 

@@ -42,10 +42,16 @@ export function fits(kind, value, root) {
   return Object.entries(kind.properties).every(isAsTagged) && (kind.required ?? []).every((key) => key in value);
 }
 
+/** What a field is if it is left out, where the schema says. A secret's default is only asterisks there. */
+export function defaultOf(schema, root) {
+  const usual = resolved(schema, root).default;
+  return usual !== null && kindsOf(schema, root).some((kind) => kind.writeOnly) ? undefined : usual;
+}
+
 /** Where a value that is being added starts from. It is undefined for what a person has to fill in. */
 export function blank(schema, root) {
-  const [whole, kinds] = [resolved(schema, root), kindsOf(schema, root)];
-  if ("default" in whole) return whole.default;
+  const [usual, kinds] = [defaultOf(schema, root), kindsOf(schema, root)];
+  if (usual !== undefined) return usual;
   if (kinds.some((each) => each.type === "null")) return null;
   const [kind] = kinds;
   if (choicesOf(kind)?.length === 1) return choicesOf(kind)[0];

@@ -64,6 +64,12 @@ export function isObject(value) {
   return value != null && Object.getPrototypeOf(value) === Object.prototype;
 }
 
+/** Each simple value in it, as text. */
+export function leaves(value) {
+  if (isObject(value) || Array.isArray(value)) return Object.values(value).flatMap(leaves);
+  return [typeof value === "string" ? value : JSON.stringify(value)];
+}
+
 function exactly(text) {
   return split(text, HIDDEN, marked, (rest) => split(rest, RIGHT_TO_LEFT, (words) => h("bdi", words)));
 }

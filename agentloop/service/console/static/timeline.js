@@ -4,8 +4,8 @@ import { LIMITS } from "./budget.js";
 import { changeList } from "./calls.js";
 import { facts } from "./card.js";
 import { h, redraw } from "./dom.js";
-import { argumentList, isObject, literal, prose, valueView } from "./text.js";
-import { badge, clock, sentence } from "./words.js";
+import { argumentList, leaves, literal, prose, valueView } from "./text.js";
+import { badge, clock, plainly, sentence } from "./words.js";
 
 const LABELS = {
   started: "Run began",
@@ -72,7 +72,7 @@ function account(moment, limits) {
   if (kind === "finished") return [deed(moment), aside(`${name} ${detail === "ok" ? "took" : "did not take"} effect`)];
   return [
     deed(moment),
-    aside(["decided", "claimed"].includes(kind) || detail.startsWith(`${name} {`) ? name : detail || name),
+    aside(["decided", "claimed"].includes(kind) || detail.startsWith(`${name} {`) ? name : plainly(detail) || name),
     "after" in moment && changeList(moment.before, moment.after),
     facts([
       ["Granted", kind === "resumed" && grants(limits, moment)],
@@ -97,11 +97,6 @@ function signature(call, original = call.arguments) {
   const inside = leaves(original).join(" · ").slice(0, 120);
   const edited = original !== call.arguments && badge({ label: "edited", tone: "busy" });
   return [h("code.clip", literal(call.name), " ", h("span.quiet", literal(inside))), edited, badge(call)];
-}
-
-function leaves(value) {
-  if (isObject(value) || Array.isArray(value)) return Object.values(value).flatMap(leaves);
-  return [typeof value === "string" ? value : JSON.stringify(value)];
 }
 
 function particulars({ arguments: values, result, idempotency_key: key }, original) {

@@ -11,6 +11,16 @@ const REASONS = {
   loop: "Stuck in a loop",
   requested: "Asked for a person",
 };
+// As the journal has one on a write: "300 refund_order.amount a day for each owner", or "9 pay calls a month in all".
+const ALLOWANCE = /(?<=\d) (?:([\w-]+(?:\.\w+)+)|([\w-]+) calls) (an? (?:hour|day|month) (?:in all|for each owner))/g;
+
+/** With any allowance in it put in words that need no knowledge of the code. */
+export function plainly(text) {
+  const spoken = (name) => name.replaceAll("_", " ").replaceAll(".", ", ");
+  return text
+    .replace(ALLOWANCE, (_, sum, tool, terms) => `${tool ? " times" : ""} ${terms} (${spoken(sum ?? tool)})`)
+    .replace(/(?<=an? (?:hour|day|month) for each )owner/g, "customer");
+}
 
 export function sentence(name) {
   return name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
