@@ -5,9 +5,10 @@ Where a column is given as `x || ''` or `+x`, that keeps the planner off an inde
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from agentloop.core.allowances import SPENDING
@@ -178,9 +179,9 @@ def spending(rows: Iterable[Sequence[Any]], group: str) -> list[Spending]:
     return [Spending(key, sums[key][0], dollars(sums[key][1])) for key in keys]
 
 
-def used_by_owner(sql: Transaction, agent: str, measure: str, since: float, until: float) -> Counter[str]:
+def used_by_owner(sql: Transaction, agent: str, measure: str, since: float, until: float) -> dict[str, Decimal]:
     """What each owner has used of an allowance within one UTC day. Owners who have lost their alias are left out."""
-    used, tool = Counter[str](), measure.partition(".")[0]
+    used, tool = defaultdict[str, Decimal](Decimal), measure.partition(".")[0]
     within, values = "agent = ? AND owner <> ? AND at >= ? AND at < ?", (agent, ALIAS, since, until)
     rows: Iterable[Sequence[Any]]
     if measure in SPENDING:
