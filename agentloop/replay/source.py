@@ -13,7 +13,6 @@ from agentloop.core.journal import Entry
 from agentloop.stores import MemoryStore, Store, backlog, postings, versions
 from agentloop.stores.base import Key, T
 from agentloop.stores.dialects import Transaction
-from agentloop.stores.readers import reader_of
 from agentloop.stores.sql import SQLStore
 from agentloop.stores.tables import MIGRATIONS, refuse_newer
 
@@ -36,7 +35,7 @@ class _Ledger(MemoryStore):
 class Source:
     def __init__(self, agent: Agent[Any, Any]) -> None:
         self._agent, self._name, store = agent, agent.name, agent.setup.store
-        self._database = _Ledger(reader_of(store)) if isinstance(store, SQLStore) else None
+        self._database = _Ledger(store.reader()) if isinstance(store, SQLStore) else None
         self._store: Store = self._database.store if self._database else store
 
     async def find(self, limit: int | None, **filters: Any) -> list[str]:
@@ -59,8 +58,8 @@ class Source:
     async def check(self, conversations: list[str]) -> None:
         """Before anything is spent."""
         known = await self._store.marks(self._name, [identifier("conversation", each) for each in conversations])
-        for each in (each for each in conversations if each not in known):
-            raise ConversationNotFound(f"The store has no conversation {each!r} of the agent {self._name!r}.")
+        if missing := [each for each in conversations if each not in known]:
+            raise ConversationNotFound(f"The store has no conversation {missing[0]!r} of the agent {self._name!r}.")
 
     async def entries(self, conversation: str) -> list[Entry]:
         return decode((await self._store.read(Key(self._name, conversation))).commits)
@@ -74,7 +73,7 @@ class Source:
         return await (self._database or self._store).ledger(self._name, read)
 
     async def aclose(self) -> None:
-        if self._database:
+        if self._store is not self._agent.setup.store:
             await self._store.aclose()
 
     def _is_whole(self, sql: Transaction) -> bool:

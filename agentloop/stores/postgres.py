@@ -93,6 +93,11 @@ class PostgresStore(SQLStore):
         pool.has_answered = pool.is_prepared = False
         _retire(pool)
 
+    def reader(self) -> SQLStore:
+        reader = _Reader("postgresql://")
+        reader._options = self._options | {"target_session_attrs": "any"}  # a replica will do
+        return reader
+
     def _attempt(self, pool: _Pool, work: Callable[[Execute], T], patience: float, writes: bool) -> T:
         idle = pool.idle
         try:
@@ -136,6 +141,11 @@ class PostgresStore(SQLStore):
         if not exists or execute("SELECT MAX(version) FROM agentloop_format", ())[0][0] != len(MIGRATIONS):
             self.migrate(execute)
         return str(execute("SELECT quote_literal(CAST(? AS text))", (schema,))[0][0])
+
+
+class _Reader(PostgresStore):
+    def migrate(self, execute: Execute) -> None:
+        """The tables stay as old as they are."""
 
 
 def _give_back(pool: _Pool, idle: list[Connection], connection: Connection) -> None:

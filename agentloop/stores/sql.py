@@ -66,6 +66,10 @@ class SQLStore(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def reader(self) -> "SQLStore":
+        """For reads that must create and migrate nothing. Unless it is this store itself, the caller closes it."""
+        return self
+
     def migrate(self, execute: Execute) -> None:
         tables.migrate(self.dialect(execute))
 

@@ -59,6 +59,9 @@ class SQLiteStore(SQLStore):
                 self._connection.close()
             self._connection = self._synced = None
 
+    def reader(self) -> SQLStore:
+        return _Reader(self.path)
+
     async def _off_loop(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
         if not (calls := self._calls.get()).pending or not durable:
             return await calls.run(partial(self.transact, work, writes=writes, durable=durable), writes=writes)
@@ -132,6 +135,19 @@ class SQLiteStore(SQLStore):
             connection.close()
             raise
         return connection
+
+
+class _Reader(SQLiteStore):
+    def _open(self) -> sqlite3.Connection:
+        if not self.path.is_file():
+            raise StoreError(f"There is no store at {self.path}. Name it with store= or AGENTLOOP_STORE.")
+        uri = f"{self.path.as_uri()}?mode=ro"
+        connection = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+        add_functions(connection)
+        return connection
+
+    def _sync(self, connection: sqlite3.Connection) -> None:
+        """Nobody acts on what it reads."""
 
 
 def _transaction(connection: sqlite3.Connection, work: Callable[[Execute], T], *, writes: bool) -> T:

@@ -14,6 +14,8 @@ from agentloop import Agent, Allowance, ConversationNotFound, InvalidInput, Late
 from agentloop.core.codec import FORMAT
 from agentloop.replay import replay, versions
 from agentloop.stores import MemoryStore, SQLiteStore
+from agentloop.stores.dialects import Transaction
+from agentloop.stores.sql import SQLStore
 from agentloop.testing import ScriptedModel, hang
 from tests.replay.kit import LOOK, Shop, assert_replays, refund
 from tests.support.processes import until
@@ -56,6 +58,21 @@ async def test_a_store_in_use_is_not_written_to_and_a_missing_one_is_not_made(tm
     assert (await replay(shop.agent(refund(), "Paid.", instructions="Be quick."))).passed
     assert [(tmp_path / name).read_bytes() for name in ("runs.db", "runs.db-wal")] == before
     await shop.store.aclose()
+
+
+async def test_a_store_of_the_users_own_kind_is_left_open(tmp_path):
+    inner, closed = SQLiteStore(tmp_path / "runs.db"), []
+
+    class Own(SQLStore):
+        dialect, transact = Transaction, staticmethod(inner.transact)
+
+        def close(self):
+            closed.append(self)
+
+    await (shop := Shop(Own(15))).record(LOOK, refund(), "Done.")
+    closed.clear()
+    assert (await replay(shop.agent(), recorded_model=True)).passed and not closed
+    await inner.aclose()
 
 
 @pytest.mark.slow
