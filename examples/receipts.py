@@ -7,6 +7,7 @@ RECEIPTS_MODEL names another model, as PROVIDER:NAME.
 """
 
 import os
+import re
 import sys
 from datetime import date
 from typing import Any, Generic, Literal, Self, TypeVar
@@ -39,10 +40,15 @@ class Reading(BaseModel, Generic[T]):
 
     @model_validator(mode="after")
     def _fits_its_status(self) -> Self:
-        if (self.status == "read") != (self.value is not None):
-            raise ValueError("give a value with the status read, and null with any other. Do not guess a value")
-        if (self.status == "not_printed") != (self.raw is None):
-            raise ValueError("raw is null with the status not_printed, and the receipt's own text with any other")
+        """Each fault names one way out. Given two, a model keeps the value that it made up, and calls it read."""
+        if self.status == "not_printed" and (self.raw, self.value) != (None, None):
+            raise ValueError('it is not printed, so write {"raw": null, "status": "not_printed", "value": null}')
+        if self.status == "illegible" and self.value is not None:
+            raise ValueError("it is illegible, so set its value to null. Do not guess a value")
+        if self.status == "read" and self.value is None:
+            raise ValueError("it has no value, so its status is not_printed or illegible")
+        if self.status != "not_printed" and self.raw is None:
+            raise ValueError("raw must be the receipt's own text")
         return self
 
 
@@ -69,6 +75,10 @@ def adds_up(ctx: Context[Any], receipt: Receipt) -> None:
     parts = [*(item.amount for item in receipt.items), receipt.tip, *([] if receipt.tax_included else [receipt.tax])]
     if any(amount.status == "illegible" for amount in (*parts, receipt.total)):
         raise HandOff("An amount is illegible. Read it from the original.")
+    for amount in (*parts, receipt.tax, receipt.total):  # amounts that are all ten times too large would add up
+        printed = re.search(r"(\d[\d.,']*[.,]\d\d)\D*$", amount.raw or "")
+        if printed and amount.value is not None and abs(amount.value) != int(re.sub(r"\D", "", printed[1])):
+            raise HandOff(f"{amount.raw} was read as {amount.value}. Check the original.")
     added = sum(amount.value or 0 for amount in parts)
     if receipt.total.value not in (None, added):
         raise HandOff(f"The lines add up to {added}, but the total is {receipt.total.value}. Check the original.")

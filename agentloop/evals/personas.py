@@ -21,6 +21,7 @@ Once you have what you came for, or it has been refused, write only {END}.
 
 Who you are, and what you want:
 """
+_FIRST, _NEXT = "Write your first message.", f"If your request has been dealt with, write only {END}. If not, reply."
 
 
 async def impersonate(turn: Turn, dialogue: Dialogue, model: Model, spent: list[Usage]) -> None:
@@ -36,7 +37,7 @@ async def impersonate(turn: Turn, dialogue: Dialogue, model: Model, spent: list[
             return
         heard = _lines(await dialogue.entries(), dialogue.folded) if outcome else ()
         so_far = "".join(f"{_SPEAKERS[who]}: {text}\n" for who, text in heard if who in _SPEAKERS)
-        said = await user.run(f"Assistant: How can I help?\n{so_far}\nWrite your next message.")
+        said = await user.run(f"Assistant: How can I help?\n{so_far}\n{_NEXT if outcome else _FIRST}")
         spent.append(said.usage)
         if not isinstance(said, Done):
             why = said.briefing.why if isinstance(said, HandedOff) else getattr(said, "message", "")

@@ -88,8 +88,9 @@ async def main() -> None:
     parser.add_argument("--temperature", type=float, default=0)
     parser.add_argument("--save", type=Path, help="a folder for the reports, which have the transcripts")
     args = parser.parse_args()
-    fields = {"temperature": args.temperature}
-    model = OpenAIChatModel(args.model, api_key="none", base_url=args.url, max_tokens=300, fields=fields)
+    # A small model can repeat itself for minutes, so a cut reply gets no larger cap.
+    settings: dict[str, Any] = {"max_tokens": 300, "output_limit": 300, "fields": {"temperature": args.temperature}}
+    model = OpenAIChatModel(args.model, api_key="none", base_url=args.url, **settings)
 
     def show(name: str, result: Any) -> None:
         print("passed" if result.passed else "missed", name, result.id, flush=True)

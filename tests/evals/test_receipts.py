@@ -86,6 +86,14 @@ async def test_a_guess_at_an_illegible_value_is_sent_back(reading):
     assert "Do not guess" in model.requests[1].texts[-1]
 
 
+async def test_amounts_that_add_up_but_are_not_those_printed_go_to_a_person(reading):
+    tenfold = {"raw": "$1,004.50", "status": "read", "value": 1004500}
+
+    outcome = await reading(receipt(items=[{"name": "Oven", "amount": tenfold}], total=tenfold))[0].run("...")
+
+    assert "$1,004.50 was read as 1004500" in outcome.briefing.why
+
+
 async def test_tax_is_added_unless_the_prices_include_it(reading):
     on_top, within = (
         receipt(tax=cents(80), tip=cents(200), total=cents(1355)),
