@@ -280,7 +280,7 @@ async def test_no_secret_is_stored_in_the_browser_and_one_that_was_left_alone_ou
     payees = [{"name": name, "pin": f"secret-{name}"} for name in ("ann", "bo", "cy")]
     shop, card = await paying(visit, *payees)
     await button(card, "Remove Payees 1").click()
-    await expect(card.locator(".changes > dt")).to_have_text(["payees › 1"])
+    await expect(card.locator(".changes > dt")).to_have_text(["payees \u203a 1"])
     await expect(card.locator(".changes > dd > ins")).to_have_text(["removed"])
     await card.get_by_label("Pin").last.fill("secret-typed")
     await expect(card.locator(".changes")).to_contain_text("secret-typed")
