@@ -13,6 +13,7 @@ MEASURES = {
     "database_ms": "PostgreSQL's CPU, ms a model step",
     "trips": "Round trips to PostgreSQL, a model step",
     "statements": "Statements, a model step",
+    "collector_ms": "The garbage collector's part of the CPU, ms a model step",
     "wall_ms": "Wall time, ms a model step",
     "peak_mb": "Peak memory of the process, MB",
     "server_ms": "The server's own CPU, ms a request",

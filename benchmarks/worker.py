@@ -18,6 +18,9 @@ from itertools import pairwise
 from benchmarks.contestants import Setup
 from benchmarks.workloads import TOOLS, Workload, call_times, words
 
+collector_marks: list[float] = []  # this thread's CPU clock at the start and at the end of each garbage collection
+gc.callbacks.append(lambda *_: collector_marks.append(time.thread_time()))
+
 
 async def play(contestant, workload: Workload) -> dict:
     """Time one batch of runs, then check every answer."""
@@ -30,12 +33,15 @@ async def play(contestant, workload: Workload) -> dict:
 
     cases = [secrets.token_hex(8) for _ in range(workload.runs)]
     call_times.clear()
+    collector_marks.clear()
     cpu, wall = time.process_time(), time.perf_counter()
     if workload.together:
         answers = await asyncio.gather(*map(answer, cases))
     else:
         answers = [await answer(case) for case in cases]
     cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
+    marks = collector_marks.copy()
+    collecting = sum(end - start for start, end in zip(marks[::2], marks[1::2], strict=False))
 
     if wrong := set().union(*answers) - {"".join(words(workload.deltas))}:
         raise RuntimeError(f"A wrong answer: {wrong.pop()!r:.300}")
@@ -43,6 +49,7 @@ async def play(contestant, workload: Workload) -> dict:
         raise RuntimeError(f"{len(call_times)} tool calls in {workload.runs} runs of {workload.tool_steps}")
     steps = workload.all_steps
     figures = {"cpu_ms": 1000 * cpu / steps, "wall_ms": 1000 * wall / steps, "peak_mb": peak_bytes() / 1e6}
+    figures["collector_ms"] = 1000 * collecting / steps
     if workload.runs == 1 and workload.tool_steps > 1:
         figures["each_step_ms"] = [round(1000 * (after - before), 3) for before, after in pairwise(call_times)]
     return figures
