@@ -69,6 +69,8 @@ def _miss(trials: list[Result]) -> Table:
 
 
 def _difference(mark: Mark) -> Text:
+    if (mark.group, mark.field) == ("outcome", "turns"):  # what it got is a sentence
+        return Text.assemble(("could not be played. ", "dim"), line(mark.got, "red", longest=LONGEST), overflow="fold")
     texts = [mark.expected, mark.got]
     if normalize("NFKC", mark.expected) == normalize("NFKC", mark.got):  # they would look alike
         texts = [text.encode("ascii", "backslashreplace").decode() for text in texts]

@@ -28,6 +28,7 @@ def report_page(report: Report, cases: Path | None) -> Group:
     unjudged = ((words, each) for each in report.results for words in each.unjudged)
     parts += _grouped("Not judged, so the recorded approvals stood", unjudged)
     parts += _grouped("Not saved as cases", ((each.unsaved, each) for each in report.results if each.unsaved))
+    parts += _grouped("About the cases", ((words, each) for each in report.results for words in each.case_notes))
     if reworded := [(each.conversation, words) for each in report.results for words in each.reworded]:
         shown = [_sides(name, "", each.when, each.before, each.after) for name, each in reworded[:REWORDINGS_SHOWN]]
         heading = f"Answers in other words ({len(reworded):,}), which are no divergence"
@@ -38,6 +39,8 @@ def report_page(report: Report, cases: Path | None) -> Group:
     parts += [section("Tokens and cost", *_spending(report)), Text()]
     if cases:
         parts.append(line(f"Added {report.saved:,} to {cases}. A case expects what the agent did in this replay."))
+    if report.has_allowances:
+        parts.append(Text("Allowances were checked only within each conversation, not across them.", "yellow"))
     if report.recorded_model and report.changes:
         parts.append(Text("Recorded replies can't show what the model would make of the changes above.", "yellow"))
     return Group(*parts, _verdict(report))

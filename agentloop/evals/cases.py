@@ -87,7 +87,7 @@ def _plain(expected: Expected) -> list[Any]:
         + [call.error, call.hint] * bool(call.error or call.hint)
         for call in expected.calls or ()
     ]
-    others = expected.agent, sorted(expected.contains), expected.extra_reads
+    others = expected.agent, sorted(expected.contains), expected.extra_reads, "invalid" * expected.invalid_calls
     return [
         expected.outcomes,
         _in_order(expected.output),

@@ -17,6 +17,7 @@ from agentloop.toolkit.tools import Tool
 EXPECTED_KEYS: dict[str, Any] = {
     "calls": list,
     "extra_reads": bool,
+    "invalid_calls": bool,
     "output": object,
     "contains": str | list,
     "outcome": str,
@@ -53,6 +54,7 @@ class Expected(NamedTuple):
     agent: str | None  # who is to have the conversation at the end
     contains: list[str]
     extra_reads: bool
+    invalid_calls: bool  # are let pass, as they never ran
 
 
 def ending(outcome: str, reason: str | None) -> str:
@@ -77,6 +79,7 @@ def read_expected(data: dict[str, Any], config: Config) -> Expected:
         data.get("agent"),
         [words("What an answer contains", each) for each in ([contains] if isinstance(contains, str) else contains)],
         data.get("extra_reads", False),
+        data.get("invalid_calls", False),
     )
 
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Container
 from copy import copy
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -66,6 +66,18 @@ def stand_in(tool: Tool[..., Any], answer: Answer) -> Tool[..., Any]:
     # What the model is told has not changed, and takes long to work out again.
     vars(other).update(spec=tool.spec, definition=tool.definition, fingerprint=tool.fingerprint)
     return other
+
+
+def watched(ctx: Context[Any], on_deps: Callable[[], object]) -> Context[Any]:
+    """A copy that tells when its `deps` are read."""
+
+    class Watched(Context[Any]):
+        def __getattribute__(self, name: str) -> Any:
+            if name == "deps":
+                on_deps()
+            return object.__getattribute__(self, name)
+
+    return Watched(*(getattr(ctx, each.name) for each in fields(Context)))
 
 
 class _Blind(Hook):

@@ -24,6 +24,7 @@ class Made(NamedTuple):
     id: str = ""
     is_transfer: bool = False
     is_read: bool = False
+    is_invalid: bool = False
 
 
 class Seen(NamedTuple):
@@ -51,13 +52,14 @@ def made_of(call: CallRecord, config: Config) -> Made:
     """As the model wrote it, even if an approver has changed it since."""
     tool = config.of(call.agent).tools.get(call.name)
     if tool is None:
-        return Made(call.name, MISSING, call.id)
+        return Made(call.name, MISSING, call.id, is_invalid=True)
     written = call.approvals[0].asked.arguments if call.was_edited else call.arguments
     try:
         arguments = tool.signature.shape.parse(written.strip() or "{}")
     except Exception:  # arguments that it would never get
         arguments = MISSING
-    return Made(call.name, arguments, call.id, bool(tool.transfer), tool.effect == "read" and not tool.transfer)
+    is_read = tool.effect == "read" and not tool.transfer
+    return Made(call.name, arguments, call.id, bool(tool.transfer), is_read, call.source == "arguments")
 
 
 def first_like(wanted: WantedCall, made: Sequence[Made]) -> Made | None:
@@ -101,6 +103,7 @@ def marks(expected: Expected, seen: Seen) -> list[Mark]:
         last = shown(seen.answers[-1] if seen.answers else MISSING)
         given.append(Mark("contains", "contains", "an answer with", is_there, shown(text), last))
     if expected.calls is not None:
+        seen = seen._replace(calls=[call for call in seen.calls if not (call.is_invalid and expected.invalid_calls)])
         wanted = [call.name for call in expected.calls]
         transfers = {call.name for call in seen.calls if call.is_transfer}
         # A case that says where the conversation ends need not say how it gets there.

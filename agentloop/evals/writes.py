@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from agentloop.agent import Config
 from agentloop.core.budget import UNLIMITED
 from agentloop.evals.keys import checked, one_of
-from agentloop.evals.sandbox import stand_in
+from agentloop.evals.sandbox import stand_in, watched
 from agentloop.toolkit.context import Context, HandOff, Later, NeedsInfo, ToolError
 from agentloop.toolkit.jobs import Job, within
 from agentloop.toolkit.tools import Tool
@@ -33,11 +33,12 @@ def as_recorded(tool: Tool[..., Any], writes: Sequence[dict[str, Any]]) -> Tool[
             _fail(given[ctx.call])
 
     async def approval(_agentloop_context: Context[Any], **values: Any) -> Any:
-        if not given[_agentloop_context.call].get("approval"):
-            return False
-        own = tool.callbacks["approval"]
-        verdict, error = await within(UNLIMITED, Job(own.function, **own.keywords(_agentloop_context, values)))
-        return True if error else verdict
+        own, looks = tool.callbacks["approval"], list[bool]()
+        ctx = watched(_agentloop_context, lambda: looks.append(True))
+        ended = await within(UNLIMITED, Job(own.function, **own.keywords(ctx, values)))
+        was_asked = bool(given[ctx.call].get("approval"))
+        # Today's deps may hold the recorded write, so they can't show that it needs an approval that it did not need.
+        return was_asked if looks and (ended.error or not was_asked) else ended.get()
 
     def answer(ctx: Context[Any], _: object) -> Any:
         if (write := given[ctx.call]).keys() & _FAILURES:

@@ -27,6 +27,7 @@ from agentloop.toolkit.shapes import Invalid
 from agentloop.toolkit.signatures import ANYTHING
 
 _OUTCOMES = {State.AWAITING_APPROVAL: "needs_approval"}  # the others have their state's name
+_UNPLAYABLE = "an expiry, outage, unknown write, exceeded allowance or read that hands off"
 
 
 class CaseFile:
@@ -44,12 +45,12 @@ class CaseFile:
             raise InvalidInput(f"Can't save to {path}. Name a file in a folder that exists and can be written.")
         self._gap = "" if not text or text.endswith("\n") else "\n"
 
-    def add(self, comparison: Comparison) -> None:
-        """Raises `InvalidInput` if it can't be a case."""
+    def add(self, comparison: Comparison) -> list[str]:
+        """Returns what the user should know of the case. Raises `InvalidInput` if it can't be a case."""
         writer = _Writer(comparison, self._ignore, f"{self.path.stem}_files")
         case = writer.case()
         if self._cases.get(case["id"]) == case:
-            return
+            return ["The file already has this case, so it was not added again."]
         if case["id"] in self._cases:
             raise InvalidInput(f"{self.path} has another case of that id, which was left as it is.")
         turns = [{key: value for key, value in turn.items() if key != "files"} for turn in case["turns"]]
@@ -61,6 +62,7 @@ class CaseFile:
             file.write(f"{self._gap}{json.dumps(case)}\n")  # in ASCII, so that it can't drive a terminal
         self._gap, self.saved = "", self.saved + 1
         self._cases[case["id"]] = case
+        return writer.notes
 
 
 class _Writer:
@@ -72,6 +74,7 @@ class _Writer:
         self._redactor = Redactor(kinds, [pattern for each in policies for pattern in each.redact_patterns])
         self._staff: dict[str | None, str] = {}
         self.files: dict[str, str] = {}
+        self.notes: list[str] = []
 
     def case(self) -> dict[str, Any]:
         comparison, conversation = self._comparison, self._recording.conversation
@@ -79,9 +82,19 @@ class _Writer:
         for step in steps:
             if (more := self._turns(step)) is None:
                 break
+            has_write = any(call.asked or call.started is not None for call in step.calls)
+            if more and has_write and played < min(len(comparison.marks), len(steps) - 1):
+                # Or the next message could withdraw a request for approval, and the case would not see it.
+                more[-1]["expect"] = _outcome(comparison.marks[played][1])
             turns, played = turns + more, played + 1
         if not played:
             raise InvalidInput("No case can play its first run, as after an outage or a read that hands off.")
+        if played < len(steps):
+            self.notes.append(f"Cut short before what no case can play: {_UNPLAYABLE}.")
+        elif comparison.result.divergence:
+            self.notes.append("Cut short at the divergence.")
+        for tool in sorted(comparison.read_deps):
+            self.notes.append(f"The approval function of {tool} reads deps, so the case misses a lower limit there.")
         name = conversation.id if self._hidden(conversation.id) == conversation.id else digest(conversation.id)[:12]
         count, ending = comparison.marks[played - 1] if played <= len(comparison.marks) else (None, None)
         calls = list(comparison.stage.conversation.calls.values())[:count]
@@ -100,12 +113,12 @@ class _Writer:
         is_asking = comparison.diverging and run.state is State.AWAITING_APPROVAL
         expected: dict[str, Any] = {"outcome": "needs_approval" if is_asking and not ending else "any"}
         if ending:
-            expected = {"outcome": _OUTCOMES.get(ending.state, str(ending.state)), "reason": ending.reason}
+            expected = _outcome(ending)
             expected["agent"] = ending.agent if self._config.team else None
             if self._config.output.schema and played == len(steps) and run.answered and not run.answered.by:
                 expected["output"] = self._hidden(as_written(run.answered.output, run.last_words, self._ignore))
         given = {key: value for key, value in (case | expected).items() if value or key == "output"}
-        return given | {"calls": list(self._calls(calls)), "extra_reads": True}
+        return given | {"calls": list(self._calls(calls)), "extra_reads": True, "invalid_calls": True}
 
     def _turns(self, step: Step) -> list[dict[str, Any]] | None:
         """None for what no case can play."""
@@ -215,6 +228,11 @@ class _Writer:
 
     def _hidden(self, value: Any) -> Any:
         return json.loads(as_data(value, ANYTHING, self._redactor, 2**40)[0])
+
+
+def _outcome(ending: Ending) -> dict[str, Any]:
+    reason = {"reason": ending.reason} if ending.reason else {}
+    return {"outcome": _OUTCOMES.get(ending.state, str(ending.state)), **reason}
 
 
 def _is_playable(step: Step) -> bool:

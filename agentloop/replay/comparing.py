@@ -29,6 +29,7 @@ class Comparison:
         self.pairs: dict[str, RecordedCall] = {}  # by the id of today's call
         self.twins: dict[RecordedCall, str] = {}  # the other way round
         self.diverging: CallRecord | None = None
+        self.read_deps: set[str] = set()  # the tools whose approval function did
         self.marks: list[tuple[int, Ending]] = []  # after each step: how many calls there were, and how it ended
         self._given: dict[str, RecordedCall] = {}  # of the recorded replies that have been played
         self._writes = iter(recording.writes)  # yet to start

@@ -35,6 +35,7 @@ class Result:
     after: Usage = field(default_factory=Usage)
     spent: Usage = field(default_factory=Usage)  # by the whole replay
     unsaved: str = ""  # why no case was saved for it
+    case_notes: list[str] = field(default_factory=list)  # what its case leaves out, or that the file already had it
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Report:
     spent: Usage
     saved: int = 0  # cases
     allow_unjudged: bool = False
+    has_allowances: bool = False
 
     @property
     def diverged(self) -> list[Result]:

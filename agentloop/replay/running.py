@@ -72,7 +72,7 @@ async def replay(
             result.error = str(error) if isinstance(error, AgentLoopError) else f"{type(error).__name__}: {error}"
         try:
             if cases and not result.error:
-                cases.add(comparison)
+                result.case_notes = cases.add(comparison)
         except (InvalidInput, Invalid, LookupError, OSError) as fault:
             result.unsaved = str(fault)
         finished[name] = result
@@ -84,7 +84,8 @@ async def replay(
             total([getattr(each, side) for each in results]) for side in ("before", "after", "spent")
         )
         about = config.name, recorded_model, len(chosen), results, changes(config, stored, results)
-        return Report(*about, before, after, spent, cases.saved if cases else 0, allow_unjudged)
+        has_allowances = any(each.policy.allowances for each in config.members)
+        return Report(*about, before, after, spent, cases.saved if cases else 0, allow_unjudged, has_allowances)
 
     async with aclosing(Source(agent)) as source:
         if conversations is None:

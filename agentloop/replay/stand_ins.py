@@ -4,7 +4,7 @@ import re
 import weakref
 from base64 import b64decode
 from collections.abc import Callable, Hashable
-from dataclasses import fields, replace
+from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
@@ -19,7 +19,7 @@ from agentloop.core.outcomes import Call
 from agentloop.core.run import CallRecord
 from agentloop.core.text import json_or_text
 from agentloop.core.turns import Attachment, Reply, Stop, Tokens
-from agentloop.evals.sandbox import sandboxed, stand_in
+from agentloop.evals.sandbox import sandboxed, stand_in, watched
 from agentloop.replay.comparing import Comparison
 from agentloop.replay.recording import RecordedCall, Recording
 from agentloop.toolkit import deps as scoped
@@ -141,7 +141,8 @@ class _StandIns(Hook):
             return False  # the engine is only looking ahead
         then, looks = recorded.needs(comparison.number), list[str]()
         verdict, error = await self._consult(tool, ctx, values, looks.append)
-        if "deps" not in looks or (verdict is False and not error):
+        comparison.read_deps.update(looks)
+        if not looks or (verdict is False and not error):
             return Ended(verdict, error).get()
         why = f"raised {type(error).__name__} with" if error else "asked for an approval after it read"
         if (words := f"The approval function of {tool.name} {why} today's deps.") not in comparison.result.unjudged:
@@ -155,15 +156,13 @@ class _StandIns(Hook):
     async def _consult(
         self, tool: Tool[..., Any], ctx: Context[Any], values: dict[str, Any], looked: Callable[[str], None]
     ) -> Ended:
-        class Watched(Context[Any]):
-            def __getattribute__(self, name: str) -> Any:
-                looked(name)
-                if name == "deps" and failure:
-                    raise failure
-                return object.__getattribute__(self, name)
+        def on_deps() -> None:
+            looked(tool.name)
+            if failure:
+                raise failure
 
         def keywords(ctx: Context[Any]) -> Any:
-            return (), callback.keywords(Watched(*(getattr(ctx, each.name) for each in fields(Context))), values)
+            return (), callback.keywords(watched(ctx, on_deps), values)
 
         callback, failure, seconds = tool.callbacks["approval"], None, min(ctx.remaining.seconds, 60)
         try:

@@ -47,6 +47,12 @@ def test_misses_are_listed_and_the_threshold_sets_the_exit_status(run):
     assert not Path(".agentloop").exists()
 
 
+def test_a_turn_that_can_not_be_played_says_why(run, shell):
+    Path("turns.jsonl").write_text(json.dumps({"turns": [{"prompt": "Hi"}, {"resolve": "Bye"}], "calls": []}))
+    page = shell.run("eval", "parrot.py:agent", "turns.jsonl", status=3).stdout
+    assert "could not be played. " in page and "expected to" not in page
+
+
 def test_json_is_all_that_is_printed_and_is_what_is_saved(run):
     printed = json.loads(run([QUIET, LOUD], "--json", "--save", "report.json", status=3).stdout)
 

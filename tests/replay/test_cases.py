@@ -2,9 +2,11 @@ import json
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 
-from agentloop import Budget, File, InvalidInput, Policy
+from agentloop import Allowance, Budget, File, InvalidInput, Policy
 from agentloop.cli.loader import load_file
+from agentloop.cli.replay_view import report_page
 from agentloop.evals import evaluate, read_cases
 from agentloop.replay import replay
 from agentloop.testing import ScriptedModel, call
@@ -67,7 +69,7 @@ async def test_the_policy_redacts_all_of_a_case(path):
     report = await replay(agent.derive(policy=policy), recorded_model=True, save_cases=path)
     assert [bool(each.unsaved) for each in report.results] == [True, False]
     assert [each for each in ("example.com", "4242", "K-77", "samantha") if each in path.read_text()] == []
-    assert json.loads(path.read_text())["turns"][0] == {"prompt": "[card] [redacted]"}
+    assert json.loads(path.read_text())["turns"][0]["prompt"] == "[card] [redacted]"
     assert (list(path.parent.iterdir()), path.stat().st_mode & 0o777) == ([path], 0o600)
 
 
@@ -99,3 +101,52 @@ async def test_the_order_desks_cases_pass_though_its_refunds_have_been_made_sinc
         assert (await replay(agent, recorded_model=True, save_cases=cases)).saved
         assert await passes(agent, cases, *script) == [True], order
     assert await passes(agent, cases, "No.") == [False]
+
+
+@pytest.mark.parametrize("later", [[], ["You are welcome."]])
+async def test_a_case_catches_a_lowered_threshold_even_if_the_user_speaks_again(path, later):
+    def limited(limit, *script):
+        return Shop().agent(*script, options={"approval": lambda amount: amount > limit})
+
+    script = [refund(70), "Done.", *later]
+    agent = limited(100, *script)
+    for words in ["Refund", *["Thanks"] * len(later)]:
+        await agent.run(words, conversation="c")
+    assert (await replay(agent, recorded_model=True, save_cases=path)).results[0].case_notes == []
+    assert [await passes(limited(limit), path, *script) for limit in (100, 50)] == [[True], [False]]
+
+
+async def test_an_approval_that_reads_deps_keeps_its_recorded_answer_and_the_report_says_so(path):
+    shop, script = Shop(), [refund(70), "Done."]
+
+    def limited(limit):
+        options = {"approval": lambda ctx, amount: amount > limit or bool(ctx.deps)}
+        return shop.agent(*script, options=options, load_deps=lambda owner: shop.ran)
+
+    await limited(100).run("Refund", conversation="c")
+    (note,) = (await replay(limited(100), recorded_model=True, save_cases=path)).results[0].case_notes
+    assert "refund reads deps" in note
+    assert [await passes(limited(limit), path, *script) for limit in (100, 50)] == [[True], [False]]
+
+
+@pytest.mark.parametrize("invalid", [refund("lots"), call("no_such_tool")])
+async def test_a_case_with_an_invalid_call_passes_until_a_write_is_made(path, invalid):
+    shop = Shop()
+    await shop.record(invalid, "I can't.")
+    await replay(shop.agent(), recorded_model=True, save_cases=path)
+    scripts = [invalid, "I can't."], ["I can't."], [refund(), "Done."]
+    assert [await passes(shop.agent(), path, *script) for script in scripts] == [[True], [True], [False]]
+
+
+async def test_the_report_tells_of_cases_cut_short_or_already_saved_and_of_allowances(path):
+    async def page(agent):
+        console = Console(width=200, record=True)
+        console.print(report_page(await replay(agent, recorded_model=True, save_cases=path), path))
+        return console.export_text()
+
+    agent = Shop().agent("Hello.", refund(70), policy=Policy(allowances=[Allowance("refund.amount", 50)]))
+    for words in ("Hi", "Refund"):
+        await agent.run(words, conversation="c")
+    first = await page(agent)
+    assert "c: Cut short before" in first and "Allowances were checked only within each conversation" in first
+    assert "c: The file already has this case" in await page(agent)
