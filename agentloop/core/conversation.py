@@ -190,7 +190,7 @@ class Conversation:
                 done.path, done.calls = run.path.copy(), run.calls.copy()
 
     def _return_results(self, run: Run) -> None:
-        self.transcript.add_results(Results(tuple(_result(call, self.has_untrusted) for call in run.slots)))
+        self.transcript.add_results(Results(tuple(map(_result, run.slots))))
         for call in run.batch:
             call.returned = True
         run.returned.append(run.batch)
@@ -419,9 +419,9 @@ _AS_PLANNED = (Status.OK, Status.REPEATED, Status.WAITING)
 _APPLY: dict[str, Any] = {kind: getattr(Conversation, f"_{kind}") for kind in j.KINDS}
 
 
-def _result(call: CallRecord, is_exposed: bool) -> Result:
+def _result(call: CallRecord) -> Result:
     is_error = call.status not in (Status.OK, Status.NEEDS_INFO, Status.WAITING)
-    return Result(call.result, is_error, call.files, bool(call.intents), is_exposed)
+    return Result(call.result, is_error, call.files, bool(call.intents))
 
 
 def _target(call: ToolCall) -> tuple[str, str]:

@@ -85,7 +85,6 @@ class Result:
     is_error: bool
     files: tuple[Attachment, ...] = ()
     is_write: bool = False
-    is_exposed: bool = False  # it came with or after text that outsiders wrote
 
 
 @dataclass(frozen=True, slots=True)

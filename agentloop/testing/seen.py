@@ -32,7 +32,7 @@ class SeenRequest:
     texts: list[str] = field(default_factory=list)  # the user's, oldest first
     said: list[str] = field(default_factory=list)  # the assistant's
     calls: list[ToolCall] = field(default_factory=list)
-    results: list[Any] = field(default_factory=list)  # parsed envelopes, also of those that went as bare data
+    results: list[Any] = field(default_factory=list)  # parsed envelopes, or the text where it is not JSON
     files: list[SeenFile] = field(default_factory=list)  # of messages and results alike
     tools: list[str] = field(default_factory=list)
     deferred: list[str] = field(default_factory=list)  # tools left to the vendor's search, which are not in `tools`
@@ -84,8 +84,6 @@ class SeenRequest:
         self.input_tokens += count_tokens(content)
         self.last = "result"
         try:
-            value = json.loads(content)
+            self.results.append(json.loads(content))
         except ValueError:
-            value = content
-        is_envelope = isinstance(value, dict) and next(iter(value), "") == "status"
-        self.results.append(value if is_envelope else {"status": "ok", "data": value})
+            self.results.append(content)

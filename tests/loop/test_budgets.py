@@ -232,7 +232,7 @@ async def test_a_tool_sees_what_is_left():
     def left(ctx: Context) -> list:
         return [ctx.remaining.steps, ctx.remaining.tokens, 0 < ctx.remaining.seconds < 300]
 
-    with scripted(reply(calls=[call("left")], input_tokens=10, output_tokens=90), "ok", tools=[left]) as (agent, _):
+    with scripted(reply(calls=[call("left")], input_tokens=90, output_tokens=10), "ok", tools=[left]) as (agent, _):
         assert (await agent.run("Go")).calls[0].result["data"] == [24, 499_900, True]
 
 

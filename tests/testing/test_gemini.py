@@ -9,7 +9,6 @@ from agentloop.testing.wires import BY_NAME
 MODEL = "gemini-4-hydrogen"
 USER = {"role": "user", "parts": [{"text": "Weather?"}]}
 SAID = {"role": "model", "parts": [{"text": "Well."}]}
-SNOW = {"status": "ok", "data": {"result": "snow"}}
 CALL = {"functionCall": {"name": "weather", "args": {}}}
 RESULT = {"functionResponse": {"name": "weather", "response": {"output": "snow"}}}
 TOOLS = [{"functionDeclarations": [{"name": "weather"}]}]
@@ -38,7 +37,7 @@ def test_the_sdk_calls_functions_and_continues_by_itself(served, streamed):
     chunks = list(chat.send_message_stream("Weather?")) if streamed else [chat.send_message("Weather?")]
 
     assert "".join(chunk.text or "" for chunk in chunks) == "Snow in both."
-    assert (vendor.requests[-1].results, vendor.requests[-1].streamed) == ([SNOW] * 2, streamed)
+    assert (vendor.requests[-1].results, vendor.requests[-1].streamed) == ([{"result": "snow"}] * 2, streamed)
 
 
 def test_errors_blocks_and_counts_are_in_googles_form(served):

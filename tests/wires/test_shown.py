@@ -38,13 +38,13 @@ async def read_by_the_model(value, policy=None, **settings):
         ({"id": 7, "status": "shipped"}, '{"id":7,"status":"shipped"}'),
         ('{\n  "city": "Z\\u00fcrich",  "note": "a  \\"b\\" \\\\u"\n}', '{"city":"Zürich","note":"a  \\"b\\" \\\\u"}'),
         ("[1.10, 1e2, 12345678901234567890.123456789]", "[1.10,1e2,12345678901234567890.123456789]"),
-        ('Two "lines"\nof prose', 'Two "lines"\nof prose'),
+        ('Two "lines"\nof prose', '"Two \\"lines\\"\\nof prose"'),
         (10**30, str(10**30)),
         ([], "[]"),
     ],
 )
-async def test_a_read_is_sent_as_its_data_and_stored_as_it_was_returned(value, sent):
-    assert await read_by_the_model(value) == (sent, {"status": "ok", "data": value})
+async def test_data_is_encoded_once_and_stored_as_it_was_returned(value, sent):
+    assert await read_by_the_model(value) == (f'{{"status":"ok","data":{sent}}}', {"status": "ok", "data": value})
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ async def test_a_read_is_sent_as_its_data_and_stored_as_it_was_returned(value, s
         '["\\ud800", {}]',
     ],
 )
-async def test_data_that_could_be_misread_keeps_its_envelope(value):
+async def test_data_that_could_be_misread_is_sent_as_it_was_stored(value):
     sent, stored = await read_by_the_model(value)
     assert json.loads(sent) == stored == {"status": "ok", "data": value}
 
@@ -74,7 +74,7 @@ async def test_a_result_can_spell_no_status_and_no_note(value, data):
 
 
 @pytest.mark.parametrize("settings", [{"effect": "write"}, {"untrusted": True}])
-async def test_writes_and_outsiders_text_keep_the_envelope_and_are_encoded_once(settings):
+async def test_writes_and_outsiders_text_are_encoded_once_too(settings):
     assert (await read_by_the_model('{"paid": 1.50}', **settings))[0] == '{"status":"ok","data":{"paid":1.50}}'
 
 
@@ -90,7 +90,7 @@ async def test_an_error_can_spell_no_note():
 async def test_escapes_hide_nothing_from_redaction():
     policy = Policy(redact=["email"], redact_patterns=["Müller"])
     sent, stored = await read_by_the_model('{"name": "M\\u00fcller", "mail": "ann\\u0040example.com"}', policy)
-    assert list(json.loads(sent)) == ["name", "mail"]
+    assert list(json.loads(sent)["data"]) == ["name", "mail"]
     assert not any(secret in text for secret in ("ller", "example") for text in (sent, stored["data"]))
 
 
