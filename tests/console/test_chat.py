@@ -7,7 +7,7 @@ from playwright.async_api import expect
 
 from agentloop import Agent, tool
 from agentloop.testing import ScriptedModel, call
-from tests.console.kit import Shop, button, press
+from tests.console.kit import NARROW, Shop, button, press
 from tests.support.processes import until
 
 pytestmark = [pytest.mark.asyncio(loop_scope="session"), pytest.mark.slow]
@@ -181,3 +181,14 @@ async def test_a_shown_call_is_drawn_in_its_place_before_and_after_a_reload(visi
     await expect(chat.locator(".bubble")).to_contain_text(["Show it", "<b>lamp</b>", "Here."])
     await page.reload()
     await expect(chat.locator(".bubble")).to_contain_text(["Show it", "<b>lamp</b>", "Here."])
+
+
+async def test_a_long_question_on_a_phone_leaves_the_transcript_in_view_and_can_be_answered(visit):
+    shop = Shop([call("how_many", question="How many of them are cracked? " * 40), "Noted."])
+    page, chat = await open_chat(visit, shop)
+    await page.set_viewport_size(NARROW)
+    await say(chat, "My plates")
+    await chat.get_by_label("Your answer").fill("12")
+    assert (await chat.locator(".transcript").bounding_box())["height"] > 100
+    await press(chat, "Answer")
+    await expect(chat.locator(".assistant .bubble")).to_have_text("Noted.")
