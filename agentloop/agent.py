@@ -230,10 +230,8 @@ class Agent(LedgerVerbs, Generic[DepsT, OutputT]):
         deps: DepsT | None = None,
     ) -> Outcome[OutputT]:
         """Refuse a write, and those after it in the same reply. The model is told `reason`; `note` is for staff."""
-        access, reason = (
-            Access(conversation, owner, by, roles=role_names(roles)),
-            words("reason", reason) if reason else "",
-        )
+        access = Access(conversation, owner, by, roles=role_names(roles))
+        reason = words("reason", reason) if reason else ""
         decision = Decided(approval_id, "denied", by or owner, reason, access.note(note))
         return await self._decide(access, decision, None, deps)
 

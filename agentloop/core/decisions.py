@@ -183,10 +183,8 @@ def cancel(conversation: Conversation, rules: Rules, facts: Facts, by: str | Non
         elif by and run.stopped and run.stopped.reason is Reason.CANCELLED and not run.stopped.by:
             yield replace(run.stopped, by=by)  # its worker got the signal, but not the name
         elif run.state is State.FAILED and run.stopped and run.stopped.reason in FAILURES and not run.is_cancelled:
-            yield from (
-                j.Said("note", results.CANCELLED),
-                replace(run.stopped, is_cancelled=True),
-            )  # or it could resume
+            yield j.Said("note", results.CANCELLED)
+            yield replace(run.stopped, is_cancelled=True)  # or it could be resumed
         return
     yield from charge_lost(run, rules)
     if not run.unsettled:

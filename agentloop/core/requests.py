@@ -224,8 +224,8 @@ def _fit(run: Run, rules: Rules, facts: Facts, route: int, size: Size, turns: in
     by_tokens, by_cost = room(tokens)
     if (cap := int(max(min(by_tokens, by_cost, wanted), 0))) == wanted:
         return reserved(rules, route, tokens, cap)
-    short_of, is_own = (
-        (Reason.COST, left.cost == own.cost) if by_cost < by_tokens else (Reason.TOKENS, left.tokens == own.tokens)
-    )
-    short_of = short_of if is_own else Reason.ALLOWANCE
+    if by_cost < by_tokens:
+        short_of = Reason.COST if left.cost == own.cost else Reason.ALLOWANCE
+    else:
+        short_of = Reason.TOKENS if left.tokens == own.tokens else Reason.ALLOWANCE
     return reserved(rules, route, tokens, cap if cap >= LEAST_OUTPUT else 0, short_of)

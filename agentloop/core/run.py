@@ -60,9 +60,7 @@ class CallRecord:
     arguments: str  # the model's, or an approver's
     identity: tuple[j.Form, ...] = ()  # of a write, once it has been validated
     pinned: str = ""  # a snapshot of its values
-    in_full: str = (
-        ""  # its arguments with their defaults, once they have been shown for approval or the write has started
-    )
+    in_full: str = ""  # its arguments with their defaults, once shown for approval or started
     approvals: tuple[ApprovalRecord, ...] = ()
     was_edited: bool = False  # by an approver
     intents: tuple[j.Intended, ...] = ()

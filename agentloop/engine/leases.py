@@ -88,9 +88,8 @@ async def keeping_place(config: Config, access: Access) -> AsyncIterator[None]:
     try:
         if name not in _queues:
             await asyncio.sleep(0)  # for a verb whose task has yet to start
-        while (
-            name in _queues and _queues[name][0].is_beginning
-        ):  # or the look would miss a run that was asked for first
+        # Looking sooner would miss a run that was asked for first.
+        while name in _queues and _queues[name][0].is_beginning:
             await asyncio.sleep(0.002)
         yield
     finally:

@@ -180,10 +180,8 @@ class Session:
         durable = release or config.workers is not None or self._must_survive(entries)
         requests = [entry.text for entry in entries if type(entry) is j.Said and entry.role == "user"]
         claimed = [change for entry in more if (change := ledger.change(conversation, entry))]
-        posting, attention = (
-            ledger.Posting(conversation, changes + claimed, requests, tuple(claims)),
-            config.attention(conversation),
-        )
+        posting = ledger.Posting(conversation, changes + claimed, requests, tuple(claims))
+        attention = config.attention(conversation)
         await config.store.append(
             self.lease, encode(entries), attention, durable=durable, release=release, posting=posting
         )

@@ -234,9 +234,8 @@ def _scalar(value: Any) -> Any:
         case float():
             return int(value) if value.is_integer() else value
         case decimal.Decimal() if value.is_finite() and value == decimal.Decimal(repr(float(value))):
-            return (
-                _scalar(float(value)) if abs(value) < 2**53 else str(value.normalize(_EXACT))
-            )  # as an equal number is
+            # It is spelt as a float of equal value would be.
+            return _scalar(float(value)) if abs(value) < 2**53 else str(value.normalize(_EXACT))
         case decimal.Decimal():
             return str(value.normalize(_EXACT) if value else 0)
         case datetime() if value.tzinfo:

@@ -1,6 +1,7 @@
 """What staff do beside a run: replying while it works, looking before they approve, and racing a colleague."""
 
 import asyncio
+from contextlib import closing
 
 import pytest
 
@@ -132,10 +133,12 @@ async def test_a_cancel_finds_a_run_that_was_asked_for_just_before_it(store_url,
     assert [each.reason for each in outcomes] == ["cancelled"] * 2 and bank.paid == []
 
 
-@pytest.mark.filterwarnings("ignore:coroutine")
 async def test_a_write_that_returns_work_which_it_never_awaited_is_unknown():
-    def pay_all(amounts: list[int]):
-        return [asyncio.sleep(each) for each in amounts]
+    work = asyncio.sleep(0)
 
-    outcome = await desk([call("pay_all", amounts=[1])], tool(pay_all, effect="write")).run("Pay")
+    def pay_all(amounts: list[int]):
+        return [work]
+
+    with closing(work):
+        outcome = await desk([call("pay_all", amounts=[1])], tool(pay_all, effect="write")).run("Pay")
     assert statuses(outcome) == ["unknown"]

@@ -32,20 +32,17 @@ async def receive(session: Session, message: Message) -> Any:
                 f"message_id {message.id!r} was used for other text or files. Give each message its own id."
             )
         return await join(session, run, message.deps, None)
-    for text in (
-        dict.fromkeys((sent, message.text)) if message.id else ()
-    ):  # it may have been taken before any redaction
-        if await config.store.has_receipt(config.name, receipt(conversation.id, message.id or "", mark_of(text))):
+    for text in dict.fromkeys((sent, message.text)):  # it may have been taken before any redaction
+        if message.id and await config.store.has_receipt(
+            config.name, receipt(conversation.id, message.id, mark_of(text))
+        ):
             raise MessageConflict(
                 f"Message {message.id!r} was taken before its conversation was deleted, so nothing ran."
             )
     if conversation.exists and message.history:
         raise InvalidInput("history= can only begin a conversation, and this one has begun. Leave it out.")
-    began, choice, limits = (
-        config.clock.monotonic(),
-        config.choice(message.tool_choice),
-        message.limits.within(config.caps),
-    )
+    began = config.clock.monotonic()
+    choice, limits = config.choice(message.tool_choice), message.limits.within(config.caps)
     await load_deps(session, message.deps, message.owner, limits.seconds)
     said, handoff = await _admit(session, message, began + limits.seconds)
     spent = config.clock.monotonic() - began
