@@ -22,10 +22,10 @@ def unasked(write: ValidatedCall, repeat: Repeat | None, rules: Rules) -> list[N
         return []
     # Whoever was asked once is needed still: a deploy can't wave a waiting call through.
     needed = [*write.approvers, *(each.need for each in call.approvals), *([STAFF] if write.excess else [])]
+    if call.is_suspect:  # before the repeat, whose owner must not stand in for staff
+        needed += rules.after_untrusted.get(call.name, [] if needed else [STAFF])
     if repeat and not write.approvers:
         needed.append(STAFF if rules.staffed else Need("owner"))
-    if call.is_suspect:
-        needed += rules.after_untrusted.get(call.name, [] if needed else [STAFF])
     asked = [each.need for each in call.approvals if _covers(each, write, repeat, rules) and not each.is_short]
     unmet = [need for need in dict.fromkeys(needed) if not any(each.meets(need) for each in asked)]
     return [need for need in unmet if not any(each != need and each.meets(need) for each in unmet)]

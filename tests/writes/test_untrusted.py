@@ -95,3 +95,12 @@ async def test_another_agents_policy_cannot_exempt_the_first_agents_write():
     billing = Agent(ScriptedModel(obedient), name="billing", tools=[refund], policy=policy, store="memory://")
     triage = desk([READ, call("transfer_to_billing")], read_mail, refund, transfers=[billing])
     assert (await triage.run("Go")).state == "awaiting_approval"
+
+
+async def test_an_owner_who_approves_a_repeat_does_not_stand_in_for_staff():
+    script = [pay(9000), pay(1), READ, pay(9000), pay(9000), "Done."]
+    agent = desk(script, read_mail, payer(paid := []), staffed=False)
+    asked = {each.approver: each.id for each in (await agent.run("Pay", conversation="c", owner="ann")).approvals}
+    assert (await agent.approve("c", asked["owner"], owner="ann")).state == "awaiting_approval" and paid == [9000, 1]
+    await agent.approve("c", asked["staff"], by="ops")
+    assert paid == [9000, 1, 9000]
