@@ -12,6 +12,7 @@ from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter
 from pydantic_core import to_json, to_jsonable_python
 
 from agentloop.toolkit.conform import Path
+from agentloop.toolkit.snapshots import members_of
 
 MISSING: Final = object()  # the same as nothing, not even null
 
@@ -94,7 +95,7 @@ def _opened(value: Any) -> Any:
         case Enum():
             return _opened(value.value)
         case BaseModel():
-            return _record(dict(value), type(value).model_fields)
+            return _record(members_of(value), type(value).model_fields)
         case _Record():
             return value
         case Mapping():

@@ -20,7 +20,7 @@ from agentloop.core.schemas import resolve
 from agentloop.core.text import digest
 from agentloop.toolkit.objects import stand_in
 from agentloop.toolkit.signatures import Signature
-from agentloop.toolkit.snapshots import is_more_than_it_seems, key_of
+from agentloop.toolkit.snapshots import is_more_than_it_seems, key_of, members_of
 
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 _FORMATS: dict[str, Any] = {
@@ -141,19 +141,21 @@ class _ValueReader(_Reader):
     def read(self, value: Any, sent: Any, path: str | None) -> Any:
         if type(value) in _EXACT_TYPES:
             return value
+        if is_more_than_it_seems(value):
+            return self._as_written(value, sent)
         match value:
             case Enum():
                 return [type(value).__name__, self.read(value.value, None, None)]
-            case None | str() | int() | float() if not is_more_than_it_seems(value):
+            case None | str() | int() | float():
                 return _scalar(value)
             case BaseModel():
-                members = dict(value) | (value.__pydantic_private__ or {})
+                members = members_of(value) | (value.__pydantic_private__ or {})
                 # A validator may have replaced what a private attribute's factory made, so that leaves a doubt.
                 made = {name: each for name, each in value.__private_attributes__.items() if each.default_factory}
                 self.has_objects |= bool(made)
                 known = type(value).model_fields | made
                 return [type(value).__name__, self.record(members, known, sent, path, value.model_fields_set)]
-            case Mapping():
+            case Mapping() if not dataclasses.is_dataclass(value):
                 pairs = (
                     [self.read(key, None, None), self.read(each, part_of(sent, key), _below(path, key))]
                     for key, each in value.items()
@@ -174,8 +176,10 @@ class _ValueReader(_Reader):
         if hasattr(value, "get_secret_value"):
             return self.read(value.get_secret_value(), None, None)
         with suppress(ValueError, TypeError):
-            if not is_more_than_it_seems(value):
-                return _scalar(value)
+            return _scalar(value)
+        return self._as_written(value, sent)
+
+    def _as_written(self, value: Any, sent: Any) -> Any:
         self.has_objects = True
         return type(value).__name__, self._whole if sent is None else _sorted(sent)  # no list, as it is one value
 

@@ -2,12 +2,13 @@
 
 import itertools
 import threading
-from collections import deque
+from collections import UserDict, deque
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PrivateAttr, SecretStr
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PrivateAttr, RootModel, SecretStr
 from pydantic.dataclasses import dataclass
 from pydantic_core import core_schema
 
@@ -46,6 +47,48 @@ class Share(BaseModel):
 ByName = Annotated[list[Share], AfterValidator(lambda shares: sorted(shares, key=lambda share: share.to))]
 
 
+class Line(BaseModel):
+    invoice: Upper
+    cents: int
+
+
+class Payout(BaseModel):
+    to: str
+    lines: list[Line]
+
+    def __iter__(self):
+        return iter(self.lines)
+
+
+class Codes(RootModel[list[Upper]]):
+    def __iter__(self):
+        return iter(self.root)
+
+
+class Lock(BaseModel):
+    keys: list[Upper]  # which `dict` would take for a mapping's method
+
+
+def priced(kind):
+    """A collection that knows its currency, from text such as "EUR 5"."""
+
+    def read(text):
+        made = kind({text[4:]: 1})
+        made.currency = text[:3]
+        return made
+
+    return Annotated[str, AfterValidator(read)]
+
+
+COLLECTIONS = [type(f"Own{kind.__name__}", (kind,), {}) for kind in (list, tuple, set, dict, UserDict)]
+
+
+@dataclass
+class Rates(Mapping):
+    currency: str
+    __getitem__, __iter__, __len__ = {}.__getitem__, {}.__iter__, {}.__len__
+
+
 async def twice(kind, first, second):
     """The model insists on the second call."""
 
@@ -63,6 +106,8 @@ async def twice(kind, first, second):
         (Share, {"to": "ann", "amount": "5"}, {"to": "ANN", "amount": "5"}),
         (Euros, "5", "5.00"),
         (list[Declared], ["5"], ["5.0"]),
+        (Codes, ["de1"], ["DE1"]),
+        (Lock, {"keys": ["a"]}, {"keys": ["A"]}),
     ],
 )
 async def test_an_object_hides_no_repeat(kind, first, second):
@@ -77,6 +122,9 @@ async def test_an_object_hides_no_repeat(kind, first, second):
         (set[Bare], ["5"], ["6"]),
         (dict[Bare, int], {"5": 1}, {"6": 1}),
         (deque[SecretStr], ["a"], ["b"]),
+        (Payout, *({"to": to, "lines": [{"invoice": "A1", "cents": 5}]} for to in ("ann", "bob"))),
+        (Rates, {"currency": "EUR"}, {"currency": "USD"}),
+        *((priced(kind), "EUR 5", "USD 5") for kind in COLLECTIONS),
     ],
 )
 async def test_values_that_are_dumped_alike_are_two_writes(kind, first, second):
@@ -183,3 +231,11 @@ async def test_a_check_knows_an_object_that_a_validator_has_looked_up():
 
     write = tool(pay, effect="write", check=lambda account: account not in [frozen])
     assert statuses(await desk([call("pay", account="a"), "No."], write).run("Pay")) == ["error"]
+
+
+@pytest.mark.parametrize("kind", COLLECTIONS)
+async def test_an_approver_is_shown_what_a_collection_holds_beside_its_items(kind):
+    def pay(it: priced(kind)) -> None: ...
+
+    outcome = await desk([call("pay", it="USD 5")], tool(pay, effect="write", approval=True)).run("Pay")
+    assert outcome.approvals[0].arguments == {"it": "USD 5"}
