@@ -39,7 +39,7 @@ async def look() -> str:
 class Desk:
     def __init__(self, *script, store=None):
         self.model, self.store, self.clock = ScriptedModel(script), store or MemoryStore(), Clock()
-        self.sent, self.paid, self.told, self.during_send = [], [], [], lambda: None
+        self.sent, self.keys, self.paid, self.told, self.during_send = [], [], [], [], lambda: None
         self.agent = self.build()
 
     def build(self, options=(), pay_options=(), **settings):
@@ -47,6 +47,7 @@ class Desk:
         def send(ctx: Context, cents: int) -> Later[Receipt]:
             """Start a transfer."""
             self.sent.append(ctx.call)
+            self.keys.append(ctx.idempotency_key)
             self.during_send()
             return Later(expires=timedelta(days=3))
 

@@ -32,3 +32,17 @@ async def test_deleting_an_owner_resets_no_allowance_of_an_agent_that_is_transfe
     await agent.run("Pay", owner="ann")
     await agent.delete_owner("ann", by="ops")
     assert (await agent.run("Pay", owner="bob")).state == "awaiting_approval" and paid == [150]
+
+
+@pytest.mark.parametrize(("reports", "keys"), [("settle", 1), ("bounce", 2), ("settle bounce", 2)])
+async def test_an_expired_transfer_keeps_its_key_until_the_bank_says_that_it_failed(reports, keys):
+    d = Desk(SEND, SEND)
+    (wait,) = (await d.say()).waits
+    d.clock.skip(days=30)
+    await d.agent.sweep()
+    if "settle" in reports:
+        await d.agent.settle("c", wait.call, happened=False, by="ops")
+    if "bounce" in reports:
+        await d.webhook(error="It bounced.")
+    assert statuses(await d.agent.resume("c", by="ops")) == ["error", "waiting"]
+    assert len(set(d.keys)) == keys
