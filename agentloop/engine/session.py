@@ -229,11 +229,11 @@ class Session:
 
     def start(self, validated: ValidatedCall, role: str, key: str = "") -> Job:
         """The tool's function, or one of its callbacks."""
-        callback = self.config.tools[validated.call.name].callbacks[role]
-        ctx = self.context(validated.call.id, key)
-        values = validated.values
-        if role != "function":  # nothing that a callback does to its arguments may change what runs
-            values = copied(callback.takes(values), {})
+        tool, ctx = self.config.tools[validated.call.name], self.context(validated.call.id, key)
+        callback, values = tool.callbacks[role], validated.values
+        if role == "function":
+            return deps.start(callback.function, ctx, lambda ctx: ((), callback.keywords(ctx, values)), tool.dumped)
+        values = copied(callback.takes(values), {})  # nothing that a callback does to them may change what runs
         return deps.start(callback.function, ctx, lambda ctx: ((), callback.keywords(ctx, values)))
 
     def traced(self, call: CallRecord, start: Callable[[], Job]) -> Job:

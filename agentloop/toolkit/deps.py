@@ -40,18 +40,30 @@ async def load(load_deps: Callable[[Any], Any], owner: str | None, seconds: floa
     return (await within(seconds, job, "load_deps")).get()
 
 
-def start(function: Callable[..., Any], ctx: Context[Any], keywords: Callable[[Context[Any]], Any]) -> Job:
-    """`keywords` gives the function's arguments, positional and named, for a context."""
+def start(
+    function: Callable[..., Any],
+    ctx: Context[Any],
+    keywords: Callable[[Context[Any]], Any],
+    read: Callable[[Any], Any] = lambda value: value,
+) -> Job:
+    """`keywords` gives the function's arguments, positional and named, for a context.
+
+    `read` gets an async function's value before the deps are left, since its lazy parts may still need them.
+    """
     scope = ctx.deps
     if not isinstance(scope, Scope):
         args, kwargs = keywords(ctx)
         return Job(function, *args, **kwargs)
 
+    async def finished(job: Job) -> Ended:
+        ended = await job.join()
+        return ended if ended.error else Ended(read(ended.value))
+
     async def on_the_loop() -> Any:
         manager = scope.open()
         with _entering():
             deps = await manager.__aenter__()
-        ended = await start(function, replace(ctx, deps=deps), keywords).join()
+        ended = await finished(start(function, replace(ctx, deps=deps), keywords))
         with _leaving(ended):
             await manager.__aexit__(*_raised(ended))
         return ended.get()
@@ -71,7 +83,7 @@ def start(function: Callable[..., Any], ctx: Context[Any], keywords: Callable[[C
             async def wait() -> Any:
                 return await awaitable
 
-            ended = await Job(wait).join()
+            ended = await finished(Job(wait))
             left = await Job(leave, ended).join()
             return leave(ended) if isinstance(left.error, NotStarted) else left.get()
 

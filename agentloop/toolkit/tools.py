@@ -18,7 +18,7 @@ from agentloop.core.model import ToolSpec
 from agentloop.core.rules import ToolTraits
 from agentloop.core.text import clean, digest
 from agentloop.toolkit.context import Later
-from agentloop.toolkit.dumps import dump, listed
+from agentloop.toolkit.dumps import Dump, dump, listed
 from agentloop.toolkit.shapes import Invalid, read_json
 from agentloop.toolkit.signatures import Callback, Signature, is_unbound, name_of
 
@@ -102,9 +102,12 @@ class Tool(Generic[P, R]):
     def _run_and_dump(self, /, **keywords: Any) -> Any:
         """A queryset or an ORM's object reads its database as it is dumped, which must be in the tool's own thread."""
         function: Callable[..., Any] = self.function
-        value = listed(function(**keywords))
-        is_unfinished = inspect.isawaitable(value) or inspect.isasyncgen(value) or isinstance(value, Later)
-        return value if is_unfinished else dump(value, self.signature.returns)
+        return self.dumped(listed(function(**keywords)))
+
+    def dumped(self, value: Any) -> Any:
+        """What the function returned, unless that is dumped already or is no result yet."""
+        stays = inspect.isawaitable(value) or inspect.isasyncgen(value) or isinstance(value, Later | Dump)
+        return value if stays else dump(value, self.signature.returns)
 
     @cached_property
     def spec(self) -> ToolSpec:

@@ -198,3 +198,21 @@ async def test_a_read_whose_result_raises_is_rolled_back_and_says_why():
     model = ScriptedModel([call("find"), "No."])
     outcome = await Agent(model, tools=[find], load_deps=sessions(log, "sync"), store="memory://").run("Find")
     assert log == ["open", "rollback OSError"] and "could not be read" in outcome.calls[0].result["error"]
+
+
+@styles
+@pytest.mark.parametrize("kind", ["sync", "async", "sync around async"])
+async def test_the_lazy_parts_of_a_result_are_read_before_the_commit(style, kind):
+    log = []
+
+    def pay_lazily():
+        return {"paid": map(log.append, ["pay"]), "deeper": [map(log.append, ["tip"])]}
+
+    async def pay_async():
+        return pay_lazily()
+
+    function = {"sync": pay_lazily, "async": pay_async, "sync around async": lambda: pay_async()}[kind]
+    tools, model = [tool(function, effect="write", name="pay")], ScriptedModel([call("pay"), "Paid."])
+    agent = Agent(model, tools=tools, load_deps=sessions(log, style), store="memory://")
+    assert statuses(await agent.run("Pay")) == ["ok"]
+    assert log == ["open", "pay", "tip", "commit"]
