@@ -46,10 +46,6 @@ class Threads:
         loop = asyncio.get_running_loop()
         future: asyncio.Future[T] = loop.create_future()
 
-        def deliver(setter: Callable[[Any], None], value: Any) -> None:
-            if not future.cancelled():
-                setter(value)
-
         def job() -> None:
             outcome: tuple[Callable[[Any], None], Any]
             try:
@@ -60,7 +56,7 @@ class Threads:
             with self._lock:
                 self._unfinished -= 1
             with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(deliver, *outcome)
+                loop.call_soon_threadsafe(_deliver, future, *outcome)
 
         with self._lock:
             if self._threads < min(self._unfinished + 1, self._limit):
@@ -79,3 +75,8 @@ class Threads:
                     if self._threads > self._unfinished:
                         self._threads -= 1
                         return
+
+
+def _deliver(future: asyncio.Future[Any], setter: Callable[[Any], None], value: Any) -> None:
+    if not future.cancelled():
+        setter(value)

@@ -157,9 +157,10 @@ def work_due(conversation: Conversation) -> float | None:
 
 def attention(conversation: Conversation, callbacks: Container[str] = ()) -> Attention:
     run = conversation.run
-    since, work = moment(run.since).timestamp(), work_due(conversation)  # rounded as a cursor is
+    since = moment(run.since).timestamp()  # rounded as a cursor is
     if run.is_working and not run.interrupted:
         return Attention(since, True, since)
+    work = work_due(conversation)
     untold = [each for each, name in unnotified(conversation).items() if name in callbacks]
     due = [conversation.notifying.get(each, (since, 0))[0] for each in untold] + ([] if work is None else [work])
     # Someone who pressed "stop" needs no attention, unless that left writes half done.

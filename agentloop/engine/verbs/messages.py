@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from agentloop.core import decisions
@@ -9,6 +10,7 @@ from agentloop.core import journal as j
 from agentloop.core.errors import InvalidInput, MessageConflict
 from agentloop.core.inputs import Message, mark_of, receipt, words
 from agentloop.core.text import clean
+from agentloop.engine.config import Clock
 from agentloop.engine.loop import advance
 from agentloop.engine.reservations import room
 from agentloop.engine.session import Session
@@ -66,11 +68,7 @@ async def _admit(session: Session, message: Message, deadline: float) -> tuple[j
     """The message as it will be stored, and why a hook wants a person for it. Errors here leave no record."""
     config, text, handoff = session.config, message.text, None
     ctx = Context(session.deps, message.owner, session.conversation.id, message.roles, message.limits)
-
-    async def call(function: Callable[..., Any], *args: Any) -> Ended:
-        job = scoped.start(function, ctx, lambda ctx: ((ctx, *args), {}))
-        return await within(deadline - config.clock.monotonic(), job, getattr(function, "__qualname__", "A callback"))
-
+    call = partial(_call, config.clock, deadline, ctx)
     try:
         for hook in config.methods["on_message"]:
             if error := (ended := await call(hook, text)).objection(InvalidInput("A hook refused this message.")):
@@ -82,3 +80,8 @@ async def _admit(session: Session, message: Message, deadline: float) -> tuple[j
     context = clean("\n".join(str(each) for each in texts if each))
     original = mark_of(message.text) if message.id and text != message.text else ""
     return j.Said("user", text, None, context, message.id, message.files, original=original), handoff
+
+
+async def _call(clock: Clock, deadline: float, ctx: Context[Any], function: Callable[..., Any], *args: Any) -> Ended:
+    job = scoped.start(function, ctx, lambda ctx: ((ctx, *args), {}))
+    return await within(deadline - clock.monotonic(), job, getattr(function, "__qualname__", "A callback"))

@@ -56,11 +56,11 @@ async def borrow(endpoint: Endpoint) -> AsyncIterator[Any]:
         yield claim(endpoint.client)
         return
     key = (asyncio.get_running_loop(), endpoint)
-    is_new = key not in _pool
-    shared = _pool[key] = _Shared(key) if is_new else _pool[key]
+    known = _pool.get(key)
+    shared = known or _pool.setdefault(key, _Shared(key))
     shared.requests += 1
     try:
-        if is_new:
+        if not known:
             await anext(shared.keeper)
             await _sweep(shared.loop)
         if not shared.client.done():

@@ -12,7 +12,7 @@ from agentloop.core.errors import ConfigError
 from agentloop.providers.net.own_clients import check_client
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Sdk:
     module: str
     client: str
