@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -37,6 +38,16 @@ def test_the_contestants_run_and_their_results_become_a_table_and_a_chart(tmp_pa
 
 def test_the_front_ends_are_timed():
     assert "| A message after 6 others |" in command("front_ends", "--long", "3", "--tries", "1")
+
+
+def test_evals_are_timed():
+    assert "| 2 | 2 |" in command("evals", "--tiny")
+
+
+def test_the_console_is_timed():
+    if not shutil.which("chromium"):
+        pytest.skip("Chromium is not on PATH.")
+    assert command("console", "--turns", "2", "--tries", "1").splitlines()[-1].startswith("| 2 |")
 
 
 def test_the_service_answers_every_conversation_on_each_kind_of_allowance(postgres):
