@@ -30,7 +30,7 @@ export function casePage(conversation, { me, machine, signal, onChange }) {
     const run = { ...data, allCalls: callsOf(data) };
     fill(trouble);
     body.hidden = false;
-    for (const message of run.messages) said.add({ ...message, route });
+    said.add(run.messages, route);
     for (const part of [top, cards, meters, states, moments, reply]) part.update(run);
     const before = standing;
     standing = `${run.cursor} ${run.claimed_by} ${run.unknown.length} ${run.messages.length}`;

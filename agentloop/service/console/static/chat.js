@@ -149,7 +149,7 @@ function conversation(id, { tips, known, link, signal, onChange, onLost }) {
   }
 
   function message(each) {
-    if (said.add({ ...each, route }) && each.role === "assistant") fill(draft);
+    if (said.add([each], route) && each.role === "assistant") fill(draft);
     if (outbox.delete(each.id)) showOutbox();
   }
 

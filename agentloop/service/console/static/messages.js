@@ -20,11 +20,13 @@ export function transcript(speaker, ...tail) {
     if (isAtEnd) node.scrollTop = node.scrollHeight;
   }
 
-  /** Says whether the message was new: a stream that reconnects sends them all again. */
-  function add(message) {
-    const isNew = message.number > list.children.length;
-    if (isNew) change(() => list.append(h("li", bubble(message, speaker(message)))));
-    return isNew;
+  /** Says whether any was new: a stream that reconnects sends them all again. Together they cost one layout. */
+  function add(messages, route) {
+    const shown = list.children.length;
+    const fresh = messages.filter(({ number }) => number > shown);
+    const append = (each) => list.append(h("li", bubble({ ...each, route }, speaker(each))));
+    if (fresh.length) change(() => fresh.forEach(append));
+    return fresh.length > 0;
   }
 
   return { node, add, change };

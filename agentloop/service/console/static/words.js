@@ -60,11 +60,14 @@ export function badge({ label, tone }) {
   return h(`span.badge.${tone}`, label);
 }
 
+const formats = {}; // making one takes far longer than using it
+
 export function clock(at, timeStyle = "short") {
   const date = new Date(at);
   const dateStyle = date.toDateString() === new Date().toDateString() ? undefined : "medium";
-  const shown = date.toLocaleString([], { dateStyle, timeStyle, hourCycle: "h23" });
-  return h("time", { datetime: at, title: date.toString() }, shown);
+  const style = `${dateStyle} ${timeStyle}`;
+  formats[style] ??= new Intl.DateTimeFormat([], { dateStyle, timeStyle, hourCycle: "h23" });
+  return h("time", { datetime: at, title: date.toString() }, formats[style].format(date));
 }
 
 export function age(at) {
