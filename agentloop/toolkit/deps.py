@@ -1,7 +1,9 @@
 """A run's deps. A `load_deps` that yields is entered anew around each call and callback."""
 
+import asyncio
 import contextlib
 import inspect
+import queue
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -55,15 +57,16 @@ def start(
         args, kwargs = keywords(ctx)
         return Job(function, *args, **kwargs)
 
-    async def finished(job: Job) -> Ended:
-        ended = await job.join()
+    loop = asyncio.get_running_loop()
+
+    def with_value_read(ended: Ended) -> Ended:
         return ended if ended.error else Ended(read(ended.value))
 
     async def on_the_loop() -> Any:
         manager = scope.open()
         with _entering():
             deps = await manager.__aenter__()
-        ended = await finished(start(function, replace(ctx, deps=deps), keywords))
+        ended = with_value_read(await start(function, replace(ctx, deps=deps), keywords).join())
         with _leaving(ended):
             await manager.__aexit__(*_raised(ended))
         return ended.get()
@@ -73,27 +76,22 @@ def start(
         manager = scope.open()
         with _entering():
             args, kwargs = keywords(replace(ctx, deps=manager.__enter__()))
-
-        def leave(ended: Ended) -> Any:
-            with _leaving(ended):
-                manager.__exit__(*_raised(ended))
-            return ended.get()
-
-        async def finish(awaitable: Any) -> Any:
-            async def wait() -> Any:
-                return await awaitable
-
-            ended = await finished(Job(wait))
-            left = await Job(leave, ended).join()
-            return leave(ended) if isinstance(left.error, NotStarted) else left.get()
-
-        if jobs and jobs[0].is_abandoned:  # entering took so long that a person may have settled it by now
-            return leave(Ended(error=NotStarted("It was given up on while load_deps was being entered.")))
         try:
+            if jobs and jobs[0].is_abandoned:  # entering took so long that a person may have settled it by now
+                raise NotStarted("It was given up on while load_deps was being entered.")
             value = listed(function(*args, **kwargs))
+            ended = with_value_read(wait_for(value)) if inspect.isawaitable(value) else Ended(value)
         except BaseException as error:
-            return leave(Ended(error=error))
-        return finish(value) if inspect.isawaitable(value) else leave(Ended(value))
+            ended = Ended(error=error)
+        with _leaving(ended):
+            manager.__exit__(*_raised(ended))
+        return ended.get()
+
+    def wait_for(awaitable: Any) -> Ended:
+        """Were the thread let go meanwhile, another call could be handed its open session."""
+        answers: queue.SimpleQueue[Ended] = queue.SimpleQueue()
+        loop.call_soon_threadsafe(lambda: jobs[0].go_on_with(awaitable, answers.put))
+        return answers.get()
 
     jobs: list[Job] = []
     jobs.append(Job(on_the_loop if scope.is_async else in_a_thread))

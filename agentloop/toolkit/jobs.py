@@ -56,6 +56,7 @@ class Job:
         self.on_end: Callable[[], object] = lambda: None  # a turn of the loop sooner than a callback on `ended`
         self._task: asyncio.Task[None] | None = None
         self.is_abandoned = False
+        self._rest: Job | None = None
         if inspect.iscoroutinefunction(function):
             self._await(lambda: function(*args, **kwargs))
         elif thread := _start_thread(lambda: function(*args, **kwargs)):
@@ -70,6 +71,15 @@ class Job:
         self.is_abandoned = True
         if self._task:
             self._task.cancel()
+        if self._rest:
+            self._rest.cancel()
+
+    def go_on_with(self, awaitable: Awaitable[Any], tell: Callable[[Ended], object]) -> None:
+        """Run async code that this job's thread is waiting for. Cancelling this job cancels that too."""
+        self._rest = rest = Job(_awaited, awaitable)
+        rest.on_end = lambda: tell(rest.ended.result())
+        if self.is_abandoned:
+            rest.cancel()
 
     async def wait(self, seconds: float) -> bool:
         """Whether it has ended within that time."""
@@ -123,6 +133,10 @@ class Job:
 
     def _cut_short(self, _: object) -> None:
         self._end(Ended(error=CutShort("cancelled")))
+
+
+async def _awaited(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable
 
 
 def finite(seconds: float) -> float | None:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, computed_field, field_serializer
 
 from agentloop import Agent, Context, Hook, ToolError, tool
 from agentloop.testing import ScriptedModel, call
+from tests.support.processes import until
 from tests.writes.bank import Bank, Gate, begin, pay, statuses
 
 
@@ -216,3 +217,39 @@ async def test_the_lazy_parts_of_a_result_are_read_before_the_commit(style, kind
     agent = Agent(model, tools=tools, load_deps=sessions(log, style), store="memory://")
     assert statuses(await agent.run("Pay")) == ["ok"]
     assert log == ["open", "pay", "tip", "commit"]
+
+
+async def test_a_sync_session_keeps_its_thread_to_itself_while_an_async_tool_runs():
+    local, committed, arrived = threading.local(), [], asyncio.Barrier(6)
+
+    def load(owner):
+        local.session = getattr(local, "session", [])  # as SQLAlchemy's scoped_session does
+        yield local.session
+        committed.append(vars(local).pop("session", None))
+
+    @tool(effect="write")
+    async def pay(ctx: Context) -> None:
+        ctx.deps.append(ctx.owner)
+        await arrived.wait()
+
+    model = ScriptedModel(lambda request: "Paid." if request.results else call("pay"))
+    agent, runs = Agent(model, tools=[pay], load_deps=load, store="memory://"), []
+    for owner in "abcdef":
+        runs.append(asyncio.create_task(agent.run("Pay", owner=owner)))
+        await until(lambda: arrived.n_waiting == len(runs) % 6)
+    await asyncio.gather(*runs)
+    assert sorted(committed) == [[owner] for owner in "abcdef"]
+
+
+@styles
+async def test_an_async_write_that_times_out_is_cancelled_and_rolled_back(style):
+    log = []
+
+    @tool(effect="write", timeout=0.05)
+    async def pay() -> None:
+        await asyncio.Event().wait()
+
+    agent = Agent(ScriptedModel([call("pay")]), tools=[pay], load_deps=sessions(log, style), store="memory://")
+    assert statuses(await agent.run("Pay")) == ["unknown"]
+    await until(lambda: log[-1] != "open")
+    assert log in (["open", "rollback CutShort"], ["open", "rollback NotStarted"])
