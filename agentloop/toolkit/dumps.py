@@ -20,6 +20,7 @@ from agentloop.toolkit.files import File
 from agentloop.toolkit.foreign import MOST_ITEMS, NO_FORM, plain
 
 _GAP = secrets.token_hex(8)  # stands where an object had no form, so that its place can be found
+_UNAWAITED = "A result holds work that was never awaited."
 # The faults of validation that stand for an exception, which pydantic has caught.
 _CAUGHT = frozenset(("get_attribute_error", "iteration_error", "value_error", "assertion_error"))
 
@@ -59,7 +60,7 @@ def dump(value: Any, declared: TypeAdapter[Any]) -> Dump:
             form, cause = NO_FORM, None
             try:
                 if inspect.isawaitable(member):
-                    raise BrokeOff("A result holds work that was never awaited.")
+                    raise BrokeOff(_UNAWAITED)
                 form = _cleaned(plain(member))
             except Exception as error:
                 cause, done.raised = error, done.raised or error
@@ -90,7 +91,7 @@ def dump(value: Any, declared: TypeAdapter[Any]) -> Dump:
             error,
         )
         done.raised = done.raised or _raised(error)
-    done.fault.__cause__ = cause
+    done.fault.__cause__ = done.raised if isinstance(done.raised, BrokeOff) else cause
     return done
 
 
@@ -145,6 +146,11 @@ def _holds_objects(value: Any) -> bool:
     )
 
 
+def _holds_work(value: Any) -> bool:
+    members = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple | set) else ()
+    return inspect.isawaitable(value) or any(map(_holds_work, members))
+
+
 def _as_declared(value: Any, declared: TypeAdapter[Any]) -> Any:
     """A dict in place of a model would otherwise carry out the very fields that the model excludes."""
     if value is None or isinstance(value, str | int | float) or not _has_fields(declared):
@@ -152,6 +158,8 @@ def _as_declared(value: Any, declared: TypeAdapter[Any]) -> Any:
     try:
         return declared.validate_python(value, from_attributes=True, by_name=True)
     except ValidationError:
+        if _holds_work(value):
+            raise BrokeOff(_UNAWAITED) from None
         kind = type(value).__name__
         raise Unshowable(f"The result can't be shown: this {kind} is not of the tool's declared return type.") from None
 

@@ -1,9 +1,9 @@
 """What staff do beside a run: replying while it works, looking before they approve, and racing a colleague."""
 
 import asyncio
-from contextlib import closing
 
 import pytest
+from pydantic import BaseModel
 
 from agentloop import (
     ApprovalClosed,
@@ -133,12 +133,18 @@ async def test_a_cancel_finds_a_run_that_was_asked_for_just_before_it(store_url,
     assert [each.reason for each in outcomes] == ["cancelled"] * 2 and bank.paid == []
 
 
-async def test_a_write_that_returns_work_which_it_never_awaited_is_unknown():
-    work = asyncio.sleep(0)
+class Receipt(BaseModel):
+    cents: int
 
-    def pay_all(amounts: list[int]):
+
+@pytest.mark.parametrize("declared", [list, list[str], list[Receipt], Receipt])
+@pytest.mark.parametrize("make", [asyncio.sleep, lambda _: asyncio.Future()])
+async def test_a_write_that_returns_work_which_it_never_awaited_is_unknown(declared, make):
+    work = make(0)
+
+    def pay_all(amounts: list[int]) -> declared:
         return [work]
 
-    with closing(work):
-        outcome = await desk([call("pay_all", amounts=[1])], tool(pay_all, effect="write")).run("Pay")
+    outcome = await desk([call("pay_all", amounts=[1])], tool(pay_all, effect="write")).run("Pay")
+    asyncio.ensure_future(work).cancel()
     assert statuses(outcome) == ["unknown"]
