@@ -141,12 +141,10 @@ class _ValueReader(_Reader):
     def read(self, value: Any, sent: Any, path: str | None) -> Any:
         if type(value) in _EXACT_TYPES:
             return value
-        if is_more_than_it_seems(value):
-            return self._as_written(value, sent)
         match value:
             case Enum():
                 return [type(value).__name__, self.read(value.value, None, None)]
-            case None | str() | int() | float():
+            case None | str() | int() | float() if not is_more_than_it_seems(value):
                 return _scalar(value)
             case BaseModel():
                 members = members_of(value) | (value.__pydantic_private__ or {})
@@ -155,20 +153,10 @@ class _ValueReader(_Reader):
                 self.has_objects |= bool(made)
                 known = type(value).model_fields | made
                 return [type(value).__name__, self.record(members, known, sent, path, value.model_fields_set)]
-            case Mapping() if not dataclasses.is_dataclass(value):
-                pairs = (
-                    [self.read(key, None, None), self.read(each, part_of(sent, key), _below(path, key))]
-                    for key, each in value.items()
-                )
-                return {"": sorted(pairs, key=to_json)}
-            case set() | frozenset():
-                self.has_sets = True
-                places = sent if isinstance(sent, list) and len(sent) == len(value) else None
-                return sorted(
-                    (self.read(each, part_of(places, at), None) for at, each in enumerate(value)), key=to_json
-                )
-            case list() | tuple() | deque():
-                return [self.read(each, part_of(sent, index), _below(path, index)) for index, each in enumerate(value)]
+            case Mapping() | set() | frozenset() | list() | tuple() | deque():
+                # One of the user's own class may have attributes too, such as a currency.
+                items, attributes = self._items(value, sent, path), object.__getstate__(value)
+                return items if attributes is None else [items, self.read(attributes, None, None)]
         if dataclasses.is_dataclass(value):
             fields = {field.name: field for field in dataclasses.fields(value)}
             members = {name: getattr(value, name, None) for name in (*fields, *getattr(value, "__dict__", ()))}
@@ -176,12 +164,23 @@ class _ValueReader(_Reader):
         if hasattr(value, "get_secret_value"):
             return self.read(value.get_secret_value(), None, None)
         with suppress(ValueError, TypeError):
-            return _scalar(value)
-        return self._as_written(value, sent)
-
-    def _as_written(self, value: Any, sent: Any) -> Any:
+            if not is_more_than_it_seems(value):
+                return _scalar(value)
         self.has_objects = True
         return type(value).__name__, self._whole if sent is None else _sorted(sent)  # no list, as it is one value
+
+    def _items(self, value: Any, sent: Any, path: str | None) -> Any:
+        if isinstance(value, Mapping):
+            pairs = (
+                [self.read(key, None, None), self.read(each, part_of(sent, key), _below(path, key))]
+                for key, each in value.items()
+            )
+            return {"": sorted(pairs, key=to_json)}
+        if isinstance(value, set | frozenset):
+            self.has_sets = True
+            places = sent if isinstance(sent, list) and len(sent) == len(value) else None
+            return sorted((self.read(each, part_of(places, at), None) for at, each in enumerate(value)), key=to_json)
+        return [self.read(each, part_of(sent, index), _below(path, index)) for index, each in enumerate(value)]
 
     def record(
         self,

@@ -1,5 +1,6 @@
 """Validated values that may hold objects of any class: data to stand for those, and copies that share nothing."""
 
+from collections import deque
 from contextlib import suppress
 from copy import copy, deepcopy
 from datetime import date, datetime
@@ -11,7 +12,7 @@ from uuid import UUID
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 from pydantic.fields import FieldInfo
 
-from agentloop.toolkit.snapshots import HIDDEN, PLAIN, SEQUENCES, is_more_than_it_seems, is_record, snapshot
+from agentloop.toolkit.snapshots import HIDDEN, PLAIN, is_record, snapshot
 
 _IMMUTABLE = PLAIN | {Decimal, date, datetime, UUID, bytes}
 
@@ -52,9 +53,7 @@ def copied(value: Any, memo: dict[int, Any]) -> Any:
 def _holds_objects(value: Any) -> bool:
     if type(value) in _IMMUTABLE:
         return False
-    if is_more_than_it_seems(value):
-        return True
-    if isinstance(value, SEQUENCES | dict):
+    if isinstance(value, dict | list | tuple | set | frozenset | deque):
         return any(map(_holds_objects, value.values() if isinstance(value, dict) else value))
     return not (is_record(value) or hasattr(value, "get_secret_value")) and snapshot(value) is HIDDEN
 
@@ -67,8 +66,6 @@ def _is_same(first: Any, second: Any) -> bool:
     """By their state, if their class has no equality of its own."""
     if type(first) is not type(second):
         return False
-    if is_more_than_it_seems(first) and not _is_same(object.__getstate__(first), object.__getstate__(second)):
-        return False  # the equality that it inherits overlooks its attributes
     if isinstance(first, dict):
         return _is_same(list(first.items()), list(second.items()))
     if isinstance(first, list | tuple):

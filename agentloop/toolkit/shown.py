@@ -1,22 +1,14 @@
 """A write's validated values as an approver sees them: under the keys that a model would send, and with no secret that
 the call does not hold itself."""
 
+from collections import deque
 from typing import Any
 
 from pydantic import BaseModel, RootModel
 from pydantic_core import to_json
 
 from agentloop.toolkit.objects import stand_in
-from agentloop.toolkit.snapshots import (
-    HIDDEN,
-    SEQUENCES,
-    fields_of,
-    is_more_than_it_seems,
-    is_record,
-    key_of,
-    snapshot,
-    text_of,
-)
+from agentloop.toolkit.snapshots import HIDDEN, fields_of, is_record, key_of, snapshot, text_of
 from agentloop.toolkit.tools import Tool
 
 MASK = "(a hidden value)"
@@ -35,13 +27,11 @@ def shown(tool: Tool[..., Any], values: dict[str, Any], written: dict[str, Any])
 
 def _show(value: Any, written: Any, sent: bytes) -> Any:
     """`written` is what the model put in the same place, and `sent` is the whole of the arguments."""
-    if is_more_than_it_seems(value):
-        return written
     if isinstance(value, RootModel):
         return _show(value.root, stand_in(value.root, type(value).model_fields["root"], written), sent)
     if _is_secret(value):
         return _if_sent(_show(value.get_secret_value(), written, sent), sent)
-    if isinstance(value, SEQUENCES):
+    if isinstance(value, list | tuple | set | frozenset | deque):
         places = written if isinstance(written, list) and len(written) == len(value) else [None] * len(value)
         items = [_show(*pair, sent) for pair in zip(value, places, strict=True)]
         return sorted(items, key=to_json) if isinstance(value, set | frozenset) else items

@@ -3,7 +3,7 @@ values each time. Setting those back to a snapshot makes sure that what was appr
 
 import dataclasses
 from collections import deque
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator
 from copy import copy
 from datetime import date
 from enum import Enum
@@ -18,7 +18,6 @@ from pydantic_core import to_json, to_jsonable_python
 from agentloop.toolkit.shapes import Invalid
 
 PLAIN = frozenset((str, int, float, bool, type(None)))
-SEQUENCES = list | tuple | set | frozenset | deque
 HIDDEN: Any = object()  # a secret, or an object with no form as data
 _CLASS = "(class)"
 _EXTRAS = "__pydantic_extra__"
@@ -28,9 +27,7 @@ _CHANGED = "These arguments no longer give the values that they first gave. Make
 def snapshot(value: Any) -> Any:
     if type(value) in PLAIN:
         return value
-    if is_more_than_it_seems(value):
-        return HIDDEN
-    if isinstance(value, SEQUENCES):
+    if isinstance(value, list | tuple | set | frozenset | deque):
         items = [None if (item := snapshot(each)) is HIDDEN else item for each in value]
         return sorted(items, key=to_json) if isinstance(value, set | frozenset) else items
     if isinstance(value, dict):
@@ -40,7 +37,7 @@ def snapshot(value: Any) -> Any:
         members |= {name: each for name, each in getattr(value, "__dict__", {}).items() if _is_derived(name, each)}
         if (extras := getattr(value, _EXTRAS, None)) is not None:
             members[_EXTRAS] = extras
-    elif isinstance(value, Iterator):  # reading it would use it up
+    elif isinstance(value, Iterator) or is_more_than_it_seems(value):  # reading an iterator would use it up
         return HIDDEN
     else:
         try:
@@ -98,9 +95,7 @@ def _is_derived(name: str, value: Any) -> bool:
 
 
 def is_more_than_it_seems(value: Any) -> bool:
-    """A number, string or collection of the user's own class, such as an amount that knows its currency."""
-    if isinstance(value, SEQUENCES | dict) or (isinstance(value, Mapping) and not is_record(value)):
-        return object.__getstate__(value) is not None and not isinstance(value, Enum)
+    """A number or a string of the user's own class, such as an amount that knows its currency."""
     is_subclass = isinstance(value, str | Number) and not isinstance(value, Enum)
     return is_subclass and bool(getattr(value, "__dict__", None) or hasattr(value, "__get_pydantic_core_schema__"))
 
@@ -110,8 +105,12 @@ def is_record(value: Any) -> bool:
 
 
 def members_of(model: BaseModel) -> dict[str, Any]:
-    """`dict(model)` would ask the model's own `__iter__` or `keys`, which may give anything."""
-    return dict(BaseModel.__iter__(model))
+    """Its fields and extras. `dict(model)` would ask its own `__iter__`, and let an extra replace an aliased field."""
+    own = {name: each for name, each in vars(model).items() if not name.startswith("_")}
+    taken = own.keys() | (model.__pydantic_private__ or ())
+    return own | {
+        f"(extra) {name}" if name in taken else name: each for name, each in (model.model_extra or {}).items()
+    }
 
 
 def fields_of(value: Any) -> Iterator[tuple[str, Any]]:

@@ -65,6 +65,10 @@ class Codes(RootModel[list[Upper]]):
         return iter(self.root)
 
 
+class Account(BaseModel, extra="allow"):
+    to: str = Field(alias="iban")
+
+
 class Lock(BaseModel):
     keys: list[Upper]  # which `dict` would take for a mapping's method
 
@@ -123,6 +127,7 @@ async def test_an_object_hides_no_repeat(kind, first, second):
         (dict[Bare, int], {"5": 1}, {"6": 1}),
         (deque[SecretStr], ["a"], ["b"]),
         (Payout, *({"to": to, "lines": [{"invoice": "A1", "cents": 5}]} for to in ("ann", "bob"))),
+        (Account, {"iban": "DE1", "to": "Ann"}, {"iban": "DE2", "to": "Ann"}),
         (Rates, {"currency": "EUR"}, {"currency": "USD"}),
         *((priced(kind), "EUR 5", "USD 5") for kind in COLLECTIONS),
     ],
@@ -233,9 +238,21 @@ async def test_a_check_knows_an_object_that_a_validator_has_looked_up():
     assert statuses(await desk([call("pay", account="a"), "No."], write).run("Pay")) == ["error"]
 
 
-@pytest.mark.parametrize("kind", COLLECTIONS)
-async def test_an_approver_is_shown_what_a_collection_holds_beside_its_items(kind):
-    def pay(it: priced(kind)) -> None: ...
+async def test_the_rows_of_a_collection_with_attributes_run_as_they_were_approved():
+    rates, paid = itertools.count(2), []
 
-    outcome = await desk([call("pay", it="USD 5")], tool(pay, effect="write", approval=True)).run("Pay")
-    assert outcome.approvals[0].arguments == {"it": "USD 5"}
+    class Row(BaseModel):
+        cents: Annotated[int, AfterValidator(lambda cents: cents * next(rates))] = Field(alias="amount")
+
+    class Batch(list):
+        def __init__(self, rows):
+            super().__init__(rows)
+            self.size = len(rows)
+
+    def pay(rows: Annotated[list[Row], AfterValidator(Batch)]) -> None:
+        paid.extend(row.cents for row in rows)
+
+    agent = desk([call("pay", rows=[{"amount": 100}]), "Done."], tool(pay, effect="write", approval=True))
+    (approval,) = (await agent.run("Pay", conversation="c")).approvals
+    await agent.approve("c", approval.id, by="ops")
+    assert approval.arguments == {"rows": [{"amount": paid[0]}]}
