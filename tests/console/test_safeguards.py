@@ -6,7 +6,7 @@ from agentloop.service import Principal
 from agentloop.testing import call
 from tests.console.kit import Shop, button, press
 
-pytestmark = pytest.mark.asyncio(loop_scope="session")
+pytestmark = [pytest.mark.asyncio(loop_scope="session"), pytest.mark.slow]
 
 
 async def asked_of_two():

@@ -4,7 +4,7 @@ from playwright.async_api import expect
 from agentloop.testing import call
 from tests.console.kit import Shop, button, poll
 
-pytestmark = pytest.mark.asyncio(loop_scope="session")
+pytestmark = [pytest.mark.asyncio(loop_scope="session"), pytest.mark.slow]
 
 
 async def test_a_colleague_s_work_shows_but_wipes_no_typing_and_moves_nothing_under_the_pointer(visit):

@@ -12,6 +12,7 @@ from tests.hosts.kit import running
 from tests.support.processes import PATIENCE
 
 
+@pytest.mark.slow
 def test_a_program_on_gevent(tmp_path):
     with running(f"tests.hosts.on_gevent {tmp_path}", {}) as program:
         assert program.wait(PATIENCE) == 0

@@ -3,6 +3,7 @@ import os
 from datetime import UTC, datetime
 
 import jsonschema
+import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -63,6 +64,7 @@ async def test_the_document_names_every_key_that_is_sent(open_desk):
     assert {case["state"] for case in cases} == set(RESTING)
 
 
+@pytest.mark.slow
 async def test_schemathesis_finds_no_server_error_and_nothing_undocumented(open_desk, monkeypatch):
     monkeypatch.setattr(exchanges, "FOLLOW_SECONDS", 0.05)
     desk, document, cases = await desk_in_every_state(open_desk)

@@ -60,6 +60,7 @@ async def test_messages_wait_their_turn_while_a_run_is_queued(agents):
         assert [(await each).output for each in (first, second)] == ["One.", "Two."]
 
 
+@pytest.mark.slow
 async def test_a_timer_expires_an_approval_with_no_sweep(agents):
     pay, paid = ledger(approval=True)
     front, back = agents(call("pay", amount=5), tools=[pay], policy=Policy(approval_hours=1 / 3600))
@@ -81,6 +82,7 @@ async def test_a_run_outlives_its_caller_and_can_be_cancelled(agents):
         assert (await front.cancel("c")).reason == "cancelled"
 
 
+@pytest.mark.slow
 async def test_a_worker_that_stops_finishes_its_write_and_another_carries_on(agents):
     started, paid = asyncio.Event(), []
 
@@ -99,6 +101,7 @@ async def test_a_worker_that_stops_finishes_its_write_and_another_carries_on(age
         assert ((await running).output, paid) == ("Paid.", [1, 2])
 
 
+@pytest.mark.slow
 async def test_with_no_worker_the_caller_is_told_and_the_message_is_kept(agents):
     front, back = agents("Late.")
     with pytest.raises(ConversationBusy, match="It is stored"):

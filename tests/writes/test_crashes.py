@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from itertools import count
 
+import pytest
+
 from agentloop import ConversationBusy
 from agentloop.stores import open_store
 from tests.support.processes import FORK, PATIENCE, Child
@@ -41,6 +43,7 @@ async def test_a_crash_before_and_after_every_append(store_url, tmp_path):
     assert sources == {"tool", "reconcile", "settle"}
 
 
+@pytest.mark.slow
 async def test_real_processes_killed_at_seeded_moments(store_url, tmp_path):
     async def victim(name, ticks):
         async def tick(kinds):

@@ -25,6 +25,7 @@ async def test_eight_processes_give_one_approval(store_url):
     assert sorted(race(8, approve)) == [("Paid.", 0)] * 7 + [("Paid.", 1)]
 
 
+@pytest.mark.slow
 async def test_eight_processes_disagree_over_one_approval(store_url):
     bank = Bank(pay(), "Over.", store=store_url)
     agent = bank.agent(approval=True)
@@ -40,6 +41,7 @@ async def test_eight_processes_disagree_over_one_approval(store_url):
     assert (list(answers), sum(map(len, effects))) in [([None, ["ok"]] * 4, 1), ([["denied"], None] * 4, 0)]
 
 
+@pytest.mark.slow
 async def test_eight_processes_talk_in_one_conversation(store_url):
     def answer(request):
         return f"To {request.texts[-1]}" if request.results else pay()
@@ -57,6 +59,7 @@ async def test_eight_processes_talk_in_one_conversation(store_url):
     assert sorted(said) == [*(f"#{number}" for number in range(8)), "all"]
 
 
+@pytest.mark.slow
 async def test_a_tool_that_outlasts_the_lease_keeps_it(store_url):
     gate = Gate()
     with closing(store_at(store_url, lease_seconds=1)) as store:
@@ -102,6 +105,7 @@ async def while_frozen(store_url, where, meanwhile, **options):
 @pytest.mark.parametrize(
     ("where", "script"), [("before replied", [pay()]), ("before intended", []), ("after intended", [pay()])]
 )
+@pytest.mark.slow
 async def test_a_thawed_worker_stores_nothing_and_starts_no_write(store_url, where, script):
     bank, journal = Bank(*script, "Paid.", store=open_store(store_url)), []
     agent = bank.agent(reconcile=lambda: Absent())
@@ -115,6 +119,7 @@ async def test_a_thawed_worker_stores_nothing_and_starts_no_write(store_url, whe
 
 
 @pytest.mark.parametrize(("finding", "state"), [(None, "handed_off"), (Happened(), "done"), (Absent(), "handed_off")])
+@pytest.mark.slow
 async def test_a_thawed_worker_adds_only_the_result_of_its_write(store_url, finding, state):
     agent = Bank("Over.", store=store_url).agent(reconcile=lambda: finding)
     assert await while_frozen(store_url, "in the write", lambda: until(agent.sweep), reconcile=lambda: None) == [5]
