@@ -5,6 +5,7 @@ from secrets import token_hex
 from typing import Any
 
 from agentloop.agent import Agent
+from agentloop.core.codec import decode
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConversationBusy, InvalidInput, WrongState
 from agentloop.core.journal import Entry
@@ -12,6 +13,7 @@ from agentloop.core.outcomes import NeedsApproval, Outcome, Waiting, Working
 from agentloop.evals.expected import WantedCall
 from agentloop.evals.scoring import Made, first_like, made_of, nearest
 from agentloop.evals.turns import Turn
+from agentloop.stores.base import Key
 
 STAFF, SOURCE = "staff", "eval"
 
@@ -35,15 +37,14 @@ class Dialogue:
         self.agent, self.owner, self.conversation = agent, owner, f"c_{token_hex(12)}"
         self.outcome: Outcome[Any] | None = None
         self.folded = Conversation(self.conversation, agent.name)
-        self._roles, self._history, self._entries = roles, history, list[Entry]()
+        self._roles, self._history, self._commits = roles, history, 0
         self._unused = [call for call in results if call.can_wait]
 
     async def entries(self) -> list[Entry]:
-        """The journal so far. This also brings `folded` up to date."""
-        entries = await self.agent.history(self.conversation, owner=self.owner)
-        self.folded.replay(entries[len(self._entries) :])
-        self._entries = entries
-        return entries
+        """The journal so far. This also brings `folded` up to date, by reading only what is new."""
+        stored = await self.agent.setup.store.read(Key(self.agent.name, self.conversation), self._commits)
+        self._commits += len(stored.commits)
+        return self.folded.replay(decode(stored.commits)).entries.copy()
 
     async def play(self, turn: Turn) -> Outcome[Any]:
         """Any turn but a persona's."""
