@@ -73,10 +73,13 @@ def _restored(value: Any, stored: Any, path: str, only: Container[str] | None) -
     if isinstance(value, dict) and isinstance(stored, dict) and (only is not None or now.keys() <= stored.keys()):
         by_key = {key: stored[text_of(key)] for key in value if text_of(key) in stored}
         if only is not None or len(by_key) == len(stored):
-            return value | {key: _restored(value[key], each, f"{path}/{key}", only) for key, each in by_key.items()}
+            value = copy(value)
+            for key, each in by_key.items():
+                value[key] = _restored(value[key], each, f"{path}/{key}", only)
+            return value
     if isinstance(value, list | tuple) and isinstance(stored, list) and len(value) == len(stored):
         items = [_restored(each, stored[index], f"{path}/{index}", only) for index, each in enumerate(value)]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+        return _with_items(value, items)
     if only is not None and path not in only:
         return value
     try:
@@ -87,6 +90,16 @@ def _restored(value: Any, stored: Any, path: str, only: Container[str] | None) -
     except Exception:  # it was of another type
         pass
     raise Invalid(_CHANGED)
+
+
+def _with_items(old: Any, items: list[Any]) -> Any:
+    """Of the same class, and with the same attributes, which its constructor would set afresh."""
+    if isinstance(old, list):
+        (new := copy(old))[:] = items
+        return new
+    made = tuple.__new__(type(old), items)
+    getattr(made, "__dict__", {}).update(getattr(old, "__dict__", {}))
+    return made
 
 
 def _is_derived(name: str, value: Any) -> bool:

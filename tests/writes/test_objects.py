@@ -256,3 +256,27 @@ async def test_the_rows_of_a_collection_with_attributes_run_as_they_were_approve
     (approval,) = (await agent.run("Pay", conversation="c")).approvals
     await agent.approve("c", approval.id, by="ops")
     assert approval.arguments == {"rows": [{"amount": paid[0]}]}
+
+
+@pytest.mark.parametrize("kind", COLLECTIONS[:2] + COLLECTIONS[3:4])
+async def test_setting_rows_back_keeps_their_collection_s_class_and_attributes(kind):
+    got = []
+
+    class Row(BaseModel):
+        serial: int = Field(default_factory=lambda: next(serials))
+
+    def in_yen(rows):
+        made = kind(rows)
+        made.currency = "JPY"
+        return made
+
+    is_mapping = issubclass(kind, dict)
+
+    def pay(rows: Annotated[dict[int, Row] if is_mapping else list[Row], AfterValidator(in_yen)]) -> None:
+        got.extend([type(rows), rows.currency, rows[0].serial])
+
+    script = [call("pay", rows={"0": {}} if is_mapping else [{}]), "Done."]
+    agent = desk(script, tool(pay, effect="write", approval=True))
+    (approval,) = (await agent.run("Pay", conversation="c")).approvals
+    await agent.approve("c", approval.id, by="ops")
+    assert got == [kind, "JPY", approval.arguments["rows"]["0" if is_mapping else 0]["serial"]]
