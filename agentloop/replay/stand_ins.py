@@ -176,7 +176,7 @@ class _StandIns(Hook):
         try:
             return await within(seconds, scoped.start(callback.function, ctx, keywords))
         except Exception as error:
-            return Ended(error=error)
+            return Ended.raising(error)
 
 
 def _error(finished: Finished) -> Exception:

@@ -10,7 +10,7 @@ from typing import Any
 
 from agentloop.toolkit.context import Context
 from agentloop.toolkit.dumps import Dump, Uncommitted, listed
-from agentloop.toolkit.jobs import Ended, Job, NotStarted, within
+from agentloop.toolkit.jobs import Ended, Job, NotStarted, in_this_task, within
 
 
 class ExitFailed(Exception):
@@ -63,10 +63,11 @@ def start(
         return ended if ended.error else Ended(read(ended.value))
 
     async def on_the_loop() -> Any:
+        """One task enters, calls and leaves, since a database session may belong to its task."""
         manager = scope.open()
         with _entering():
-            deps = await manager.__aenter__()
-        ended = with_value_read(await start(function, replace(ctx, deps=deps), keywords).join())
+            args, kwargs = keywords(replace(ctx, deps=await manager.__aenter__()))
+        ended = with_value_read(await in_this_task(function, *args, **kwargs))
         with _leaving(ended):
             await manager.__aexit__(*_raised(ended))
         return ended.get()
@@ -82,7 +83,7 @@ def start(
             value = listed(function(*args, **kwargs))
             ended = with_value_read(wait_for(value)) if inspect.isawaitable(value) else Ended(value)
         except BaseException as error:
-            ended = Ended(error=error)
+            ended = Ended.raising(error)
         with _leaving(ended):
             manager.__exit__(*_raised(ended))
         return ended.get()

@@ -31,6 +31,11 @@ class Ended(NamedTuple):
     value: Any = None
     error: BaseException | None = None
 
+    @classmethod
+    def raising(cls, error: BaseException) -> "Ended":
+        """An exception with a length can be false, and must not pass for none."""
+        return cls(error=error or BaseExceptionGroup("It raised an exception that is false.", [error]))
+
     def get(self) -> Any:
         if self.error:
             raise self.error
@@ -99,8 +104,6 @@ class Job:
     def _end(self, ended: Ended) -> None:
         if inspect.isasyncgen(ended.value):  # none of its body has run
             ended = Ended(error=TypeError("An async generator can't be used here. Return the result instead."))
-        if ended.error is not None and not ended.error:  # an exception with a length must not pass for none
-            ended = Ended(error=BaseExceptionGroup("It raised an exception that is false.", [ended.error]))
         self.ended.set_result(ended)
         self.on_end()
 
@@ -125,7 +128,7 @@ class Job:
         except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
-            ended = Ended(error=error)
+            ended = Ended.raising(error)
         if self._task:  # it ended by itself
             self._task.remove_done_callback(self._cut_short)
             self._task = None
@@ -133,6 +136,25 @@ class Job:
 
     def _cut_short(self, _: object) -> None:
         self._end(Ended(error=CutShort("cancelled")))
+
+
+async def in_this_task(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Ended:
+    """As `Job(...).join()`, but async code runs in the caller's task. Sync code still gets a thread."""
+    try:
+        if inspect.iscoroutinefunction(function):
+            value = await function(*args, **kwargs)
+        else:  # in a list, or the job itself would await it
+            (value,) = (await Job(lambda: [listed(function(*args, **kwargs))]).join()).get()
+            value = await value if inspect.isawaitable(value) else value
+        while inspect.iscoroutine(value):
+            value = await value
+        return Ended(listed(value))
+    except asyncio.CancelledError:
+        return Ended(error=CutShort("cancelled"))
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
+        return Ended.raising(error)
 
 
 async def _awaited(awaitable: Awaitable[Any]) -> Any:
@@ -169,7 +191,7 @@ def _start_thread(function: Callable[[], Any]) -> asyncio.Future[Ended] | None:
             # A lazy result does its work as it is read, which must happen here and not on the event loop.
             return Ended(listed(function()))
         except BaseException as error:
-            return Ended(error=error)
+            return Ended.raising(error)
         finally:
             free.release()
 

@@ -253,3 +253,35 @@ async def test_an_async_write_that_times_out_is_cancelled_and_rolled_back(style)
     assert statuses(await agent.run("Pay")) == ["unknown"]
     await until(lambda: log[-1] != "open")
     assert log in (["open", "rollback CutShort"], ["open", "rollback NotStarted"])
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+async def test_an_async_tool_runs_in_the_task_that_entered_its_deps(is_wrapped):
+    tasks = []
+
+    async def load(owner):
+        yield tasks.append(asyncio.current_task())
+
+    async def pay():
+        tasks.append(asyncio.current_task())
+
+    write = tool((lambda: pay()) if is_wrapped else pay, effect="write", name="pay")
+    await Agent(ScriptedModel([call("pay"), "Paid."]), tools=[write], load_deps=load, store="memory://").run("Pay")
+    assert tasks[0] is tasks[1]
+
+
+@styles
+@pytest.mark.parametrize(("where", "status"), [("function", "unknown"), ("check", "error")])
+async def test_an_exception_that_is_false_is_still_a_failure(style, where, status):
+    class Faults(Exception):
+        def __len__(self):
+            return 0
+
+    def fail():
+        raise Faults
+
+    log, parts = [], {"function": lambda: None} | {where: fail}
+    write = tool(parts.pop("function"), effect="write", name="pay", **parts)
+    model = ScriptedModel([call("pay"), "Sorry."])
+    outcome = await Agent(model, tools=[write], load_deps=sessions(log, style), store="memory://").run("Pay")
+    assert statuses(outcome) == [status] and "commit" not in log
