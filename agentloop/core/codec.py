@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -29,7 +29,7 @@ def _encoder(kind: Any) -> Callable[[Entry], bytes]:
 
 def encode(entries: Sequence[Entry]) -> bytes:
     """One commit's entries, as a JSON array."""
-    return b"[%b]" % b",".join([_encoder(cast(Any, type(entry)))(entry) for entry in entries])
+    return b"[%b]" % b",".join([_encoder(type(entry))(entry) for entry in entries])  # type: ignore[arg-type]
 
 
 def decode(commits: Sequence[bytes]) -> list[Entry]:

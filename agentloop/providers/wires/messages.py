@@ -206,7 +206,7 @@ class AnthropicModel(WireModel):
     def tokens(self, usage: Json) -> Tokens:
         parts = usage.get("iterations") or [usage]  # the top level leaves out compaction and advisors
         fields = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-        fresh, output, read, written = (sum(count(part, field) for part in parts) for field in fields)
+        fresh, output, read, written = [sum([count(part, field) for part in parts]) for field in fields]
         searches = count(usage.get("server_tool_use"), "web_search_requests")
         return Tokens(fresh + read + written, output, read, written, searches=searches)
 
