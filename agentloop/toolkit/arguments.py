@@ -9,7 +9,7 @@ from agentloop.core.effects import ValidatedCall
 from agentloop.core.journal import Pinned
 from agentloop.core.run import CallRecord
 from agentloop.core.text import json_or_text
-from agentloop.toolkit.identity import identify, is_equal
+from agentloop.toolkit.identity import UNSET, identify, is_equal
 from agentloop.toolkit.shown import shown
 from agentloop.toolkit.snapshots import restored, snapshot
 from agentloop.toolkit.tools import Tool
@@ -24,12 +24,16 @@ def read_write(tool: Tool[..., Any], call: CallRecord, written: Any) -> tuple[Va
     written, asked = as_meant(call, written), call.approvals[-1] if call.approvals and not call.intents else None
     if asked and tool.fingerprint not in asked.versions:
         return pin_anew(tool, call, written)  # a deploy has changed the tool, and its approvers are asked again
-    values = restored(shape.convert(written), _stored(call, written))
+    values = restored(fresh := shape.convert(written), _stored(call, written))
+    is_reset = any(values[name] is not each for name, each in fresh.items())
+    is_same_version = not asked or asked.asked.fingerprint == tool.fingerprint
+    if is_reset and is_same_version and not call.intents and _is_mixed(tool, call, written, values):
+        return pin_anew(tool, call, written)
     in_full = _in_full(tool, written, values)
     if asked and in_full != call.in_full:
         now, before = from_json(in_full), from_json(call.in_full)
         # Something could not be set back, or the other version of a rolling deploy lacks it. They are asked again.
-        if not is_equal(now, before) if asked.asked.fingerprint == tool.fingerprint else _has_more(now, before):
+        if not is_equal(now, before) if is_same_version else _has_more(now, before):
             return pin_anew(tool, call, written)
     return ValidatedCall(call, values, in_full), None
 
@@ -53,6 +57,16 @@ def is_as_it_ran(tool: Tool[..., Any], write: ValidatedCall, written: Any) -> bo
     return (
         identify(tool.name, tool.signature, as_meant(write.call, written), write.values)[2:] == write.call.identity[2:]
     )
+
+
+def _is_mixed(tool: Tool[..., Any], call: CallRecord, written: Any, values: dict[str, Any]) -> bool:
+    """Whether the fields that were set back now stand beside hidden values, or unset fields, of another validation."""
+    for now, then in zip(identify(tool.name, tool.signature, written, values)[2:], call.identity[2:], strict=False):
+        changed = {path for path in now.unsent | then.unsent if now.unsent.get(path) != then.unsent.get(path)}
+        # What a private attribute's factory makes may be new each time, but must not be another row's.
+        has_moved = not {now.unsent.get(path) for path in changed}.isdisjoint(map(then.unsent.get, changed))
+        return now.digest != then.digest or UNSET in changed or has_moved
+    return False
 
 
 def pin_stored(tool: Tool[..., Any], call: CallRecord) -> Pinned:

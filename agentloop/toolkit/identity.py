@@ -22,6 +22,7 @@ from agentloop.toolkit.objects import stand_in
 from agentloop.toolkit.signatures import Signature
 from agentloop.toolkit.snapshots import is_more_than_it_seems, key_of, members_of
 
+UNSET = "unset"  # in a call's validated form: a digest of the fields that `exclude_unset` would leave out
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 _FORMATS: dict[str, Any] = {
     "decimal": decimal.Decimal,
@@ -40,7 +41,8 @@ def identify(name: str, signature: Signature, sent: Any, values: dict[str, Any] 
     if values is not None:
         with suppress(ValueError, TypeError, RecursionError):  # as when they hold themselves
             read = each.record(values, signature.fields, sent, "")
-            validated = [Form(digest(name, "values", read), each.sent, each.unsent)]
+            unset = {UNSET: digest(sorted(each.unset))[:16]} if each.unset else {}
+            validated = [Form(digest(name, "values", read), each.sent, each.unsent | unset)]
     reader = _SchemaReader(signature.shape.schema, has_sets=each.has_sets)
     by_schema = Form(digest(name, "schema", reader.read(sent, signature.shape.schema, "")), reader.sent, reader.unsent)
     # Equal values leave a doubt if other fields were given, or if some are known only by what stands in for them.
@@ -137,6 +139,7 @@ class _ValueReader(_Reader):
     def __init__(self, whole: str = "") -> None:
         super().__init__()
         self._whole, self.has_objects = whole, False  # a digest of the arguments, for an object whose place is lost
+        self.unset: list[str] = []
 
     def read(self, value: Any, sent: Any, path: str | None) -> Any:
         if type(value) in _EXACT_TYPES:
@@ -151,6 +154,7 @@ class _ValueReader(_Reader):
                 # A validator may have replaced what a private attribute's factory made, so that leaves a doubt.
                 made = {name: each for name, each in value.__private_attributes__.items() if each.default_factory}
                 self.has_objects |= bool(made)
+                self.unset += [f"{path}/{name}" for name in type(value).model_fields.keys() - value.model_fields_set]
                 known = type(value).model_fields | made
                 return [type(value).__name__, self.record(members, known, sent, path, value.model_fields_set)]
             case Mapping() | set() | frozenset() | list() | tuple() | deque():

@@ -8,11 +8,21 @@ from decimal import Decimal
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PrivateAttr, RootModel, SecretStr
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PrivateAttr,
+    RootModel,
+    SecretStr,
+    create_model,
+)
 from pydantic.dataclasses import dataclass
 from pydantic_core import core_schema
 
-from agentloop import tool
+from agentloop import ApprovalClosed, tool
 from agentloop.testing import call
 from tests.writes.bank import desk, statuses
 from tests.writes.test_shown import Case
@@ -280,3 +290,57 @@ async def test_setting_rows_back_keeps_their_collection_s_class_and_attributes(k
     (approval,) = (await agent.run("Pay", conversation="c")).approvals
     await agent.approve("c", approval.id, by="ops")
     assert got == [kind, "JPY", approval.arguments["rows"]["0" if is_mapping else 0]["serial"]]
+
+
+class Hidden(BaseModel):
+    name: str
+    limit: int = 0
+    _iban: str = PrivateAttr("")
+
+    def model_post_init(self, _):
+        self._iban = f"IBAN-{self.name}"
+
+
+class Made(Hidden):
+    _iban: str = PrivateAttr(default_factory=str)
+
+
+class Limit(BaseModel):
+    name: str
+    limit: int = 0
+
+
+@pytest.mark.parametrize(("row", "more"), [(Hidden, {}), (Made, {}), (Limit, {"limit": 0})])
+async def test_rows_that_a_validator_has_reordered_are_asked_about_again_and_never_mixed(row, more):
+    order, got = ["ann", "bob"], []
+
+    def pay(rows: Annotated[list[row], AfterValidator(lambda rows: sorted(rows, key=lambda r: order.index(r.name)))]):
+        got.extend(rows)
+
+    sent = [{"name": "ann"} | more, {"name": "bob"}]
+    agent = desk([call("pay", rows=sent), "Done."], tool(pay, effect="write", approval=True))
+    (first,) = (await agent.run("Pay", conversation="c")).approvals
+    order.reverse()
+    (second,) = (await agent.approve("c", first.id, by="ops")).approvals
+    assert got == [] and [each["name"] for each in second.arguments["rows"]] == order
+    await agent.approve("c", second.id, by="ops")
+    assert [each.model_dump(exclude_unset=True) for each in got] == sent[::-1]
+    assert all(getattr(each, "_iban", each.name).endswith(each.name) for each in got)
+
+
+async def test_a_rolling_deploy_that_adds_a_field_to_a_model_does_not_bounce_its_approval():
+    got = []
+
+    def version(**fields):
+        def pay(it: create_model("Payment", cents=(int, ...), **fields)) -> None:
+            got.append(it.cents)
+
+        return tool(pay, effect="write", approval=True)
+
+    old = desk([call("pay", it={"cents": 5}), "Done."], version())
+    new = old.derive(tools=[version(memo=(str, ""))])
+    (first,) = (await old.run("Pay", conversation="c")).approvals
+    with pytest.raises(ApprovalClosed):
+        await new.approve("c", first.id, by="ops")
+    (second,) = (await new.status("c")).approvals
+    assert (await old.approve("c", second.id, by="ops")).state == "done" and got == [5]
