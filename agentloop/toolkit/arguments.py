@@ -6,13 +6,15 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from agentloop.core.effects import ValidatedCall
-from agentloop.core.journal import Pinned
+from agentloop.core.journal import Form, Pinned
 from agentloop.core.run import CallRecord
 from agentloop.core.text import json_or_text
 from agentloop.toolkit.identity import UNSET, identify, is_equal
 from agentloop.toolkit.shown import shown
 from agentloop.toolkit.snapshots import restored, snapshot
 from agentloop.toolkit.tools import Tool
+
+Values = dict[str, Any]
 
 
 def read_write(tool: Tool[..., Any], call: CallRecord, written: Any) -> tuple[ValidatedCall, Pinned | None]:
@@ -25,9 +27,8 @@ def read_write(tool: Tool[..., Any], call: CallRecord, written: Any) -> tuple[Va
     if asked and tool.fingerprint not in asked.versions:
         return pin_anew(tool, call, written)  # a deploy has changed the tool, and its approvers are asked again
     values = restored(fresh := shape.convert(written), _stored(call, written))
-    is_reset = any(values[name] is not each for name, each in fresh.items())
     is_same_version = not asked or asked.asked.fingerprint == tool.fingerprint
-    if is_reset and is_same_version and not call.intents and _is_mixed(tool, call, written, values):
+    if is_same_version and not call.intents and _is_mixed(tool, call, written, fresh, values):
         return pin_anew(tool, call, written)
     in_full = _in_full(tool, written, values)
     if asked and in_full != call.in_full:
@@ -59,14 +60,22 @@ def is_as_it_ran(tool: Tool[..., Any], write: ValidatedCall, written: Any) -> bo
     )
 
 
-def _is_mixed(tool: Tool[..., Any], call: CallRecord, written: Any, values: dict[str, Any]) -> bool:
-    """Whether the fields that were set back now stand beside hidden values, or unset fields, of another validation."""
-    for now, then in zip(identify(tool.name, tool.signature, written, values)[2:], call.identity[2:], strict=False):
-        changed = {path for path in now.unsent | then.unsent if now.unsent.get(path) != then.unsent.get(path)}
-        # What a private attribute's factory makes may be new each time, but must not be another row's.
-        has_moved = not {now.unsent.get(path) for path in changed}.isdisjoint(map(then.unsent.get, changed))
-        return now.digest != then.digest or UNSET in changed or has_moved
-    return False
+def _is_mixed(tool: Tool[..., Any], call: CallRecord, written: Any, fresh: Values, values: Values) -> bool:
+    """Whether what a validator gave has been set back, and stands beside other hidden values or unset fields now."""
+    if not call.identity[2:] or all(values[name] is each for name, each in fresh.items()):
+        return False
+    stored, then = _stored(call, written), call.identity[2]
+    if to_json(snapshot(restored(fresh, stored, then.unsent))) == to_json(snapshot(values)):
+        return False  # only what factories made
+    # What two validations in a row disagree on, such as a salt, says nothing.
+    again = restored(tool.signature.shape.convert(written), stored)
+    now, also = (_parts(identify(tool.name, tool.signature, written, each)[-1]) for each in (values, again))
+    before = _parts(then)
+    return any(before.get(path) != part == also.get(path) for path, part in now.items())
+
+
+def _parts(form: Form) -> dict[str, str]:
+    return {"": form.digest, UNSET: ""} | form.sent | form.unsent
 
 
 def pin_stored(tool: Tool[..., Any], call: CallRecord) -> Pinned:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import decimal
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -30,6 +31,7 @@ _FORMATS: dict[str, Any] = {
     "iso-date-time": datetime.fromisoformat,
     "uuid": UUID,
 }
+_DECIMAL = re.compile(r"[-+]?[0-9]{1,30}(\.[0-9]{1,30})?")
 _EXACT_TYPES = frozenset((str, int, bool, type(None)))  # which have one spelling
 _MISSING: Any = dataclasses.MISSING
 
@@ -43,11 +45,11 @@ def identify(name: str, signature: Signature, sent: Any, values: dict[str, Any] 
             read = each.record(values, signature.fields, sent, "")
             unset = {UNSET: digest(sorted(each.unset))[:16]} if each.unset else {}
             validated = [Form(digest(name, "values", read), each.sent, each.unsent | unset)]
-    reader = _SchemaReader(signature.shape.schema, has_sets=each.has_sets)
+    reader = _SchemaReader(signature.shape.schema, has_sets=each.has_sets, is_raw=signature.raw_schema is not None)
     by_schema = Form(digest(name, "schema", reader.read(sent, signature.shape.schema, "")), reader.sent, reader.unsent)
     # Equal values leave a doubt if other fields were given, or if some are known only by what stands in for them.
     fields = sorted(path for key, member in _members(sent) for path in paths(member, f"/{key}"))
-    doubts = [*fields, by_schema.digest] if each.has_objects else fields
+    doubts = [*fields, *[by_schema.digest] * each.has_objects, *reader.guesses]
     return Form(as_sent, {}, {SPELLING: digest(doubts)[:16]} if doubts else {}), by_schema, *validated
 
 
@@ -64,9 +66,12 @@ class _Reader:
 
 
 class _SchemaReader(_Reader):
-    def __init__(self, root: Schema, *, has_sets: bool) -> None:
+    def __init__(self, root: Schema, *, has_sets: bool, is_raw: bool) -> None:
         super().__init__()
         self._root, self.has_sets = root, has_sets  # without any, items that are unique still have an order
+        # A raw schema, such as an MCP server's, has no types behind it to say what is a set or a decimal.
+        self._is_raw = is_raw
+        self.guesses: list[str] = []  # what was taken for one, as it was written
 
     def read(self, value: Any, schema: Any, path: str | None) -> Any:
         if type(value) in _EXACT_TYPES and (type(value) is not str or schema == {"type": "string"}):
@@ -80,7 +85,8 @@ class _SchemaReader(_Reader):
             )
             return [sorted(only.get("properties", ())) if is_contested else None, self._object(value, only, path)]
         if isinstance(value, list):
-            if self.has_sets and only.get("uniqueItems"):
+            if (self.has_sets or self._is_raw) and only.get("uniqueItems"):
+                self.guesses += [to_json(value).decode()] * self._is_raw
                 return sorted({to_json(self.read(each, only.get("items"), None)).decode() for each in value})
             items = dict(enumerate(only.get("prefixItems", ())))
             return [
@@ -90,6 +96,10 @@ class _SchemaReader(_Reader):
         if isinstance(value, str) and only.get("format") in _FORMATS:
             with suppress(ValueError, ArithmeticError):
                 return _scalar(_FORMATS[only["format"]](value))
+        may_be_number = self._is_raw and any(_may_be_number(each) for each in self._branches(schema))
+        if isinstance(value, str) and may_be_number and _DECIMAL.fullmatch(value):
+            self.guesses.append(value)
+            return _scalar(decimal.Decimal(value))
         return _scalar(value)
 
     def _object(self, value: dict[str, Any], schema: Schema, path: str | None) -> dict[str, Any]:
@@ -117,6 +127,10 @@ class _SchemaReader(_Reader):
                 yield from self._branches(branch)
         else:
             yield schema
+
+
+def _may_be_number(schema: Schema) -> bool:
+    return "number" in schema.get("type", "")
 
 
 def _may_hold(schema: Schema, value: Any) -> bool:

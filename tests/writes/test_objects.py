@@ -328,6 +328,62 @@ async def test_rows_that_a_validator_has_reordered_are_asked_about_again_and_nev
     assert all(getattr(each, "_iban", each.name).endswith(each.name) for each in got)
 
 
+async def test_a_hidden_value_inside_a_field_with_a_factory_is_not_mixed_either():
+    banks = {"ann": "DE"}
+
+    class Row(BaseModel):
+        name: str
+        bank: str = ""
+        _iban: str = PrivateAttr(default_factory=str)
+
+        def model_post_init(self, _):
+            self.bank = self._iban = banks[self.name]
+
+    class Batch(BaseModel):
+        rows: list[Row] = Field(default_factory=list)
+
+    def pay(one: Row | None = None, batch: Batch | None = None) -> None: ...
+
+    for sent in ({"one": {"name": "ann"}}, {"batch": {"rows": [{"name": "ann"}]}}):
+        agent = desk([call("pay", **sent)], tool(pay, effect="write", approval=True))
+        (first,) = (await agent.run("Pay", conversation="c")).approvals
+        banks["ann"] += "!"
+        (second,) = (await agent.approve("c", first.id, by="ops")).approvals
+        assert banks["ann"] in str(second.arguments)
+
+
+@pytest.mark.parametrize("stamp", [Field(default_factory=lambda: next(serials)), Field(0, validate_default=True)])
+async def test_a_hidden_value_that_is_always_new_does_not_keep_an_approved_write_from_running(stamp):
+    class Payment(BaseModel):
+        serial: Annotated[int, AfterValidator(lambda _: next(serials))] = stamp
+        _salt: int = PrivateAttr(0)
+
+        def model_post_init(self, _):
+            self._salt = next(serials)
+
+    def pay(it: Payment) -> int:
+        return it.serial
+
+    agent = desk([call("pay", it={}), "Done."], tool(pay, effect="write", approval=True))
+    (asked,) = (await agent.run("Pay", conversation="c")).approvals
+    assert (await agent.approve("c", asked.id, by="ops")).calls[0].result["data"] == asked.arguments["it"]["serial"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second"),
+    [
+        ({"anyOf": [{"type": "number"}, {"type": "string"}]}, "5.0", "5.00"),
+        ({"type": ["number", "string"]}, 5.5, "5.5"),
+        ({"type": "array", "items": {"type": "string"}, "uniqueItems": True}, ["a", "b"], ["b", "a"]),
+    ],
+)
+async def test_a_respelt_call_of_a_raw_schema_is_neither_doubled_nor_dropped(kind, first, second):
+    schema = {"type": "object", "properties": {"it": kind}, "required": ["it"]}
+    pay = tool(lambda it: None, effect="write", name="pay", schema=schema)
+    outcome = await desk([call("pay", it=each) for each in (first, second, second)], pay).run("Pay")
+    assert statuses(outcome) == ["ok", "repeated", "pending"] and outcome.approvals[0].repeats
+
+
 async def test_a_rolling_deploy_that_adds_a_field_to_a_model_does_not_bounce_its_approval():
     got = []
 
