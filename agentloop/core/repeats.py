@@ -48,7 +48,7 @@ def earlier_tries(conversation: Conversation, call: CallRecord) -> list[CallReco
 def repeat_of(conversation: Conversation, call: CallRecord) -> Repeat | None:
     tries = earlier_tries(conversation, call)
     if waiting := next((each for each in tries if each.status is Status.WAITING), None):
-        return Repeat(waiting, [], needs_approval=False)
+        return Repeat(waiting, _respelling(waiting, call), needs_approval=False)
     first = next((each for each in tries if each.status is Status.OK), None)
     if first is None or not _is_guarded(conversation.runs, first.ended_in):
         return None
@@ -56,11 +56,15 @@ def repeat_of(conversation: Conversation, call: CallRecord) -> Repeat | None:
     since = [f"{each.name} has run" for each in later if each.status in TOOK_EFFECT]
     # The model saw what was said while the first call waited only after its result, so that counts too.
     since += [f"{speaker} has spoken" for speaker in conversation.speakers[first.heard :]]
-    # To a tool that changes only the fields that it is given, spelling out a default makes another write.
-    if first.identity[0].unsent.get(SPELLING) != call.identity[0].unsent.get(SPELLING):
-        since.append("you have spelt out other fields or values")
+    since += _respelling(first, call)
     is_edited_alike = call.was_edited or (first.was_edited and not first.returned)  # the model meant two writes
     return Repeat(first, list(dict.fromkeys(since)), first.is_overtaken or is_edited_alike)
+
+
+def _respelling(first: CallRecord, call: CallRecord) -> list[str]:
+    """To a tool that changes only the fields that it is given, spelling out a default makes another write."""
+    is_alike = first.identity[0].unsent.get(SPELLING) == call.identity[0].unsent.get(SPELLING)
+    return [] if is_alike else ["you have spelt out other fields or values"]
 
 
 def _is_guarded(runs: list[Run], ended_in: int) -> bool:

@@ -106,7 +106,11 @@ def cancel_unknown(run: Run, rules: Rules, facts: Facts) -> list[Entry]:
 def repeated(call: CallRecord, repeat: Repeat) -> list[Entry]:
     if repeat.first.status is Status.WAITING:
         why = "Not started again: this very call has started already, and is still open."
-        result = envelope(Status.REPEATED, error=why, hint="Its result will come as an event.")
+        hint = "Its result will come as an event."
+        if repeat.since:
+            why = "Not started: a call that may be the same is still open, though you spelt out other fields or values."
+            hint += " If this is another write, tell the user that it has not been made, and make it again after that."
+        result = envelope(Status.REPEATED, error=why, hint=hint)
         return finish(call, Finished(call.id, Status.REPEATED, result, "loop", overtaken=repeat.first.id))
     hint = (
         f"Since then {', and '.join(repeat.since[-10:])}, so that result may no longer hold. "

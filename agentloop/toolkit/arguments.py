@@ -61,17 +61,28 @@ def is_as_it_ran(tool: Tool[..., Any], write: ValidatedCall, written: Any) -> bo
 
 
 def _is_mixed(tool: Tool[..., Any], call: CallRecord, written: Any, fresh: Values, values: Values) -> bool:
-    """Whether what a validator gave has been set back, and stands beside other hidden values or unset fields now."""
+    """Whether more than generated values have been set back, and stand beside other hidden values or unset fields."""
     if not call.identity[2:] or all(values[name] is each for name, each in fresh.items()):
         return False
     stored, then = _stored(call, written), call.identity[2]
-    if to_json(snapshot(restored(fresh, stored, then.unsent))) == to_json(snapshot(values)):
-        return False  # only what factories made
+    if to_json(snapshot(restored(fresh, stored, _generated(tool, written, fresh)))) == to_json(snapshot(values)):
+        return False
     # What two validations in a row disagree on, such as a salt, says nothing.
     again = restored(tool.signature.shape.convert(written), stored)
     now, also = (_parts(identify(tool.name, tool.signature, written, each)[-1]) for each in (values, again))
     before = _parts(then)
     return any(before.get(path) != part == also.get(path) for path, part in now.items())
+
+
+def _generated(tool: Tool[..., Any], written: Any, values: Values) -> set[str]:
+    """Where factories make something new each time, such as a reference. Others look up a default, which may change."""
+
+    def made(each: Values) -> dict[str, str]:
+        return next((form.unsent for form in identify(tool.name, tool.signature, written, each)[2:]), {})
+
+    first = made(values)
+    second = made(tool.signature.shape.convert(written)) if first.keys() - {UNSET} else first
+    return {path for path in first if first[path] != second.get(path)}
 
 
 def _parts(form: Form) -> dict[str, str]:
@@ -93,9 +104,9 @@ def _pin(tool: Tool[..., Any], call: CallRecord, written: Any, values: dict[str,
 
 
 def pin_anew(tool: Tool[..., Any], call: CallRecord, written: Any, before: Any = None) -> tuple[ValidatedCall, Pinned]:
-    """What factories made for the call, such as a reference, stays as it is in the snapshot `before`, or in its pin."""
+    """What was generated for the call stays as it is in the snapshot `before`, or in its pin."""
     values = tool.signature.shape.convert(written)
-    made = {path for form in identify(tool.name, tool.signature, written, values)[2:] for path in form.unsent}
+    made = _generated(tool, written, values)
     if before is None:
         before, made = _stored(call, {}), made & {path for form in call.identity[2:] for path in form.unsent}
     values = restored(values, before, made)

@@ -125,12 +125,14 @@ class _SchemaReader(_Reader):
         elif "properties" not in schema and (branches := schema.get("anyOf") or schema.get("oneOf")):
             for branch in branches:
                 yield from self._branches(branch)
+        elif "properties" not in schema and len(schema.get("allOf", ())) == 1:
+            yield from self._branches(schema["allOf"][0])
         else:
             yield schema
 
 
 def _may_be_number(schema: Schema) -> bool:
-    return "number" in schema.get("type", "")
+    return any(kind in schema.get("type", "") for kind in ("number", "integer"))
 
 
 def _may_hold(schema: Schema, value: Any) -> bool:

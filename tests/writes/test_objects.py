@@ -22,7 +22,7 @@ from pydantic import (
 from pydantic.dataclasses import dataclass
 from pydantic_core import core_schema
 
-from agentloop import ApprovalClosed, tool
+from agentloop import ApprovalClosed, Later, tool
 from agentloop.testing import call
 from tests.writes.bank import desk, statuses
 from tests.writes.test_shown import Case
@@ -373,7 +373,8 @@ async def test_a_hidden_value_that_is_always_new_does_not_keep_an_approved_write
     ("kind", "first", "second"),
     [
         ({"anyOf": [{"type": "number"}, {"type": "string"}]}, "5.0", "5.00"),
-        ({"type": ["number", "string"]}, 5.5, "5.5"),
+        ({"type": ["integer", "string"]}, 900, "900"),
+        ({"allOf": [{"type": ["number", "string"]}]}, 5.5, "5.5"),
         ({"type": "array", "items": {"type": "string"}, "uniqueItems": True}, ["a", "b"], ["b", "a"]),
     ],
 )
@@ -382,6 +383,40 @@ async def test_a_respelt_call_of_a_raw_schema_is_neither_doubled_nor_dropped(kin
     pay = tool(lambda it: None, effect="write", name="pay", schema=schema)
     outcome = await desk([call("pay", it=each) for each in (first, second, second)], pay).run("Pay")
     assert statuses(outcome) == ["ok", "repeated", "pending"] and outcome.approvals[0].repeats
+
+
+async def test_a_call_that_may_differ_from_an_open_one_is_not_said_to_have_started():
+    schema = {"type": "object", "properties": {"to": {"type": ["number", "string"]}}, "required": ["to"]}
+    send = tool(lambda to: Later(), effect="write", name="send", schema=schema)
+    agent = desk([call("send", to="0012"), call("send", to="12"), "Not yet."], send)
+    await agent.run("Pay 0012", conversation="c")
+    (second,) = (await agent.run("And pay 12", conversation="c")).calls
+    assert second.status == "repeated" and "has not been made" in second.result["hint"]
+
+
+@pytest.mark.parametrize("edit", [None, {"it": {"cents": 4, "account": "main"}}])
+async def test_a_default_that_has_changed_is_never_set_back_beside_what_was_looked_up_from_it(edit):
+    default, got = ["main"], []
+
+    class Payment(BaseModel):
+        cents: int
+        account: str = Field(default_factory=lambda: default[0])
+        _iban: str = PrivateAttr("")
+
+        def model_post_init(self, _):
+            self._iban = self.account.upper()
+
+    def pay(it: Payment) -> None:
+        got.append((it.account, it._iban))
+
+    agent = desk([call("pay", it={"cents": 5}), "Done."], tool(pay, effect="write", approval=True))
+    (asked,) = (await agent.run("Pay", conversation="c")).approvals
+    default[0] = "savings"
+    outcome = await agent.approve("c", asked.id, arguments=edit, by="ops")
+    if not edit:
+        assert got == [] and outcome.approvals[0].arguments["it"]["account"] == "savings"
+        await agent.approve("c", outcome.approvals[0].id, by="ops")
+    assert got == [("main", "MAIN") if edit else ("savings", "SAVINGS")]
 
 
 async def test_a_rolling_deploy_that_adds_a_field_to_a_model_does_not_bounce_its_approval():
