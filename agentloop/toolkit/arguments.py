@@ -9,9 +9,10 @@ from agentloop.core.effects import ValidatedCall
 from agentloop.core.journal import Form, Pinned
 from agentloop.core.run import CallRecord
 from agentloop.core.text import json_or_text
-from agentloop.toolkit.identity import UNSET, identify, is_equal
+from agentloop.toolkit.identity import UNSET, hides_values, identify, is_equal
+from agentloop.toolkit.shapes import Invalid
 from agentloop.toolkit.shown import shown
-from agentloop.toolkit.snapshots import restored, snapshot
+from agentloop.toolkit.snapshots import CHANGED, restored, snapshot
 from agentloop.toolkit.tools import Tool
 
 Values = dict[str, Any]
@@ -29,6 +30,8 @@ def read_write(tool: Tool[..., Any], call: CallRecord, written: Any) -> tuple[Va
     values = restored(fresh := shape.convert(written), _stored(call, written))
     is_same_version = not asked or asked.asked.fingerprint == tool.fingerprint
     if is_same_version and not call.intents and _is_mixed(tool, call, written, fresh, values):
+        if any(each.is_void for each in call.approvals):  # asking a third time would be no better
+            raise Invalid(CHANGED)
         return pin_anew(tool, call, written)
     in_full = _in_full(tool, written, values)
     if asked and in_full != call.in_full:
@@ -75,13 +78,13 @@ def _is_mixed(tool: Tool[..., Any], call: CallRecord, written: Any, fresh: Value
 
 
 def _generated(tool: Tool[..., Any], written: Any, values: Values) -> set[str]:
-    """Where factories make something new each time, such as a reference. Others look up a default, which may change."""
+    """The paths that factories fill. A hidden value may be looked up from a steady one, so then that is left out."""
 
     def made(each: Values) -> dict[str, str]:
         return next((form.unsent for form in identify(tool.name, tool.signature, written, each)[2:]), {})
 
     first = made(values)
-    second = made(tool.signature.shape.convert(written)) if first.keys() - {UNSET} else first
+    second = made(tool.signature.shape.convert(written)) if first.keys() - {UNSET} and hides_values(values) else {}
     return {path for path in first if first[path] != second.get(path)}
 
 

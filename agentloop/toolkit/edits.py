@@ -79,7 +79,8 @@ def read_edit(tool: Tool[..., Any], call: CallRecord, given: Any) -> Edit | None
     as_sent = _as_sent(given, before, written, fresh, is_top=True)
     edits: list[Edit] = []
     faults: list[Exception] = []
-    for arguments in (as_sent, with_nulls(whole, as_sent)):
+    readings = [as_sent, with_nulls(whole, as_sent)]
+    for arguments in readings:
         if MASK.encode() in to_json(arguments):
             faults.append(Invalid(f"Pass the value itself in place of {MASK!r}."))
             continue
@@ -100,10 +101,24 @@ def read_edit(tool: Tool[..., Any], call: CallRecord, given: Any) -> Edit | None
         if edits[-1].is_as_given:
             is_unchanged = is_equal(arguments, written) and is_equal(_completed(given, values, before), before)
             return None if is_unchanged else edits[-1]
+        readings[1] = _without_defaults(readings[1], as_sent, values)  # or a partial update would set them
     if edits:
         return edits[0]
     words = faults[0] if isinstance(faults[0], Invalid) else f"Validating them raised {type(faults[0]).__name__}."
     raise InvalidInput(f"These arguments don't fit the tool, so nothing was decided. {words}") from faults[0]
+
+
+def _without_defaults(whole: Any, sent: Any, values: Any) -> Any:
+    """`whole`, less the fields that `sent` left out and that came out the same in its `values`."""
+    if all(isinstance(each, dict) for each in (whole, sent, values)):
+        return {
+            key: _without_defaults(member, sent.get(key), values.get(key))
+            for key, member in whole.items()
+            if key in sent or key not in values or not is_equal(member, values[key])
+        }
+    if all(isinstance(each, list) and len(each) == len(whole) for each in (whole, sent, values)):
+        return list(map(_without_defaults, whole, sent, values))
+    return whole
 
 
 def _has_unseen(fields: list[tuple[str, Any, Any]], values: Any, given: Any, before: Any) -> bool:

@@ -53,6 +53,15 @@ def identify(name: str, signature: Signature, sent: Any, values: dict[str, Any] 
     return Form(as_sent, {}, {SPELLING: digest(doubts)[:16]} if doubts else {}), by_schema, *validated
 
 
+def hides_values(values: dict[str, Any]) -> bool:
+    """Whether they hold anything that a snapshot does not."""
+    reader = _ValueReader()
+    with suppress(ValueError, TypeError, RecursionError):
+        reader.read(values, None, None)
+        return reader.has_hidden or reader.has_objects
+    return True
+
+
 class _Reader:
     """Brings equal data to one spelling. A default, or what a factory makes, is set aside under its path."""
 
@@ -99,7 +108,7 @@ class _SchemaReader(_Reader):
         may_be_number = self._is_raw and any(_may_be_number(each) for each in self._branches(schema))
         if isinstance(value, str) and may_be_number and _DECIMAL.fullmatch(value):
             self.guesses.append(value)
-            return _scalar(decimal.Decimal(value))
+            return _scalar(decimal.Decimal(value)) if "." in value else int(value)
         return _scalar(value)
 
     def _object(self, value: dict[str, Any], schema: Schema, path: str | None) -> dict[str, Any]:
@@ -125,10 +134,21 @@ class _SchemaReader(_Reader):
         elif "properties" not in schema and (branches := schema.get("anyOf") or schema.get("oneOf")):
             for branch in branches:
                 yield from self._branches(branch)
-        elif "properties" not in schema and len(schema.get("allOf", ())) == 1:
-            yield from self._branches(schema["allOf"][0])
+        elif "allOf" in schema:
+            yield from self._branches(self._merged(schema))
         else:
             yield schema
+
+    def _merged(self, schema: Schema) -> Schema:
+        """Its own keywords, and then those of each member of its `allOf`."""
+        merged = {key: value for key, value in schema.items() if key != "allOf"}
+        for member in schema["allOf"]:
+            first, *others = self._branches(member)
+            if not others:
+                merged = first | merged | {"properties": first.get("properties", {}) | merged.get("properties", {})}
+            elif "type" not in merged:
+                merged = {"anyOf": [first, *others]} | merged
+        return {key: value for key, value in merged.items() if key != "properties" or value}
 
 
 def _may_be_number(schema: Schema) -> bool:
@@ -156,6 +176,7 @@ class _ValueReader(_Reader):
         super().__init__()
         self._whole, self.has_objects = whole, False  # a digest of the arguments, for an object whose place is lost
         self.unset: list[str] = []
+        self.has_hidden = False  # secrets, or attributes that are no field
 
     def read(self, value: Any, sent: Any, path: str | None) -> Any:
         if type(value) in _EXACT_TYPES:
@@ -170,18 +191,22 @@ class _ValueReader(_Reader):
                 # A validator may have replaced what a private attribute's factory made, so that leaves a doubt.
                 made = {name: each for name, each in value.__private_attributes__.items() if each.default_factory}
                 self.has_objects |= bool(made)
+                self.has_hidden |= bool(value.__pydantic_private__)
                 self.unset += [f"{path}/{name}" for name in type(value).model_fields.keys() - value.model_fields_set]
                 known = type(value).model_fields | made
                 return [type(value).__name__, self.record(members, known, sent, path, value.model_fields_set)]
             case Mapping() | set() | frozenset() | list() | tuple() | deque():
                 # One of the user's own class may have attributes too, such as a currency.
                 items, attributes = self._items(value, sent, path), object.__getstate__(value)
+                self.has_hidden |= attributes is not None
                 return items if attributes is None else [items, self.read(attributes, None, None)]
         if dataclasses.is_dataclass(value):
             fields = {field.name: field for field in dataclasses.fields(value)}
             members = {name: getattr(value, name, None) for name in (*fields, *getattr(value, "__dict__", ()))}
+            self.has_hidden |= len(members) > len(fields)
             return [type(value).__name__, self.record(members, fields, sent, path)]
         if hasattr(value, "get_secret_value"):
+            self.has_hidden = True
             return self.read(value.get_secret_value(), None, None)
         with suppress(ValueError, TypeError):
             if not is_more_than_it_seems(value):

@@ -21,7 +21,7 @@ PLAIN = frozenset((str, int, float, bool, type(None)))
 HIDDEN: Any = object()  # a secret, or an object with no form as data
 _CLASS = "(class)"
 _EXTRAS = "__pydantic_extra__"
-_CHANGED = "These arguments no longer give the values that they first gave. Make the call again if it is still needed."
+CHANGED = "These arguments no longer give the values that they first gave. Make the call again if it is still needed."
 
 
 def snapshot(value: Any) -> Any:
@@ -89,7 +89,7 @@ def _restored(value: Any, stored: Any, path: str, only: Container[str] | None) -
                 return value
     except Exception:  # it was of another type
         pass
-    raise Invalid(_CHANGED)
+    raise Invalid(CHANGED)
 
 
 def _with_items(old: Any, items: list[Any]) -> Any:

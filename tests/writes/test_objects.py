@@ -375,6 +375,8 @@ async def test_a_hidden_value_that_is_always_new_does_not_keep_an_approved_write
         ({"anyOf": [{"type": "number"}, {"type": "string"}]}, "5.0", "5.00"),
         ({"type": ["integer", "string"]}, 900, "900"),
         ({"allOf": [{"type": ["number", "string"]}]}, 5.5, "5.5"),
+        ({"type": "array", "uniqueItems": True, "allOf": [{"minItems": 1}]}, ["a", "b"], ["b", "a"]),
+        ({"allOf": [{"properties": {"unit": {"default": "EUR"}}}, {"type": "object"}]}, {}, {"unit": "EUR"}),
         ({"type": "array", "items": {"type": "string"}, "uniqueItems": True}, ["a", "b"], ["b", "a"]),
     ],
 )
@@ -417,6 +419,48 @@ async def test_a_default_that_has_changed_is_never_set_back_beside_what_was_look
         assert got == [] and outcome.approvals[0].arguments["it"]["account"] == "savings"
         await agent.approve("c", outcome.approvals[0].id, by="ops")
     assert got == [("main", "MAIN") if edit else ("savings", "SAVINGS")]
+
+
+async def test_a_mixture_that_comes_back_fails_the_call_and_is_not_asked_about_for_ever():
+    second = [0]
+
+    class Payment(BaseModel):
+        at: int = Field(default_factory=lambda: second[0])
+        _seal: int = PrivateAttr(0)
+
+        def model_post_init(self, _):
+            self._seal = self.at
+
+    def pay(it: Payment) -> None: ...
+
+    agent = desk([call("pay", it={}), "Sorry."], tool(pay, effect="write", approval=True))
+    outcome = await agent.run("Pay", conversation="c")
+    for second[0] in (1, 2):
+        outcome = await agent.approve("c", outcome.approvals[0].id, by="ops")
+    assert statuses(outcome) == ["error"] and "no longer give" in outcome.calls[0].result["error"]
+
+
+@pytest.mark.parametrize(("how", "also_set"), [("factory", set()), ("validator", {"day"})])
+async def test_an_edit_sets_no_other_default_when_a_filled_in_value_has_changed(how, also_set):
+    today, got = ["Monday"], []
+
+    class Patch(BaseModel):
+        cents: int
+        paused: bool = False
+        day: str = Field(default_factory=lambda: today[0]) if how == "factory" else ""
+
+        def model_post_init(self, _):
+            if not self.day:
+                self.day = today[0]
+
+    def update(it: Patch) -> None:
+        got.extend([it.day, it.model_fields_set])
+
+    agent = desk([call("update", it={"cents": 5}), "Done."], tool(update, effect="write", approval=True))
+    (asked,) = (await agent.run("Change it", conversation="c")).approvals
+    today[0] = "Tuesday"
+    await agent.approve("c", asked.id, arguments={"it": asked.arguments["it"] | {"cents": 4}}, by="ops")
+    assert got == ["Monday", {"cents", *also_set}]
 
 
 async def test_a_rolling_deploy_that_adds_a_field_to_a_model_does_not_bounce_its_approval():
