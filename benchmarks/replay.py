@@ -76,7 +76,7 @@ async def measure(conversations: int, turns: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true", help="only see that it runs")
-    sizes = [(2, 2)] if parser.parse_args().tiny else [(10, 1), (1000, 1), (10, 20), (1000, 20), (10, 200)]
+    sizes = [(2, 2)] if parser.parse_args().tiny else [(10, 1), (1000, 1), (10, 20)]
     print("| conversations | turns each | CPU s to run them | `recorded_model=True` | live | the command |")
     print("| --- " * 6 + "|")
     for conversations, turns in sizes:
