@@ -9,7 +9,7 @@ from agentloop.core.effects import ValidatedCall
 from agentloop.core.journal import Form, Pinned
 from agentloop.core.run import CallRecord
 from agentloop.core.text import json_or_text
-from agentloop.toolkit.identity import UNSET, hides_values, identify, is_equal
+from agentloop.toolkit.identity import UNSET, identify, is_equal
 from agentloop.toolkit.shapes import Invalid
 from agentloop.toolkit.shown import shown
 from agentloop.toolkit.snapshots import CHANGED, restored, snapshot
@@ -78,13 +78,13 @@ def _is_mixed(tool: Tool[..., Any], call: CallRecord, written: Any, fresh: Value
 
 
 def _generated(tool: Tool[..., Any], written: Any, values: Values) -> set[str]:
-    """The paths that factories fill. A hidden value may be looked up from a steady one, so then that is left out."""
+    """Where factories make something new each time. Any other looks up a default, on which other values may rest."""
 
     def made(each: Values) -> dict[str, str]:
         return next((form.unsent for form in identify(tool.name, tool.signature, written, each)[2:]), {})
 
     first = made(values)
-    second = made(tool.signature.shape.convert(written)) if first.keys() - {UNSET} and hides_values(values) else {}
+    second = made(tool.signature.shape.convert(written)) if first.keys() - {UNSET} else first
     return {path for path in first if first[path] != second.get(path)}
 
 

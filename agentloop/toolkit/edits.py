@@ -101,7 +101,9 @@ def read_edit(tool: Tool[..., Any], call: CallRecord, given: Any) -> Edit | None
         if edits[-1].is_as_given:
             is_unchanged = is_equal(arguments, written) and is_equal(_completed(given, values, before), before)
             return None if is_unchanged else edits[-1]
-        readings[1] = _without_defaults(readings[1], as_sent, values)  # or a partial update would set them
+        with suppress(Exception):  # a partial update would set the defaults too
+            anew = shown(tool, shape.convert(with_nulls(shape.conform(as_sent, decode=False), as_sent)), as_sent)
+            readings[1] = _without_defaults(readings[1], as_sent, anew)
     if edits:
         return edits[0]
     words = faults[0] if isinstance(faults[0], Invalid) else f"Validating them raised {type(faults[0]).__name__}."
@@ -109,7 +111,7 @@ def read_edit(tool: Tool[..., Any], call: CallRecord, given: Any) -> Edit | None
 
 
 def _without_defaults(whole: Any, sent: Any, values: Any) -> Any:
-    """`whole`, less the fields that `sent` left out and that came out the same in its `values`."""
+    """`whole`, less the fields that `sent` left out and that come out the same by themselves, in `values`."""
     if all(isinstance(each, dict) for each in (whole, sent, values)):
         return {
             key: _without_defaults(member, sent.get(key), values.get(key))

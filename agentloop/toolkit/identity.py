@@ -53,15 +53,6 @@ def identify(name: str, signature: Signature, sent: Any, values: dict[str, Any] 
     return Form(as_sent, {}, {SPELLING: digest(doubts)[:16]} if doubts else {}), by_schema, *validated
 
 
-def hides_values(values: dict[str, Any]) -> bool:
-    """Whether they hold anything that a snapshot does not."""
-    reader = _ValueReader()
-    with suppress(ValueError, TypeError, RecursionError):
-        reader.read(values, None, None)
-        return reader.has_hidden or reader.has_objects
-    return True
-
-
 class _Reader:
     """Brings equal data to one spelling. A default, or what a factory makes, is set aside under its path."""
 
@@ -87,6 +78,8 @@ class _SchemaReader(_Reader):
             return value
         branches = [each for each in self._branches(schema) if _may_hold(each, value)]
         only = branches[0] if len(branches) == 1 else {}
+        if self._is_raw and not branches and isinstance(value, dict):  # keywords not read here allow its other keys
+            only = self._sole(schema)
         if isinstance(value, dict):
             # In a union, the members that have their default may be all that tells the branches apart.
             is_contested = (
@@ -116,8 +109,9 @@ class _SchemaReader(_Reader):
         for name in sorted({*value, *properties}):
             below, described = _below(path, name), properties.get(name, schema.get("additionalProperties"))
             # A secret's default is shown masked.
-            if below and isinstance(described, dict) and "default" in described and not described.get("writeOnly"):
-                default = self.read(described["default"], described, None)
+            keywords = self._sole(described) | described if isinstance(described, dict) else {}
+            if below and "default" in keywords and not keywords.get("writeOnly"):
+                default = self.read(keywords["default"], described, None)
                 if name not in value or to_json(self.read(value[name], described, None)) == to_json(default):
                     self.set_aside(below, default, was_sent=False)
                     self.set_aside(below, default, was_sent=name in value)
@@ -139,13 +133,20 @@ class _SchemaReader(_Reader):
         else:
             yield schema
 
+    def _sole(self, schema: Any) -> Schema:
+        """Its one branch, which may lie behind a reference."""
+        first, *others = self._branches(schema)
+        return {} if others else first
+
     def _merged(self, schema: Schema) -> Schema:
         """Its own keywords, and then those of each member of its `allOf`."""
         merged = {key: value for key, value in schema.items() if key != "allOf"}
         for member in schema["allOf"]:
             first, *others = self._branches(member)
             if not others:
-                merged = first | merged | {"properties": first.get("properties", {}) | merged.get("properties", {})}
+                ours, theirs = merged.get("properties", {}), first.get("properties", {})
+                shared = {name: {"allOf": [ours[name], theirs[name]]} for name in ours.keys() & theirs.keys()}
+                merged = first | merged | {"properties": ours | theirs | shared}
             elif "type" not in merged:
                 merged = {"anyOf": [first, *others]} | merged
         return {key: value for key, value in merged.items() if key != "properties" or value}
@@ -176,7 +177,6 @@ class _ValueReader(_Reader):
         super().__init__()
         self._whole, self.has_objects = whole, False  # a digest of the arguments, for an object whose place is lost
         self.unset: list[str] = []
-        self.has_hidden = False  # secrets, or attributes that are no field
 
     def read(self, value: Any, sent: Any, path: str | None) -> Any:
         if type(value) in _EXACT_TYPES:
@@ -191,22 +191,18 @@ class _ValueReader(_Reader):
                 # A validator may have replaced what a private attribute's factory made, so that leaves a doubt.
                 made = {name: each for name, each in value.__private_attributes__.items() if each.default_factory}
                 self.has_objects |= bool(made)
-                self.has_hidden |= bool(value.__pydantic_private__)
                 self.unset += [f"{path}/{name}" for name in type(value).model_fields.keys() - value.model_fields_set]
                 known = type(value).model_fields | made
                 return [type(value).__name__, self.record(members, known, sent, path, value.model_fields_set)]
             case Mapping() | set() | frozenset() | list() | tuple() | deque():
                 # One of the user's own class may have attributes too, such as a currency.
                 items, attributes = self._items(value, sent, path), object.__getstate__(value)
-                self.has_hidden |= attributes is not None
                 return items if attributes is None else [items, self.read(attributes, None, None)]
         if dataclasses.is_dataclass(value):
             fields = {field.name: field for field in dataclasses.fields(value)}
             members = {name: getattr(value, name, None) for name in (*fields, *getattr(value, "__dict__", ()))}
-            self.has_hidden |= len(members) > len(fields)
             return [type(value).__name__, self.record(members, fields, sent, path)]
         if hasattr(value, "get_secret_value"):
-            self.has_hidden = True
             return self.read(value.get_secret_value(), None, None)
         with suppress(ValueError, TypeError):
             if not is_more_than_it_seems(value):

@@ -377,6 +377,9 @@ async def test_a_hidden_value_that_is_always_new_does_not_keep_an_approved_write
         ({"allOf": [{"type": ["number", "string"]}]}, 5.5, "5.5"),
         ({"type": "array", "uniqueItems": True, "allOf": [{"minItems": 1}]}, ["a", "b"], ["b", "a"]),
         ({"allOf": [{"properties": {"unit": {"default": "EUR"}}}, {"type": "object"}]}, {}, {"unit": "EUR"}),
+        ({"allOf": [{"properties": {"unit": {}}}, {"properties": {"unit": {"default": "EUR"}}}]}, {}, {"unit": "EUR"}),
+        ({"properties": {"unit": {"allOf": [{"default": "EUR"}]}}}, {}, {"unit": "EUR"}),
+        ({"properties": {"unit": {"default": "EUR"}}, "additionalProperties": {}}, {"a": 1}, {"a": 1, "unit": "EUR"}),
         ({"type": "array", "items": {"type": "string"}, "uniqueItems": True}, ["a", "b"], ["b", "a"]),
     ],
 )
@@ -440,8 +443,31 @@ async def test_a_mixture_that_comes_back_fails_the_call_and_is_not_asked_about_f
     assert statuses(outcome) == ["error"] and "no longer give" in outcome.calls[0].result["error"]
 
 
-@pytest.mark.parametrize(("how", "also_set"), [("factory", set()), ("validator", {"day"})])
-async def test_an_edit_sets_no_other_default_when_a_filled_in_value_has_changed(how, also_set):
+@pytest.mark.parametrize("make", ["looked up", "generated"])
+async def test_an_edit_runs_with_the_value_that_was_shown_and_with_what_is_derived_from_it(make):
+    default, got = ["alice"], []
+
+    class Payment(BaseModel):
+        cents: int
+        payee: str = Field(default_factory=lambda: default[0] if make == "looked up" else f"p{next(serials)}")
+        iban: str = Field("", exclude=make == "looked up")
+
+        def model_post_init(self, _):
+            self.iban = self.payee.upper()
+
+    def pay(it: Payment) -> None:
+        got.append((it.payee, it.iban))
+
+    agent = desk([call("pay", it={"cents": 5}), "Done."], tool(pay, effect="write", approval=True))
+    (asked,) = (await agent.run("Pay", conversation="c")).approvals
+    default[0], shown = "bob", asked.arguments["it"]
+    edit = {key: each for key, each in shown.items() if each != "(a hidden value)"} | {"cents": 4}
+    await agent.approve("c", asked.id, arguments={"it": edit}, by="ops")
+    assert got == [(shown["payee"], shown["payee"].upper())]
+
+
+@pytest.mark.parametrize("how", ["factory", "validator"])
+async def test_an_edit_sets_no_other_default_when_a_filled_in_value_has_changed(how):
     today, got = ["Monday"], []
 
     class Patch(BaseModel):
@@ -460,7 +486,7 @@ async def test_an_edit_sets_no_other_default_when_a_filled_in_value_has_changed(
     (asked,) = (await agent.run("Change it", conversation="c")).approvals
     today[0] = "Tuesday"
     await agent.approve("c", asked.id, arguments={"it": asked.arguments["it"] | {"cents": 4}}, by="ops")
-    assert got == ["Monday", {"cents", *also_set}]
+    assert got == ["Monday", {"cents", "day"}]
 
 
 async def test_a_rolling_deploy_that_adds_a_field_to_a_model_does_not_bounce_its_approval():
