@@ -104,7 +104,8 @@ def _ask(write: ValidatedCall, repeat: Repeat | None, rules: Rules, facts: Facts
     holding = [each for each in call.approvals if _covers(each, write, repeat, rules)]
     stale = [each.asked.approval for each in call.approvals if each.is_live and each not in holding]
     entries: list[Entry] = [Decided(each, "withdrawn", reason="The call or its tool changed.") for each in stale]
-    reasons = ["Repeat of a write that has taken effect"] if repeat else []
+    is_open = repeat and repeat.first.status is Status.WAITING
+    reasons = [f"Repeat of a write that {'is still open' if is_open else 'has taken effect'}"] if repeat else []
     if call.is_suspect and rules.after_untrusted.get(call.name) != ():
         reasons.append("Asked for after text that outsiders wrote")
     details = write.in_full, rules.tools[call.name].fingerprint, expires, repeat.first.id if repeat else None

@@ -1,5 +1,6 @@
 """The fold: a conversation's state, computed from its journal by the same code live and on recovery."""
 
+import re
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -278,8 +279,10 @@ class Conversation:
 
     def _pinned(self, entry: j.Pinned) -> None:
         call = self.calls[entry.call]
-        for approval in call.approvals if call.identity else ():
-            approval.is_void = True
+        if call.identity:
+            call.former += (call.identity,)
+            for approval in call.approvals:
+                approval.is_void = True
         call.identity, call.pinned = entry.identity, entry.values
         for form in entry.identity:
             self.writes_by_digest.setdefault(form.digest, []).append(call)
@@ -416,6 +419,8 @@ class Conversation:
 
 
 _AS_PLANNED = (Status.OK, Status.REPEATED, Status.WAITING)
+_NAME = r'\s*"name"\s*:\s*"[^"]*"\s*'
+_WRAPPED = re.compile(rf'\s*{{(?:{_NAME},\s*"arguments"\s*:(.*)|\s*"arguments"\s*:(.*),{_NAME})}}\s*', re.DOTALL)
 _APPLY: dict[str, Any] = {kind: getattr(Conversation, f"_{kind}") for kind in j.KINDS}
 
 
@@ -428,5 +433,7 @@ def _target(call: ToolCall) -> tuple[str, str]:
     """The name and arguments of the tool that a call is for."""
     match json_or_text(call.arguments) if call.name == CALL_FOUND_TOOL else None:
         case {"name": str(name), "arguments": dict(arguments), **others} if not others:
-            return name, to_json(arguments).decode()
+            # As written, so that a key which comes twice or a number that is too long is noticed.
+            written = _WRAPPED.fullmatch(call.arguments)
+            return name, (written[1] or written[2]).strip() if written else to_json(arguments).decode()
     return call.name, call.arguments

@@ -35,20 +35,19 @@ def _agrees(one: Form, other: Form) -> bool:
 
 
 def earlier_tries(conversation: Conversation, call: CallRecord) -> list[CallRecord]:
-    """The calls that started the same write, latest first."""
+    """The calls that started the same write, or were that write until an approver edited them, latest first."""
     alike = {each for form in call.identity for each in conversation.writes_by_digest.get(form.digest, ())}
     if len(alike) < 2:
         return []
-    tries = (
-        each for each in alike if each.intents and each is not call and is_same_write(each.identity, call.identity)
-    )
+    started = (each for each in alike if each.intents and each is not call)
+    tries = (each for each in started if any(is_same_write(one, call.identity) for one in each.identities))
     return sorted(tries, key=lambda each: -each.number)
 
 
 def repeat_of(conversation: Conversation, call: CallRecord) -> Repeat | None:
     tries = earlier_tries(conversation, call)
     if waiting := next((each for each in tries if each.status is Status.WAITING), None):
-        return Repeat(waiting, _respelling(waiting, call), needs_approval=False)
+        return Repeat(waiting, _doubts(waiting, call), needs_approval=call.was_edited)
     first = next((each for each in tries if each.status is Status.OK), None)
     if first is None or not _is_guarded(conversation.runs, first.ended_in):
         return None
@@ -56,15 +55,21 @@ def repeat_of(conversation: Conversation, call: CallRecord) -> Repeat | None:
     since = [f"{each.name} has run" for each in later if each.status in TOOK_EFFECT]
     # The model saw what was said while the first call waited only after its result, so that counts too.
     since += [f"{speaker} has spoken" for speaker in conversation.speakers[first.heard :]]
-    since += _respelling(first, call)
-    is_edited_alike = call.was_edited or (first.was_edited and not first.returned)  # the model meant two writes
-    return Repeat(first, list(dict.fromkeys(since)), first.is_overtaken or is_edited_alike)
+    since += _doubts(first, call)
+    # In one reply, the model meant two writes if only an edit has made them alike.
+    is_edited_alike = not (first.returned or is_same_write(first.identities[0], call.identity)) and first.was_edited
+    return Repeat(first, list(dict.fromkeys(since)), first.is_overtaken or call.was_edited or is_edited_alike)
 
 
-def _respelling(first: CallRecord, call: CallRecord) -> list[str]:
-    """To a tool that changes only the fields that it is given, spelling out a default makes another write."""
-    is_alike = first.identity[0].unsent.get(SPELLING) == call.identity[0].unsent.get(SPELLING)
-    return [] if is_alike else ["you have spelt out other fields or values"]
+def _doubts(first: CallRecord, call: CallRecord) -> list[str]:
+    """Why the two may be different writes after all."""
+    if not is_same_write(first.identity, call.identity):
+        return ["an approver has changed its arguments"]
+    # To a tool that changes only the fields that it is given, spelling out a default makes another write.
+    has_same_fields = first.identity[0].unsent.get(SPELLING) == call.identity[0].unsent.get(SPELLING)
+    # Validated values leave out what was generated, and a validator can move a given value to such a place.
+    is_certain = is_same_write(first.identity[:2], call.identity) or first.identity[2:] == call.identity[2:]
+    return [] if has_same_fields and is_certain else ["you have spelt out other fields or values"]
 
 
 def _is_guarded(runs: list[Run], ended_in: int) -> bool:
@@ -82,6 +87,8 @@ def _is_guarded(runs: list[Run], ended_in: int) -> bool:
 def idempotency_key(conversation: Conversation, call: CallRecord) -> str:
     """A write that was only judged absent keeps its key: were the judgement wrong, the backend could still tell."""
     for earlier in earlier_tries(conversation, call):
+        if not is_same_write(earlier.identity, call.identity):
+            continue  # a backend may refuse a key that comes with other arguments
         if earlier.status is Status.OK:
             break
         if earlier.source in ("reconcile", "settle"):

@@ -108,7 +108,7 @@ def repeated(call: CallRecord, repeat: Repeat) -> list[Entry]:
         why = "Not started again: this very call has started already, and is still open."
         hint = "Its result will come as an event."
         if repeat.since:
-            why = "Not started: a call that may be the same is still open, though you spelt out other fields or values."
+            why = f"Not started: a call that may be the same is still open, though {repeat.since[0]}."
             hint += " If this is another write, tell the user that it has not been made, and make it again after that."
         result = envelope(Status.REPEATED, error=why, hint=hint)
         return finish(call, Finished(call.id, Status.REPEATED, result, "loop", overtaken=repeat.first.id))

@@ -59,6 +59,7 @@ class CallRecord:
     name: str
     arguments: str  # the model's, or an approver's
     identity: tuple[j.Form, ...] = ()  # of a write, once it has been validated
+    former: tuple[tuple[j.Form, ...], ...] = ()  # its identities before that
     pinned: str = ""  # a snapshot of its values
     in_full: str = ""  # its arguments with their defaults, once shown for approval or started
     approvals: tuple[ApprovalRecord, ...] = ()
@@ -75,6 +76,11 @@ class CallRecord:
     wants_person: bool = False
     returned: bool = False  # the model has its result
     is_overtaken: bool = False  # the model has been told that its result may no longer hold
+
+    @property
+    def identities(self) -> tuple[tuple[j.Form, ...], ...]:
+        """From what the model asked for to what an approver has made of it."""
+        return (*self.former, self.identity) if self.was_edited else (self.identity,)
 
     @property
     def approvers(self) -> tuple[str, ...]:

@@ -241,7 +241,8 @@ class _ValueReader(_Reader):
             was_sent = name in given if given is not None else (not is_certain or key in sent or name in sent)
             one = self.read(member, stand_in(member, field, part_of(sent, key) if was_sent else {}), below)
             if below and _factory(field) and not getattr(field, "default_factory_takes_validated_data", False):
-                self.set_aside(below, one, was_sent=was_sent)
+                # What is in a collection that began empty was not generated, though a validator may have moved it.
+                self.set_aside(below, one, was_sent=was_sent or (_factory(field) in (list, dict, set) and bool(member)))
             elif one not in ([], {"": []}) or not _factory(field):  # an empty collection says nothing
                 read[name] = one
         return read

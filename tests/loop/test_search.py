@@ -1,7 +1,7 @@
 import pytest
 
 from agentloop import ConfigError, Policy, ToolRules, tool
-from agentloop.testing import call
+from agentloop.testing import call, raw_call
 from tests.loop.kit import ledger, look, scripted, statuses
 
 
@@ -55,3 +55,13 @@ def test_a_deferred_tool_cannot_be_forced_or_given_twice():
     for options in [{"deferred_tools": MANY, "tool_choice": "report_1"}, {"deferred_tools": [look]}]:
         with pytest.raises(ConfigError), scripted(**options):
             pass
+
+
+@pytest.mark.parametrize("wrapper", ['{"name": "pay", "arguments": %s}', '{"arguments": %s, "name": "pay"}'])
+async def test_a_call_through_the_search_is_read_as_strictly_as_any_other(wrapper):
+    pay, paid = ledger()
+    calls = [raw_call("call_found_tool", wrapper % each) for each in ('{"amount": 5, "amount": 50}', '{"amount": 5}')]
+    with scripted(*calls, "Paid.", deferred_tools=[pay]) as (agent, _):
+        outcome = await agent.run("Pay")
+    assert (statuses(outcome), paid) == (["error", "ok"], [5])
+    assert "comes twice" in outcome.calls[0].result["error"]

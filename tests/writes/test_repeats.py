@@ -1,6 +1,6 @@
 """The order of a reply's calls, and what becomes of a write that is asked for again."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import time
 from decimal import Decimal
 from typing import Annotated
@@ -198,3 +198,52 @@ async def test_an_empty_list_is_another_write_than_what_a_factory_makes(calls):
 
     agent = desk([*(call("set_fees", **each) for each in calls), "Done."], tool(set_fees, effect="write"))
     assert statuses(await agent.run("Go")) == ["ok", "ok"]
+
+
+@pytest.mark.parametrize("script", [[[pay(12), pay(12)]], [pay(12), pay(12)], [pay(12), error(400), pay(12)]])
+async def test_an_edited_write_is_still_guarded_as_the_model_asked_for_it(script):
+    bank = Bank(*script, pay(12), "Paid.")
+    agent = bank.agent(approval=lambda: not bank.paid)
+    (approval,) = (await agent.run("Pay", **ANN)).approvals
+    outcome = await agent.approve("c", approval.id, by="ops", arguments={"amount": 10})
+    if len(script) == 3:
+        await agent.cancel("c", by="ops")
+        outcome = await agent.run("Pay", **ANN)
+    assert "an approver has changed its arguments" in outcome.calls[-2].result["hint"]
+    assert (bank.paid, outcome.approvals[0].repeats) == ([10], approval.call_id)
+    await agent.approve("c", outcome.approvals[0].id, by="ops")
+    assert (bank.paid, len(set(bank.keys))) == ([10, 12], 2)
+
+
+async def test_an_edit_into_a_write_that_still_waits_is_approved_as_a_repeat():
+    keys = []
+
+    @tool(effect="write", approval=True, name="pay")
+    def transfer(ctx: Context, amount: int) -> Later[str]:
+        keys.append((amount, ctx.idempotency_key))
+        return Later()
+
+    with scripted(pay(10), pay(12), tools=[transfer]) as (agent, _):
+        for text in ("January", "February"):
+            (approval,) = (await agent.run(text, **ANN)).approvals
+            outcome = await agent.approve("c", approval.id, by="ops", arguments={"amount": 10})
+        assert (len(keys), outcome.approvals[0].summary[:37]) == (1, "Repeat of a write that is still open:")
+        await agent.approve("c", outcome.approvals[0].id, by="ops")
+    assert [amount for amount, _ in set(keys)] == [10, 10]
+
+
+@pytest.mark.parametrize(("factory", "ends"), [(list, "ok"), (lambda: ["none"], "repeated")])
+async def test_a_value_that_a_validator_has_moved_is_not_taken_for_a_generated_one(factory, ends):
+    @dataclass
+    class Line:
+        payee: str
+        invoices: list[str] = field(default_factory=factory)
+
+    @tool(effect="write")
+    def settle(lines: Annotated[list[Line], AfterValidator(lambda rows: rows[::-1])]) -> None: ...
+
+    calls = [call("settle", lines=[{"payee": "zed", "invoices": [each]}, {"payee": "amy"}]) for each in "12"]
+    with scripted(calls, "Paid.", tools=[settle]) as (agent, _):
+        first, second = (await agent.run("Pay")).calls
+    assert (first.status, second.status) == ("ok", ends)
+    assert ends == "ok" or "a person will be asked to approve it" in second.result["hint"]
