@@ -43,29 +43,33 @@ class Connection(psycopg.Connection[Any]):
 
     patience: float
     schema: str  # as an SQL literal, which is NULL until the store has chosen one
+    _is_new = True
+    _names: dict[bytes, bytes] | None = None  # of prepared statements. Behind a pooler none may outlive a transaction
 
     def transact(self, work: Callable[[Execute], T], *, writes: bool) -> T:
         try:
-            self._say(b"%b; %b" % (_BEGIN, _settings(self.schema, self.patience, writes, True)))
+            self.wait(self._say(b"%b; %b" % (_BEGIN, _settings(self.schema, self.patience, writes, True))))
             result = work(self._rows)
         except HARMLESS:
-            self._say(b"ROLLBACK")
+            self.wait(self._say(b"ROLLBACK"))
             raise
-        self._say(b"COMMIT")
+        self.wait(self._say(b"COMMIT"))
         return result
 
-    def play(self, script: Script) -> list[Any]:
-        """A whole transaction in one round trip. Every call must have the same `patience`."""
+    def play(self, script: Script) -> Generator[Any, Any, list[Any]]:
+        """A whole transaction in one round trip, for `wait` or the event loop. All must have the same `patience`."""
+        if self._is_new:
+            yield from self._settle_in()
         pgconn, names = self.pgconn, self._names
         steps = [(_dialect(statement), self._dump(parameters)) for statement, parameters in script]
         for text, _ in steps if script.recurs else ():
             if names is not None and text not in names and len(names) < MOST_PREPARED:
                 pgconn.send_prepare(name := b"agentloop_%d" % len(names), text)
-                _checked(self.wait(generators.execute(pgconn)))
+                _checked((yield from generators.execute(pgconn)))
                 names[text] = name
         if names is not None and len(steps) == 1:
             self._send(*steps[0])
-            return self._load(_checked(self.wait(generators.execute(pgconn)))[0])
+            return self._load(_checked((yield from generators.execute(pgconn)))[0])
         opening = [_BEGIN] if names is not None else [_BEGIN, _settings(self.schema, self.patience, True, True)]
         pgconn.enter_pipeline_mode()
         for text in opening:
@@ -78,37 +82,34 @@ class Connection(psycopg.Connection[Any]):
             self._send(*step)
         pgconn.send_query_params(b"COMMIT", None)  # which rolls back, or is skipped, if a statement has failed
         pgconn.pipeline_sync()
-        results = self.wait(self._results(min(len(steps), 2)))
+        results = yield from self._results(min(len(steps), 2))
         pgconn.exit_pipeline_mode()
         try:
             return self._load(_checked(results)[len(opening)])
         except Refused:
             if pgconn.transaction_status:
-                self._say(b"ROLLBACK")
+                yield from self._say(b"ROLLBACK")
             raise
 
     def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **options: Any) -> T:
         """psycopg does every exchange through this, and wakes `gen` ten times a second even if nothing is ready."""
-        return super().wait(self._watched(gen), *arguments, **options)
+        return super().wait(self.watched(gen), *arguments, **options)
 
-    @cached_property
-    def _names(self) -> dict[bytes, bytes] | None:
-        """Of prepared statements. None behind a pooler, where nothing may outlive a transaction.
-
-        A pooler gives its clients process ids of its own making, as it has to route their cancel requests.
-        """
-        if self._rows("SELECT pg_backend_pid()", ()) != [(self.pgconn.backend_pid,)]:
-            return None
-        self._say(_settings(self.schema, self.patience, True, False))
-        return {}
+    def _settle_in(self) -> Generator[Any, Any, None]:
+        """A pooler gives its clients process ids of its own making, as it has to route their cancel requests."""
+        (answer,) = yield from self._say(b"SELECT pg_backend_pid()")
+        if answer.get_value(0, 0) == b"%d" % self.pgconn.backend_pid:
+            yield from self._say(_settings(self.schema, self.patience, True, False))
+            self._names = {}
+        self._is_new = False
 
     @cached_property
     def _adapter(self) -> abc.Transformer:
         return Transformer(self)
 
-    def _say(self, statements: bytes) -> None:
+    def _say(self, statements: bytes) -> Generator[Any, Any, list[PGresult]]:
         self.pgconn.send_query(statements)
-        _checked(self.wait(generators.execute(self.pgconn)))
+        return _checked((yield from generators.execute(self.pgconn)))
 
     def _rows(self, statement: str, parameters: Sequence[Any]) -> list[Any]:
         adapter = self._adapter
@@ -151,7 +152,7 @@ class Connection(psycopg.Connection[Any]):
                 results.append(result)
         return results
 
-    def _watched(self, exchange: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+    def watched(self, exchange: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
         ready = None
         while True:
             try:

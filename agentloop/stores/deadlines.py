@@ -1,6 +1,8 @@
 """A store's blocking calls, run on its threads and never waited for without end."""
 
 import asyncio
+import contextlib
+import queue
 import time
 from collections.abc import Callable
 from contextvars import Context
@@ -26,6 +28,10 @@ class Calls:
     def __init__(self, threads: int, seconds: float) -> None:
         self._threads, self._seconds = Threads(threads), seconds
         self._succeeded = 0.0
+        # Each stands for a connection. A call on a thread has one, and so has one that needs no thread.
+        self.turns: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(threads):
+            self.turns.put(None)
         self.pending: set[_Call] = set()
         # One timer serves all the calls of an event loop, as one for each would add to every commit.
         self._watched: WeakKeyDictionary[asyncio.AbstractEventLoop, set[_Call]] = WeakKeyDictionary()
@@ -60,7 +66,14 @@ class Calls:
             while writes and call.is_running and self._seconds_left(call) > 0:
                 await asyncio.sleep(0.002)
 
+    def take_spare_turn(self) -> bool:
+        """The last is left for the threads, as an event loop that is stopped gives none back."""
+        with contextlib.suppress(queue.Empty):
+            return self.turns.qsize() > 1 and self.turns.get_nowait() is None
+        return False
+
     def _perform(self, call: _Call, function: Callable[[], T]) -> T:
+        self.turns.get()
         call.started, call.is_running = time.monotonic(), True
         try:
             if call not in self.pending:
@@ -70,6 +83,7 @@ class Calls:
             return result
         finally:
             call.is_running = False
+            self.turns.put(None)
 
     def _seconds_left(self, call: _Call) -> float:
         return (call.started or max(call.queued, self._succeeded)) + self._seconds - time.monotonic()

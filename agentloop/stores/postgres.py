@@ -3,14 +3,17 @@
 A connection is held for one transaction at a time. Behind a pooler no state outlives that transaction.
 """
 
+import asyncio
 import atexit
 import contextlib
 import random
 import re
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 from agentloop.core.errors import ConfigError, StoreError
 from agentloop.stores.dialects import Execute, PostgresTransaction, Script
@@ -23,6 +26,7 @@ try:
     from psycopg.conninfo import conninfo_to_dict
 
     from agentloop.stores.connections import HARMLESS, Connection
+    from agentloop.stores.on_loop import drive
 except ImportError as missing:
     raise ConfigError("PostgreSQL needs the `postgres` extra. Run: pip install 'agentloop[postgres]'") from missing
 
@@ -31,9 +35,11 @@ MIGRATION_LOCK = 0x61676C70
 
 @dataclass
 class _Pool:
-    """The threads bound the number of connections, so nobody ever waits for one."""
+    """The store's turns bound the number of connections, so nobody ever waits for one here."""
 
     idle: list[Connection] = field(default_factory=list)
+    # So that a burst of commits waits on its event loop, and does not spill over to the threads.
+    lanes: WeakValueDictionary[object, asyncio.Semaphore] = field(default_factory=WeakValueDictionary)
     has_answered: bool = False
     is_prepared: bool = False
 
@@ -98,14 +104,36 @@ class PostgresStore(SQLStore):
         reader._options = self._options | {"target_session_attrs": "any"}  # a replica will do
         return reader
 
+    async def _perform(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
+        # The usual event loop of Windows can't watch a socket.
+        if isinstance(work, Script) and self.connections > 1 and sys.platform != "win32":
+            with contextlib.suppress(psycopg.Error):  # a thread tries again, and explains what goes wrong
+                if (rows := await self._play_on_loop(work)) is not None:
+                    return cast(T, rows)
+        return await super()._perform(work, writes=writes, durable=durable)
+
+    async def _play_on_loop(self, script: Script) -> list[Any] | None:
+        """None if no open connection is free."""
+        pool, calls, loop = self._pool.get(), self._calls.get(), asyncio.get_running_loop()
+        async with pool.lanes.get(loop) or pool.lanes.setdefault(loop, asyncio.Semaphore(self.connections - 1)):
+            if not pool.is_prepared or not calls.take_spare_turn():
+                return None
+            try:
+                idle = pool.idle
+                if (connection := _take(idle)) is None:
+                    return None
+                connection.patience, connection.schema = self._patience, self._schema
+                with _Loan(pool, idle, connection):
+                    exchange = connection.watched(connection.play(script))
+                    return await drive(exchange, connection.pgconn.socket, self._patience)
+            finally:
+                calls.turns.put(None)
+
     def _attempt(self, pool: _Pool, work: Callable[[Execute], T], patience: float, writes: bool) -> T:
         idle = pool.idle
-        try:
-            connection = idle.pop()
-        except IndexError:
-            connection = Connection.connect(**self._options)
+        connection = _take(idle) or Connection.connect(**self._options)
         connection.patience, connection.schema = patience, self._schema
-        try:
+        with _Loan(pool, idle, connection):
             if not pool.is_prepared:
                 pool.has_answered = True
                 self._schema = connection.transact(self._prepare, writes=True)
@@ -113,19 +141,8 @@ class PostgresStore(SQLStore):
                 atexit.register(self.close)
             connection.schema = self._schema
             if isinstance(work, Script) and patience == self._patience:
-                result = cast(T, connection.play(work))
-            else:
-                result = connection.transact(work, writes=writes)
-        except HARMLESS:
-            _give_back(pool, idle, connection)
-            raise
-        except BaseException as error:
-            connection.close()  # which rolls back, and needs no answer
-            if _may_pass(error):  # after a restart or a failover the others are no better
-                _retire(pool)
-            raise
-        _give_back(pool, idle, connection)
-        return result
+                return cast(T, connection.wait(connection.play(work)))
+            return connection.transact(work, writes=writes)
 
     def _prepare(self, execute: Execute) -> str:
         """A bare name is looked for along the whole search path, where it could find another store's tables."""
@@ -148,10 +165,33 @@ class _Reader(PostgresStore):
         """The tables stay as old as they are."""
 
 
-def _give_back(pool: _Pool, idle: list[Connection], connection: Connection) -> None:
-    idle.append(connection)
-    if idle is not pool.idle:  # retired meanwhile
-        _close(idle)
+@dataclass(slots=True)
+class _Loan:
+    """At its end the connection goes back to those that are `idle`, unless it may be broken."""
+
+    pool: _Pool
+    idle: list[Connection]
+    connection: Connection
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is None or isinstance(error, HARMLESS):
+            self.idle.append(self.connection)
+            if self.idle is not self.pool.idle:  # retired meanwhile
+                _close(self.idle)
+        else:
+            self.connection.close()  # which rolls back, and needs no answer
+            if _may_pass(error):  # after a restart or a failover the others are no better
+                _retire(self.pool)
+
+
+def _take(idle: list[Connection]) -> Connection | None:
+    try:
+        return idle.pop()
+    except IndexError:  # other threads take from the list too
+        return None
 
 
 def _retire(pool: _Pool) -> None:
@@ -160,9 +200,8 @@ def _retire(pool: _Pool) -> None:
 
 
 def _close(connections: list[Connection]) -> None:
-    with contextlib.suppress(IndexError):  # other threads take from the list too
-        while True:
-            connections.pop().close()
+    while connection := _take(connections):
+        connection.close()
 
 
 def _parse(url: str) -> dict[str, Any]:

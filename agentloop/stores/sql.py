@@ -80,7 +80,7 @@ class SQLStore(ABC):
                 return Stored(_commits(execute, journal, start), bool(held), journal)
             return Stored([], False)
 
-        return await self._off_loop(work, writes=False, durable=True)
+        return await self._perform(work, writes=False, durable=True)
 
     async def marks(self, agent: str, conversations: list[str]) -> dict[str, Mark]:
         def work(execute: Execute) -> dict[str, Mark]:
@@ -94,7 +94,7 @@ class SQLStore(ABC):
                 )
             }
 
-        return await self._off_loop(work, writes=False)
+        return await self._perform(work, writes=False)
 
     async def acquire(self, lease: Lease) -> list[bytes] | None:
         holder, found = self._holder(lease), None
@@ -105,12 +105,12 @@ class SQLStore(ABC):
             journal, length, cancel = found
             known, commits = lease.length if journal == lease.journal and lease.length <= length else 0, []
             if length > known:
-                commits = _entries(await self._off_loop(Script([(_COMMITS, (journal, known))]), writes=False))
+                commits = _entries(await self._perform(Script([(_COMMITS, (journal, known))]), writes=False))
             lease.journal, lease.length = journal, length
             if cancel:  # cleared apart, or a second try at `_TAKE` would not find it
                 lease.inherits_cancel = True
                 clear = f"UPDATE agentloop_conversations SET cancel = 0 WHERE {_HELD}"
-                await self._off_loop(lambda execute: execute(clear, holder))
+                await self._perform(lambda execute: execute(clear, holder))
         except BaseException as error:
             if found or isinstance(error, asyncio.CancelledError):
                 with contextlib.suppress(StoreError):
@@ -170,7 +170,7 @@ class SQLStore(ABC):
                 self._heartbeat.get().discard(lease)
             try:
                 safe_until = time.monotonic() + self._lease_seconds
-                cancelled = (await self._off_loop(work, durable=durable))[0][0]
+                cancelled = (await self._perform(work, durable=durable))[0][0]
                 break
             except (Refused, NoRoom, totals.NotReady) as refusal:
                 if work is looking_first:  # nothing was stored, so it is still held
@@ -191,7 +191,7 @@ class SQLStore(ABC):
         work = Script([drop, (f"UPDATE agentloop_conversations SET {_FREE} {ours}", holder)])
         self._heartbeat.get().discard(lease)
         # A verb that has nothing more to add still returns what it read, or added earlier.
-        await self._off_loop(work, durable=True)
+        await self._perform(work, durable=True)
 
     async def erase(self, lease: Lease, receipts: Sequence[str], kept: frozenset[Field] = frozenset()) -> None:
         def work(execute: Execute) -> None:
@@ -206,7 +206,7 @@ class SQLStore(ABC):
 
         holder = self._holder(lease)
         self._heartbeat.get().discard(lease)
-        await self._off_loop(work, durable=True)
+        await self._perform(work, durable=True)
         await self.scrub()
 
     async def scrub(self) -> None:
@@ -217,7 +217,7 @@ class SQLStore(ABC):
         if known := self._known.get(agent):  # one statement then shows that there is none, if the secret still holds
             none = f"SELECT 1 FROM agentloop_hash_key WHERE value = ? AND NOT EXISTS ({erasure.RECEIPT})"
             values = known.secret, agent, totals.hashed(known.secret, agent, receipt)
-            if await self._off_loop(Script([(none, values)]), writes=False):
+            if await self._perform(Script([(none, values)]), writes=False):
                 return False
         return await self._read(lambda sql: erasure.has_receipt(sql, agent, receipt))
 
@@ -236,12 +236,12 @@ class SQLStore(ABC):
 
         while True:
             with contextlib.suppress(totals.NotReady):
-                return await self._off_loop(when_whole, writes=writes, durable=True)
+                return await self._perform(when_whole, writes=writes, durable=True)
             await self.fill_ledger(agent)
 
     async def expire(self, agent: str, now: float) -> None:
         if await self._read(lambda sql: erasure.has_expired(sql, agent, now)):
-            while not await self._off_loop(lambda execute: erasure.expire(self.dialect(execute), agent, now)):
+            while not await self._perform(lambda execute: erasure.expire(self.dialect(execute), agent, now)):
                 pass
 
     async def fill_ledger(self, agent: str, report: Report | None = None, *, again: bool = False) -> None:
@@ -262,7 +262,7 @@ class SQLStore(ABC):
             if report and done < total:
                 await report(done, total)
         if again:
-            await self._off_loop(lambda execute: totals.drop(self.dialect(execute), agent), durable=True)
+            await self._perform(lambda execute: totals.drop(self.dialect(execute), agent), durable=True)
         if report:
             await report(total, total)
 
@@ -275,7 +275,7 @@ class SQLStore(ABC):
             rows = execute(f"{flag} RETURNING COALESCE(token, '')", (*key, *told))
             told[:] = told or (rows[0] if rows else [""])
 
-        await self._off_loop(work)
+        await self._perform(work)
         for lease in self._heartbeat.get().leases():
             if lease.key == key and self._holder(lease)[2] in told:
                 lease.signal(Signal.CANCELLED)
@@ -286,12 +286,12 @@ class SQLStore(ABC):
                 lease.receive(letter)
                 return
         leave = f"UPDATE agentloop_conversations SET mail = ? WHERE {_ONE} AND {LIVE}"
-        await self._off_loop(lambda execute: execute(leave, (letter, *key)))
+        await self._perform(lambda execute: execute(leave, (letter, *key)))
 
     async def waiting(self, agent: str, after: Place, limit: int) -> list[Place]:
         query = f"""SELECT since, id FROM agentloop_conversations WHERE agent = ? AND since IS NOT NULL
             AND (since, id) > (?, ?) AND (working = 0 OR NOT ({LIVE})) ORDER BY since, id LIMIT ?"""
-        rows = await self._off_loop(lambda execute: execute(query, (agent, *after, limit)), writes=False)
+        rows = await self._perform(lambda execute: execute(query, (agent, *after, limit)), writes=False)
         return [Place(*row) for row in rows]
 
     async def due(self, agent: str, now: float) -> list[str]:
@@ -316,9 +316,9 @@ class SQLStore(ABC):
         while True:
             lease.safe_until = time.monotonic() + self._lease_seconds
             values = *lease.key, lease.token, token, self._lease_seconds, token, *lapsed
-            for journal, length, cancel in await self._off_loop(Script([(_TAKE, values)])):
+            for journal, length, cancel in await self._perform(Script([(_TAKE, values)])):
                 return journal, length, cancel
-            for other, until, live in await self._off_loop(look, writes=False):
+            for other, until, live in await self._perform(look, writes=False):
                 if not until:  # it has just been freed
                     break
                 if live or suspect not in (None, (other, until)):  # or has been renewed under our eyes
@@ -332,13 +332,13 @@ class SQLStore(ABC):
         await self.ledger(agent, lambda sql: totals.make(sql, agent, owner, meters), writes=True)
 
     async def _read(self, work: Callable[[Transaction], T]) -> T:
-        return await self._off_loop(lambda execute: work(self.dialect(execute)), writes=False)
+        return await self._perform(lambda execute: work(self.dialect(execute)), writes=False)
 
     async def _select(self, columns: str, condition: str, parameters: Sequence[Any]) -> list[Any]:
         query = f"SELECT {columns} FROM agentloop_conversations WHERE agent = ? AND {condition}"
-        return await self._off_loop(lambda execute: execute(query, parameters), writes=False)
+        return await self._perform(lambda execute: execute(query, parameters), writes=False)
 
-    async def _off_loop(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
+    async def _perform(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
         return await self._calls.get().run(lambda: self.transact(work, writes=writes, durable=durable), writes=writes)
 
     def _holder(self, lease: Lease) -> tuple[str, str, str]:

@@ -62,12 +62,12 @@ class SQLiteStore(SQLStore):
     def reader(self) -> SQLStore:
         return _Reader(self.path)
 
-    async def _off_loop(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
+    async def _perform(self, work: Callable[[Execute], T], *, writes: bool = True, durable: bool = False) -> T:
         if not (calls := self._calls.get()).pending or not durable:
             return await calls.run(partial(self.transact, work, writes=writes, durable=durable), writes=writes)
         # The sync goes to the back of the queue, so that one serves all the commits that were waiting.
-        result = await super()._off_loop(work, writes=writes)
-        await super()._off_loop(lambda execute: None, writes=False, durable=True)
+        result = await super()._perform(work, writes=writes)
+        await super()._perform(lambda execute: None, writes=False, durable=True)
         return result
 
     def _sync(self, connection: sqlite3.Connection) -> None:

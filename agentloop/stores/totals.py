@@ -9,6 +9,7 @@ import hmac
 import math
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import cache
 from typing import NamedTuple
 
 from agentloop.core.allowances import EXACT
@@ -21,8 +22,9 @@ ALIAS = "erased:"  # begins what stands for an owner's id
 _ZERO = Total(Decimal(0), Decimal(0))
 _PAGE = 10_000
 _KEY = "agent, whose, measure, starts, ends"
-# The unary plus keeps the planner off the index of everyone's totals by their end.
-_THEIRS = "agent = ? AND whose IN ('', ?) AND +ends > ? AND starts <= ?"
+# The unary plus keeps the planner off the index of everyone's totals by their end. Given `whose IN`, it would read
+# all the totals of an agent that it has no statistics for.
+_THEIRS = "agent = ? AND whose = ? AND +ends > ? AND starts <= ?"
 _SET = Upsert("agentloop_totals", _KEY, "used, held", "used = excluded.used, held = excluded.held")
 
 
@@ -34,7 +36,7 @@ class Known(NamedTuple):
     """What a commit must know beforehand. It requires that this still holds, so a store can remember it."""
 
     secret: str
-    measures: frozenset[str]  # of every total that it could touch, and perhaps more
+    measures: frozenset[tuple[str, bool]]  # with `per_owner`, of every total that it could touch, and perhaps more
 
 
 def day_of(at: float) -> int:
@@ -85,7 +87,7 @@ def survey(
     claimed = _of(before, [claim.meter for claim in claims])
     if any(EXACT.add(*total) > claim.most for total, claim in zip(claimed, claims, strict=True)):
         raise NoRoom(claimed)
-    return Known(secret, frozenset(meter.measure for meter in stored))
+    return Known(secret, frozenset((meter.measure, meter.per_owner) for meter in stored))
 
 
 def updates(
@@ -106,10 +108,10 @@ def updates(
     def add(some: Sequence[Spend | Write]) -> None:
         update = f"""UPDATE agentloop_totals SET used = {sql.plus.format("used", "?")},
             held = {sql.plus.format("held", "?")} WHERE {_THEIRS} AND measure = ? {sql.has_written}"""
-        for measure in measures:
+        for measure, per_owner in measures:
             for change in some:
                 if any(amounts := _plus(_ZERO, Meter(measure, False, -math.inf, math.inf), [change])):
-                    values = *map(str, amounts), agent, alias, change.at, change.at, measure
+                    values = *map(str, amounts), agent, alias if per_owner else "", change.at, change.at, measure
                     statements.append((update, values))
 
     add(changes[:-1])
@@ -120,16 +122,23 @@ def updates(
         limit = str(most) if most.is_finite() else "1e500"  # older servers have no infinite decimal
         statements.append(sql.require(query, agent, alias if per_owner else "", measure, start, end, limit))
     add(changes[-1:])
-    theirs = agent, alias, min(times), max(times)
-    others = f"SELECT measure FROM agentloop_totals WHERE {_THEIRS}"
-    if statements and sql.for_update:  # they are all locked first, and in one order
-        others = (
-            f"WITH locked AS MATERIALIZED ({others} ORDER BY {_KEY} {sql.for_update}) SELECT 1 FROM locked WHERE true"
-        )
-    if measures:
-        others += f" AND measure NOT IN ({placeholders(measures)})"
-    complete = f"SELECT 1 FROM agentloop_hash_key WHERE value = ? AND NOT EXISTS ({others})"
-    return [sql.require(complete, known.secret, *theirs, *measures), *statements]
+    shared = [measure for measure, per_owner in measures if not per_owner]
+    own, span = [measure for measure, per_owner in measures if per_owner], (min(times), max(times))
+    complete = _complete(sql.for_update if statements else "", len(shared), len(own))
+    return [sql.require(complete, known.secret, agent, "", *span, *shared, agent, alias, *span, *own), *statements]
+
+
+@cache
+def _complete(locking: str, *counts: int) -> str:
+    """Gives a row if the secret holds, and neither everyone nor the owner has a total beyond `counts` known ones."""
+    unknown = []
+    for count in counts:
+        query = f"SELECT measure FROM agentloop_totals WHERE {_THEIRS}"
+        if locking:  # they are all locked first, and in one order
+            query = f"WITH locked AS MATERIALIZED ({query} ORDER BY {_KEY} {locking}) SELECT 1 FROM locked WHERE true"
+        query += f" AND measure NOT IN ({placeholders(range(count))})" if count else ""
+        unknown.append(f"SELECT 1 FROM ({query}) AS unknown")
+    return f"SELECT 1 FROM agentloop_hash_key WHERE value = ? AND NOT EXISTS ({' UNION ALL '.join(unknown)})"
 
 
 def make(sql: Transaction, agent: str, owner: str, meters: Sequence[Meter]) -> None:
@@ -165,9 +174,11 @@ def _times(changes: Sequence[Spend | Write], claims: Sequence[Claim]) -> list[fl
 
 def _find(sql: Transaction, agent: str, alias: str, times: Sequence[float]) -> dict[Meter, Total]:
     query = f"SELECT measure, whose, starts, ends, used, held FROM agentloop_totals WHERE {_THEIRS}"
+    span = min(times), max(times)
+    rows = sql(f"{query} UNION ALL {query}", agent, "", *span, agent, alias, *span)
     return {
         Meter(measure, bool(whose), start, end): Total(Decimal(used), Decimal(held))
-        for measure, whose, start, end, used, held in sql(query, agent, alias, min(times), max(times))
+        for measure, whose, start, end, used, held in rows
     }
 
 
@@ -202,14 +213,18 @@ def _plus(total: Total, meter: Meter, changes: Sequence[Spend | Write]) -> Total
 
 
 def _sum(sql: Transaction, agent: str, owners: list[str], meter: Meter) -> Total:
-    whose = f"AND owner IN ({placeholders(owners)})" if owners else ""
     if meter.measure not in ("cost", "tokens"):
         return Total(_sum_writes(sql, agent, owners, meter), Decimal(0))
-    days = ", ".join(map(str, range(day_of(meter.start), day_of(meter.end) + 1)))
-    query = f"""SELECT SUM(tokens), SUM(nanos), SUM(held_tokens), SUM(held_nanos) FROM agentloop_spend
-        WHERE agent = ? AND day IN ({days}) {whose} AND at >= ? AND at < ?"""
-    sums = [int(each or 0) for each in sql(query, agent, *owners, meter.start, meter.end)[0]]
-    return _plus(_ZERO, meter, [Spend(meter.start, "", *sums)])
+    column, first, last = "nanos" if meter.measure == "cost" else "tokens", day_of(meter.start), day_of(meter.end)
+    rows, span = "FROM agentloop_spend WHERE agent = ? AND at >= ? AND at < ?", (agent, meter.start, meter.end)
+    if owners:  # one look for each day and name, which `IN` would not make sure of
+        days, names = ", ".join(f"({day})" for day in range(first, last + 1)), ", ".join(["(?)"] * len(owners))
+        one = f"SUM((SELECT SUM({{}}) {rows} AND day = days.column1 AND owner = names.column1))"
+        query = f"SELECT {one.format(column)}, {one.format(f'held_{column}')}"
+        sums = sql(f"{query} FROM (VALUES {days}) AS days, (VALUES {names}) AS names", *span, *span, *owners)[0]
+    else:
+        sums = sql(f"SELECT SUM({column}), SUM(held_{column}) {rows} AND day BETWEEN ? AND ?", *span, first, last)[0]
+    return Total(*map(dollars if meter.measure == "cost" else Decimal, (int(each or 0) for each in sums)))
 
 
 def _sum_writes(sql: Transaction, agent: str, owners: list[str], meter: Meter) -> Decimal:

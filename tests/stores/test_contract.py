@@ -14,7 +14,7 @@ from agentloop.stores import MemoryStore, Store, open_store
 from agentloop.stores.base import Key, Lease, Place, Signal
 from agentloop.stores.tables import MIGRATIONS
 from tests.support.processes import Child, race, until
-from tests.support.stores import posting, store_at
+from tests.support.stores import performing_twice, posting, store_at
 
 KEY = Key("agent", "c")
 QUIET = Attention(None, False, None)
@@ -212,8 +212,7 @@ async def test_an_acquire_that_is_cancelled_leaves_the_conversation_free(store_u
 
 async def test_a_transaction_that_is_run_again_after_its_commit_counts_once(store_url, monkeypatch):
     store = open_store(store_url)
-    transact = store.transact
-    monkeypatch.setattr(store, "transact", lambda work, **how: [transact(work, **how) for _ in "12"][1])
+    monkeypatch.setattr(store, "_perform", performing_twice(store))
     held = await hold(store)
     await add(store, held, b"1")
     await add(store, held, b"2", release=True)
@@ -225,13 +224,13 @@ async def test_a_transaction_that_is_run_again_after_its_commit_counts_once(stor
 def repeat_once(store, between):
     """As when the answer to the next commit is lost, and something else happens before the second try."""
 
-    def twice(work, **how):
-        del store.transact
-        store.transact(work, **how)
+    async def twice(work, **how):
+        del store._perform
+        await store._perform(work, **how)
         store.transact(lambda execute: execute(f"UPDATE agentloop_conversations SET {between}", ()))
         return store.transact(work, **how)
 
-    store.transact = twice
+    store._perform = twice
 
 
 async def test_a_repeated_append_learns_of_a_cancel_or_a_takeover(store_url):

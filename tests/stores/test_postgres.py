@@ -156,6 +156,24 @@ async def test_prepared_plans_suit_large_tables_though_they_were_made_for_small_
     assert scans == {"conversations_pkey", "totals_pkey", "hash_key"}
 
 
+async def test_one_owners_totals_are_found_directly_in_tables_with_no_statistics(postgres):
+    url = postgres.fresh_url()
+    with closing(store_at(url, connections=1)) as store:
+        allowances = [Allowance(each, 10**6, per="owner", period="month") for each in ("pay", "tokens")]
+        agent, queries = payer(store).derive(policy=Policy(allowances=allowances)), []
+        await agent.run("Pay", owner="first")
+        transact = store.transact
+        store.transact = lambda work, **how: transact(
+            lambda execute: work(lambda *query: queries.append(query) or execute(*query)), **how
+        )
+        await agent.run("Pay", owner="second")
+        del store.transact
+        lookups = [each for each in queries if re.search("(FROM|UPDATE) agentloop_(totals|spend)", each[0])]
+        plans = transact(lambda execute: [execute(f"EXPLAIN {text}", values) for text, values in lookups])
+    conditions = re.findall(r"agentloop_(?:totals|spend)_pkey.*?Index Cond: (.*?)[\"'],\)", str(plans))
+    assert len(conditions) > 10 and all(re.search("whose =|day =.*owner =", each) for each in conditions)
+
+
 def test_a_step_takes_few_round_trips(postgres):
     tally = Tally(postgres.port)
     with closing(store_at(postgres.fresh_url().replace(f":{postgres.port}/", f":{tally.port}/"))) as store:

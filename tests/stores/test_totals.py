@@ -13,7 +13,7 @@ from agentloop.core.states import Status
 from agentloop.stores.base import Key
 from tests.stores.test_contract import QUIET, hold
 from tests.support.processes import until
-from tests.support.stores import posting, store_at
+from tests.support.stores import performing_twice, posting, store_at
 
 DAY = 86_400.0
 NOON = 20_000.5 * DAY
@@ -82,8 +82,7 @@ async def test_a_claim_is_judged_after_the_commits_earlier_changes_and_before_it
 
 async def test_a_transaction_that_is_run_again_after_its_commit_counts_once_and_is_not_refused(store_url):
     with closing(store_at(store_url)) as store:
-        once = store.transact
-        store.transact = lambda work, **options: [once(work, **options) for _ in range(2)][1]
+        store._perform = performing_twice(store)
         held = await hold(store)
         await post(store, held, Spend(NOON, "m", 5), refund("a", 7), claims=[Claim(CENTS, Decimal(0))])
         await post(store, held, Spend(NOON, "m", 5), refund("b", 7), claims=[Claim(CENTS, Decimal(7))], release=True)

@@ -22,6 +22,17 @@ def store_at(url, **options):
     return PostgresStore(url, **options)
 
 
+def performing_twice(store):
+    """For its `_perform`, as if the answer to every first try were lost."""
+    once = store._perform
+
+    async def twice(work, **how):
+        await once(work, **how)
+        return await once(work, **how)
+
+    return twice
+
+
 class Crash(Exception):
     """Stands for the death of a process."""
 

@@ -1,0 +1,99 @@
+"""PostgreSQL's commits, as the event loop itself sends them."""
+
+import asyncio
+import threading
+from contextlib import closing, contextmanager
+
+import pytest
+import uvloop
+
+from agentloop.stores.base import Key
+from tests.stores.test_contract import KEY, add, hold, put
+from tests.support.processes import until
+from tests.support.stores import store_at
+
+
+def sessions(postgres, url, condition="true"):
+    name = url.rpartition("=")[2]
+    query = f"SELECT COUNT(*) FROM pg_stat_activity WHERE application_name = '{name}' AND {condition}"
+    return postgres.execute(query)[0][0]
+
+
+@pytest.fixture
+def url(postgres):
+    fresh = postgres.fresh_url()
+    return f"{fresh}&application_name={fresh.rpartition('%3D')[2]}"
+
+
+@contextmanager
+def commits_locked(postgres, url):
+    with postgres.psycopg.connect(url.partition("&")[0]) as other:
+        other.execute("LOCK agentloop_commits")
+        yield
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_commits_of_any_size_need_no_thread(url, run):
+    commits, threads = [b"1", bytes(range(256)) * 40_000, b"3"], []
+
+    async def main():
+        held = await hold(store)
+        transact = store.transact
+        store.transact = lambda work, **how: threads.append(threading.current_thread().name) or transact(work, **how)
+        for commit in commits:
+            await add(store, held, commit, release=commit is commits[-1])
+        assert "agentloop" not in threads
+        assert (await store.read(KEY)).commits == commits
+        assert "agentloop" in threads
+
+    with closing(store_at(url, lease_seconds=60)) as store:
+        asyncio.run(asyncio.wait_for(warm(store), 20))
+        run(main())
+
+
+async def warm(store):
+    """Two connections, so that a renewal leaves one free."""
+    sleep = lambda execute: execute("SELECT 1 FROM pg_sleep(0.05)", ())  # noqa: E731
+    await store.read(KEY)
+    await asyncio.gather(*(asyncio.to_thread(store.transact, sleep) for _ in range(2)))
+
+
+async def test_several_event_loops_keep_to_the_limit_on_connections(postgres, url):
+    async def burst(name):
+        await asyncio.gather(*(put(store, f"{name}{number}") for number in range(40)))
+
+    with closing(store_at(url, connections=3)) as store:
+        await asyncio.gather(*(asyncio.to_thread(asyncio.run, burst(name)) for name in "abcd"))
+        assert 1 < sessions(postgres, url) <= 3 + 1
+        assert len(await store.idle("agent", 1e12)) == 160
+
+
+async def test_a_cancel_waits_for_the_commit_that_has_been_sent(postgres, url):
+    with closing(store_at(url)) as store:
+        await warm(store)
+        held = await hold(store)
+        with commits_locked(postgres, url):
+            adding = asyncio.create_task(add(store, held, b"1"))
+            await until(lambda: sessions(postgres, url, "wait_event_type = 'Lock'"))
+            adding.cancel()
+            assert not (await asyncio.wait([adding], timeout=0.05))[0]
+        with pytest.raises(asyncio.CancelledError):
+            await adding
+        await store.release(held)
+        assert (await store.read(KEY))[:2] == ([b"1"], False)
+
+
+def test_an_event_loop_that_stops_among_its_commits_holds_up_no_other(postgres, url):
+    async def begin():
+        await warm(store)
+        leases = [await hold(store, Key("agent", name)) for name in "xyz"]
+        with commits_locked(postgres, url):
+            adding = asyncio.gather(*(add(store, each, release=True) for each in leases))
+            await until(lambda: sessions(postgres, url, "wait_event_type = 'Lock'"))
+        return adding
+
+    with closing(store_at(url, connections=2)) as store, closing(asyncio.new_event_loop()) as stopped:
+        adding = stopped.run_until_complete(begin())
+        asyncio.run(put(store, "c"))
+        stopped.run_until_complete(adding)
+        assert sorted(asyncio.run(store.idle("agent", 1e12))) == ["c", "x", "y", "z"]
