@@ -1,7 +1,8 @@
 """What the record says of a call that has been made before: whether it may run, and under which key."""
 
 from collections.abc import Callable, Sequence
-from itertools import takewhile
+from itertools import filterfalse, takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 from agentloop.core.conversation import Conversation
@@ -13,6 +14,7 @@ from agentloop.core.text import digest, json_or_text
 
 LOOP_WARNING, LOOP_LIMIT = 3, 4
 SPELLING = "spelling"  # in a call's first form: a digest of what may yet tell it from a call with equal values
+_OUTCOME = attrgetter("name", "result")
 
 
 class Repeat(NamedTuple):
@@ -107,18 +109,17 @@ def _has_spent_its_key(call: CallRecord) -> bool:
 
 def same_steps(run: Run, is_poll: Callable[[CallRecord], bool]) -> int:
     """For how many steps in a row, up to `LOOP_LIMIT`, the same calls have had the same results."""
-    latest = run.returned[-1]
-    if any(map(is_poll, latest)) and not any(call.identity for call in latest):
+    *earlier, latest = run.returned[-LOOP_LIMIT:]
+    last, count = list(filterfalse(is_poll, latest)), 1
+    if len(last) < len(latest) and not any(call.identity for call in latest):
         return 1
-    *earlier, last = ([call for call in batch if not is_poll(call)] for batch in run.returned[-LOOP_LIMIT:])
-    count = 1
-    while earlier and _is_same_step(earlier.pop(), last):
+    while earlier and _is_same_step(list(filterfalse(is_poll, earlier.pop())), last):
         count += 1
     return count
 
 
 def _is_same_step(first: list[CallRecord], second: list[CallRecord]) -> bool:
-    if sorted((call.name, call.result) for call in first) != sorted((call.name, call.result) for call in second):
+    if sorted(map(_OUTCOME, first)) != sorted(map(_OUTCOME, second)):
         return False
     ours, theirs = ([(call.name, json_or_text(call.arguments)) for call in batch] for batch in (first, second))
     return all(call in theirs for call in ours) and all(call in ours for call in theirs)

@@ -13,13 +13,14 @@ from agentloop.core.turns import Result
 EDITION = 2
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_MAY_HOLD_JSON = re.compile(r'"data":"(?: |\\[nrt])*+[{\[]')
 _UNSPACED = re.compile(rf'(?:[^\s"]++|{_STRING.pattern})++')
 
 
 def shown(result: Result) -> str:
     """JSON that a tool has encoded itself goes into the envelope as JSON, and not as a string full of escapes."""
     content = result.content
-    if '"data":"' in content:
+    if _MAY_HOLD_JSON.search(content):
         with suppress(ValueError, TypeError, KeyError, AttributeError):
             members = from_json(content)
             if inner := json_in(members["data"]):

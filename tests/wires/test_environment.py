@@ -89,4 +89,4 @@ async def test_a_server_that_wants_a_key_and_got_none_names_the_fix(stub):
 async def test_no_header_describes_this_machine(stub, wire):
     headers = await headers_sent(stub, wire, stub.model(wire))
     about_the_sdk = {name.lower().removeprefix("x-stainless-") for name in headers if "stainless" in name.lower()}
-    assert about_the_sdk <= {"async", "retry-count", "timeout", "read-timeout"}
+    assert about_the_sdk <= {"timeout", "read-timeout"}

@@ -30,7 +30,10 @@ _LONGEST_HEADER = 65_536  # bytes; a gateway's cookie can pass aiohttp's 8,190
 _LONGEST_ERROR = 1_000_000  # bytes
 _PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}  # as Anthropic's SDK has
 _NO_BEARER = f"Bearer {NO_KEY}".encode()
-_ABOUT_THE_MACHINE = tuple(b"x-stainless-" + name for name in (b"lang", b"package-version", b"os", b"arch", b"runtime"))
+_FOR_STATISTICS = tuple(  # the SDKs describe the machine and themselves, which no server needs
+    b"x-stainless-" + name
+    for name in (b"lang", b"package-version", b"os", b"arch", b"runtime", b"async", b"retry-count")
+)
 _BUFFERED = 60_000  # bytes that are taken for sending at once, whatever the server does
 _MOST_ROUTES = 256
 
@@ -112,7 +115,7 @@ class _Route(NamedTuple):
         headers = [
             (name.decode(), value.decode())
             for name, value in request.headers.raw
-            if value != _NO_BEARER and not name.lower().startswith(_ABOUT_THE_MACHINE)
+            if value != _NO_BEARER and not name.lower().startswith(_FOR_STATISTICS)
         ]
         timeout = aiohttp.ClientTimeout(connect=limits["connect"], sock_read=limits["read"])
         return cls(url, headers, timeout, limits["connect"] + limits["read"])

@@ -286,4 +286,4 @@ def tool_call(name: object, arguments: object, wire_id: object) -> ToolCall:
 
 
 def count(usage: Json | None, field: str) -> int:
-    return max(int((usage or {}).get(field) or 0), 0)
+    return max(int(number), 0) if usage and (number := usage.get(field)) else 0

@@ -188,9 +188,12 @@ class AnthropicModel(WireModel):
             raise not_a_reply(body)
         details = body.get("stop_details") or {}
         detail = ": ".join(map(str, filter(None, (reason, details.get("category"), details.get("explanation")))))
-        text = "".join(block.get("text") or "" for block in blocks if block.get("type") == "text")
-        uses = (block for block in blocks if block.get("type") == "tool_use")
-        calls = (tool_call(use.get("name"), use.get("input"), use.get("id")) for use in uses)
+        text, calls = "", []
+        for block in blocks:
+            if (kind := block.get("type")) == "text":
+                text += block.get("text") or ""
+            elif kind == "tool_use":
+                calls.append(tool_call(block.get("name"), block.get("input"), block.get("id")))
         reply = self.reply(
             body, blocks, _STOPS.get(str(reason).lower(), Stop.UNKNOWN), detail or "no stop reason", text, calls
         )
@@ -204,9 +207,12 @@ class AnthropicModel(WireModel):
         return reply
 
     def tokens(self, usage: Json) -> Tokens:
-        parts = usage.get("iterations") or [usage]  # the top level leaves out compaction and advisors
-        fields = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-        fresh, output, read, written = [sum([count(part, field) for part in parts]) for field in fields]
+        fresh = output = read = written = 0
+        for part in usage.get("iterations") or [usage]:  # the top level leaves out compaction and advisors
+            fresh += count(part, "input_tokens")
+            output += count(part, "output_tokens")
+            read += count(part, "cache_read_input_tokens")
+            written += count(part, "cache_creation_input_tokens")
         searches = count(usage.get("server_tool_use"), "web_search_requests")
         return Tokens(fresh + read + written, output, read, written, searches=searches)
 

@@ -46,16 +46,20 @@ def file_block(file: Attachment) -> Json:
 
 def server_bytes(blocks: list[Json], deferred: Iterable[ToolSpec]) -> int:
     """The size of what the vendor's own tools added. A tool that its search found counts in full."""
-    own = [block for block in blocks if _is_servers(block)]
+    if not (own := list(filter(_is_servers, blocks))):
+        return 0
     searches = (block["content"] for block in own if isinstance(block.get("content"), dict))
     found = {each.get("tool_name") for search in searches for each in search.get("tool_references") or ()}
     loaded = [[tool.description, tool.schema] for tool in deferred if tool.name in found] if found else []
-    return len(dumps(own + loaded)) if own else 0
+    return len(dumps(own + loaded))
 
 
 def _still_valid(replay: Replay) -> Iterator[Json]:
     if replay.raw is None:
         yield text_block(replay.text)
+        return
+    if not (replay.stale or replay.interrupted):
+        yield from replay.raw
         return
     answered = {block.get("tool_use_id") for block in replay.raw}
     for block in replay.raw:
@@ -63,9 +67,7 @@ def _still_valid(replay: Replay) -> Iterator[Json]:
             # The vendor's own calls go with the thinking: they may name a tool, a container or a call that is gone.
             if block.get("type") not in _THINKING and not _is_servers(block):
                 yield {key: value for key, value in block.items() if key != "citations"}
-        elif not (
-            replay.interrupted and _is_servers(block) and block.get("id", block.get("tool_use_id")) not in answered
-        ):
+        elif not _is_servers(block) or block.get("id", block.get("tool_use_id")) in answered:
             yield block  # an open call of the vendor's own may be followed only by the rest of its turn
 
 
