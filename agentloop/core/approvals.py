@@ -104,8 +104,7 @@ def _ask(write: ValidatedCall, repeat: Repeat | None, rules: Rules, facts: Facts
     holding = [each for each in call.approvals if _covers(each, write, repeat, rules)]
     stale = [each.asked.approval for each in call.approvals if each.is_live and each not in holding]
     entries: list[Entry] = [Decided(each, "withdrawn", reason="The call or its tool changed.") for each in stale]
-    is_open = repeat and repeat.first.status is Status.WAITING
-    reasons = [f"Repeat of a write that {'is still open' if is_open else 'has taken effect'}"] if repeat else []
+    reasons = [_repeat_in_words(repeat.first, call)] if repeat else []
     if call.is_suspect and rules.after_untrusted.get(call.name) != ():
         reasons.append("Asked for after text that outsiders wrote")
     details = write.in_full, rules.tools[call.name].fingerprint, expires, repeat.first.id if repeat else None
@@ -117,3 +116,9 @@ def _ask(write: ValidatedCall, repeat: Repeat | None, rules: Rules, facts: Facts
         people = need.people, need.role, editor, tuple(each.stored for each in excess)
         entries.append(ApprovalAsked(facts.new_id("approval"), call.id, need.approver, summary, *details, *people))
     return entries
+
+
+def _repeat_in_words(first: CallRecord, call: CallRecord) -> str:
+    words = f"Repeat of a write that {'is still open' if first.status is Status.WAITING else 'has taken effect'}"
+    # The summary shows this call's arguments, and must not pass them off as those that ran.
+    return words if is_same_write(first.identity, call.identity) else f"{words}, with arguments that an approver edited"

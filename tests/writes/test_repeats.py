@@ -211,6 +211,7 @@ async def test_an_edited_write_is_still_guarded_as_the_model_asked_for_it(script
         outcome = await agent.run("Pay", **ANN)
     assert "an approver has changed its arguments" in outcome.calls[-2].result["hint"]
     assert (bank.paid, outcome.approvals[0].repeats) == ([10], approval.call_id)
+    assert "has taken effect, with arguments that an approver edited: " in outcome.approvals[0].summary
     await agent.approve("c", outcome.approvals[0].id, by="ops")
     assert (bank.paid, len(set(bank.keys))) == ([10, 12], 2)
 
