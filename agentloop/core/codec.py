@@ -5,6 +5,7 @@ from functools import cache
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import CoreConfig, SchemaSerializer
 
 from agentloop.core.errors import StoreError
 from agentloop.core.journal import Entry
@@ -23,8 +24,17 @@ def _encoder(kind: Any) -> Callable[[Entry], bytes]:
     adapter: TypeAdapter[Any] = TypeAdapter(list[kind], config=ConfigDict(ser_json_inf_nan="strings"))
     if "limits" in (fields := kind.__dataclass_fields__):
         return lambda entry: adapter.dump_json([entry])[1:-1]
-    dump, opening = adapter.serializer.to_json, b'{"kind":"%b",' % str(fields["kind"].default).encode()
+    dump = SchemaSerializer(_enums_as_text(adapter.core_schema), CoreConfig(ser_json_inf_nan="strings")).to_json
+    opening = b'{"kind":"%b",' % str(fields["kind"].default).encode()
     return lambda entry: opening + dump([entry], exclude_defaults=True)[2:-1]
+
+
+def _enums_as_text(schema: Any) -> Any:
+    """Ours are strings already, and pydantic would run Python code to find the value of each."""
+    if type(schema) is dict:
+        parts = {key: _enums_as_text(each) for key, each in schema.items()}
+        return parts | {"type": "str"} if schema.get("type") == "enum" else parts
+    return [*map(_enums_as_text, schema)] if type(schema) is list else schema
 
 
 def encode(entries: Sequence[Entry]) -> bytes:

@@ -27,7 +27,7 @@ def digest(*parts: object) -> str:
 
 def quoted(text: str) -> str:
     """Someone's words, unable to pass for the runtime's."""
-    return _NOTE_TAG.sub("&lt;", text)
+    return _NOTE_TAG.sub("&lt;", text) if "<" in text else text
 
 
 def note(text: str) -> str:

@@ -272,8 +272,10 @@ class Config:
 
     def attach(self, files: list[File]) -> tuple[Attachment, ...]:
         """Raises `InvalidInput` unless every model could take them."""
+        if not files:
+            return ()
         attached = attachments(files)
-        for file, route in product(attached, self.all_routes if attached else ()):
+        for file, route in product(attached, self.all_routes):
             if file.media_type not in route.model.media_types:
                 raise InvalidInput(
                     f"The model {route.model.name!r} takes no {file.media_type} files. Send text instead."

@@ -59,8 +59,13 @@ class Post(NamedTuple):
     def of(cls, agent: str, journal: str, position: int, posting: Posting, stored: Heading | None) -> "Post":
         conversation, changes, requests, claims = posting
         now, texts = heading(conversation), texts_of(posting, position) if changes or requests or not position else ()
-        figures = [change for change in changes if not isinstance(change, Milestone)]
-        tallies = [tally for change in changes if isinstance(change, Milestone) for tally in change.tallies]
+        figures: tuple[Spend | Write, ...] = ()
+        tallies: tuple[Tally, ...] = ()
+        for change in changes:
+            if isinstance(change, Milestone):
+                tallies += change.tallies
+            else:
+                figures += (change,)
         return cls(agent, conversation.id, journal, now, now != stored, figures, texts, claims, tallies)
 
     @property

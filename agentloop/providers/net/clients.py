@@ -6,8 +6,8 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator
+from contextlib import suppress
 from functools import cache
 from ssl import SSLContext
 from typing import Any
@@ -49,17 +49,20 @@ class _Shared:
         return _pool.get(self.key) is self and _pool.pop(self.key, None) is self
 
 
-@asynccontextmanager
-async def borrow(endpoint: Endpoint) -> AsyncIterator[Any]:
-    """The running loop's SDK client for `endpoint`. It stays open for as long as it is borrowed."""
-    if endpoint.client is not None:
-        yield claim(endpoint.client)
-        return
-    key = (asyncio.get_running_loop(), endpoint)
-    known = _pool.get(key)
-    shared = known or _pool.setdefault(key, _Shared(key))
-    shared.requests += 1
-    try:
+class Loan:
+    """Of the running loop's SDK client for an endpoint, which stays open for as long as it is lent."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._shared: _Shared | None = None
+
+    async def client(self) -> Any:
+        if self._endpoint.client is not None:
+            return claim(self._endpoint.client)
+        key = (asyncio.get_running_loop(), self._endpoint)
+        known = _pool.get(key)
+        self._shared = shared = known or _pool.setdefault(key, _Shared(key))
+        shared.requests += 1
         if not known:
             await anext(shared.keeper)
             await _sweep(shared.loop)
@@ -67,9 +70,14 @@ async def borrow(endpoint: Endpoint) -> AsyncIterator[Any]:
             await asyncio.wait([shared.client])  # unlike a bare await, this leaves it running if we are cancelled
         if shared.client.exception():
             await shared.close()
-        yield shared.client.result()
-    finally:
-        shared.requests -= 1
+        return shared.client.result()
+
+    def __enter__(self) -> "Loan":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._shared:
+            self._shared.requests -= 1
 
 
 async def release(endpoint: Endpoint) -> None:

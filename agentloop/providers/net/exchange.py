@@ -8,7 +8,7 @@ from typing import Any
 from agentloop.core.model import Fault
 from agentloop.providers.codec import Json, loads
 from agentloop.providers.net import aws_events
-from agentloop.providers.net.clients import borrow
+from agentloop.providers.net.clients import Loan
 from agentloop.providers.net.clouds import routed
 from agentloop.providers.net.endpoint import NO_KEY, Endpoint
 from agentloop.providers.net.failures import BrokenReply, VendorError, describe, diagnose, is_error, timed_out
@@ -43,7 +43,8 @@ class Exchange:
         self, path: str, content: bytes, assembler: Callable[[], Assembler] | None = None, *, streamed: bool = False
     ) -> Json:
         """A server may stream a reply that was asked for whole, and the other way round."""
-        async with borrow(self._endpoint) as client:
+        with Loan(self._endpoint) as loan:
+            client = await loan.client()
             try:
                 response = await self._send(client, path, content, streamed)
             except VendorError as error:

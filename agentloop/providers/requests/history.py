@@ -23,7 +23,7 @@ _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _SUSPECTS = 6  # files that are left out one at a time, as each try is a request
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Call:
     """A call as it is replayed, with an id, a name and arguments that the vendor will take."""
 
@@ -33,7 +33,7 @@ class Call:
     deferred: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Replay:
     text: str  # empty if it was blank
     calls: list[Call]
