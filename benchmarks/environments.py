@@ -45,6 +45,7 @@ CONTESTANTS = {
     "openai-agents": Contestant("from agents import Agent", wires=("responses", "chat")),
     "langchain": Contestant("from langchain.agents import create_agent"),
     "bare": Contestant("from openai import AsyncOpenAI", stores=False),
+    "duties": Contestant("import aiohttp, openai, structlog"),
     "floor": Contestant("import aiohttp", stores=False),
 }
 

@@ -8,7 +8,8 @@ from statistics import median
 
 from benchmarks.environments import CONTESTANTS, ROOT
 
-PEERS = [name for name in CONTESTANTS if name not in ("agentloop", "bare", "floor")]  # those two are yardsticks
+YARDSTICKS = "bare", "duties", "floor"
+PEERS = [name for name in CONTESTANTS if name not in ("agentloop", *YARDSTICKS)]
 MEASURES = {
     "database_ms": "PostgreSQL's CPU, ms a model step",
     "trips": "Round trips to PostgreSQL, a model step",
@@ -76,7 +77,8 @@ def start_up(report: dict) -> Iterator[list[str]]:
 
 def conditions(report: dict) -> str:
     machine, options = report["machine"], report["options"]
-    packages = {"pydantic-ai": ["pydantic-ai-slim"], "bare": ["anthropic", "openai"], "floor": ["aiohttp"]}
+    packages = {"pydantic-ai": ["pydantic-ai-slim"], "bare": ["anthropic", "openai"]}
+    packages |= {"duties": ["structlog"], "floor": ["aiohttp"]}
     versions = [
         f"{package} {installed[package]}"
         for name, installed in report["versions"].items()

@@ -25,13 +25,14 @@ def command(module, *arguments):
 
 def test_the_contestants_run_and_their_results_become_a_table_and_a_chart(tmp_path):
     results, chart = tmp_path / "results.json", tmp_path / "chart.svg"
-    choice = "-w long flushed sqlite postgres import" if CI else "-w long --wires chat -c agentloop bare floor"
+    choice = "-w long flushed sqlite postgres import" if CI else "-w long --wires chat -c agentloop bare duties floor"
 
     command("run", "--tiny", "--rounds", "1", "--output", results, *choice.split())
     tables = command("report", results, "--chart", chart)
 
     ran = {result["contestant"] for result in json.loads(results.read_text())["results"]}
-    assert ran == {"agentloop", "bare", "floor", *(["agno", "langchain", "openai-agents", "pydantic-ai"] if CI else [])}
+    peers = ["agno", "langchain", "openai-agents", "pydantic-ai"] if CI else []
+    assert ran == {"agentloop", "bare", "duties", "floor", *peers}
     assert "| 100 tool steps a run | chat |" in tables
     assert ran <= set(ElementTree.parse(chart).getroot().itertext())
 

@@ -1,27 +1,12 @@
-import logging
-import os
-
-import structlog
-
 from agentloop import Agent, Budget, tool
+from benchmarks.contestants.logs import log_as_json
 from benchmarks.workloads import INSTRUCTIONS, TOOLS
 
 PROVIDERS = {"messages": "anthropic", "responses": "openai", "chat": "openai-chat"}
 
 
 async def build(setup):
-    structlog.configure(
-        processors=[
-            structlog.contextvars.merge_contextvars,
-            structlog.processors.add_log_level,
-            structlog.processors.format_exc_info,
-            structlog.processors.TimeStamper(fmt="iso", utc=True),
-            structlog.processors.JSONRenderer(),
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=structlog.WriteLoggerFactory(open(os.devnull, "w")),  # noqa: SIM115
-        cache_logger_on_first_use=True,
-    )
+    log_as_json()
     agent = Agent(
         f"{PROVIDERS[setup.wire]}:{setup.model}",
         instructions=INSTRUCTIONS,

@@ -13,28 +13,31 @@ PATHS = {"messages": "/v1/messages", "responses": "/responses", "chat": "/chat/c
 _sessions = []  # the process ends without closing them, and one that was collected first would complain
 
 
-async def on_messages(reply):
+async def on_messages(reply, call):
     """Like the two below, it gives the answer, or the messages that the history gains."""
     if "text" in (block := reply["content"][0]):
         return block["text"]
     result = {"type": "tool_result", "tool_use_id": block["id"]}
-    result["content"] = await FUNCTIONS[block["name"]](**block["input"])
+    result["content"] = await call(block["name"], block["input"])
     return [{"role": "assistant", "content": [block]}, {"role": "user", "content": [result]}]
 
 
-async def on_responses(reply):
+async def on_responses(reply, call):
     if "content" in (item := reply["output"][0]):
         return item["content"][0]["text"]
-    result = await FUNCTIONS[item["name"]](**from_json(item["arguments"]))
+    result = await call(item["name"], from_json(item["arguments"]))
     return [item, {"type": "function_call_output", "call_id": item["call_id"], "output": result}]
 
 
-async def on_chat(reply):
+async def on_chat(reply, call):
     if (message := reply["choices"][0]["message"])["content"]:
         return message["content"]
-    call = message["tool_calls"][0]
-    result = await FUNCTIONS[call["function"]["name"]](**from_json(call["function"]["arguments"]))
-    return [message, {"role": "tool", "tool_call_id": call["id"], "content": result}]
+    asked = message["tool_calls"][0]
+    result = await call(asked["function"]["name"], from_json(asked["function"]["arguments"]))
+    return [message, {"role": "tool", "tool_call_id": asked["id"], "content": result}]
+
+
+STEPS = {"messages": on_messages, "responses": on_responses, "chat": on_chat}
 
 
 def text_in(event):
@@ -42,18 +45,26 @@ def text_in(event):
     return delta if isinstance(delta, str) else delta.get("text") or delta.get("content") or ""
 
 
-async def build(setup):
-    session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar())
-    _sessions.append(session)
-    url = os.environ["OPENAI_BASE_URL"] + PATHS[setup.wire]
-    step = {"messages": on_messages, "responses": on_responses, "chat": on_chat}[setup.wire]
+def connect(setup, **options):
+    """A session, the wire's URL, and the start of every request."""
+    connector, cookies = aiohttp.TCPConnector(limit=0), aiohttp.DummyCookieJar()
+    _sessions.append(session := aiohttp.ClientSession(connector=connector, cookie_jar=cookies, **options))
     opening = to_json([setup.model, INSTRUCTIONS, [offer | {"parameters": SCHEMA} for offer in OFFERS]])
+    return session, os.environ["OPENAI_BASE_URL"] + PATHS[setup.wire], opening
+
+
+async def build(setup):
+    session, url, opening = connect(setup)
+    step = STEPS[setup.wire]
+
+    def call(name, arguments):
+        return FUNCTIONS[name](**arguments)
 
     async def run(prompt, conversation):
         parts = [opening, to_json(prompt)]
         while True:
             async with session.post(url, data=b"[%b]" % b",".join(parts)) as response:
-                if isinstance(more := await step(from_json(await response.read())), str):
+                if isinstance(more := await step(from_json(await response.read()), call), str):
                     return more
             parts.append(to_json(more))
 
