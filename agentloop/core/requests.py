@@ -151,6 +151,8 @@ def _is_worth_retrying(failures: list[j.Broke], seconds_left: float) -> bool:
 
 def _next_model(run: Run, rules: Rules, facts: Facts) -> int | None:
     """Those that are down, or have failed in this run, come last: they are still better than none."""
+    if len(rules.models) == 1 and not run.failures:
+        return 0
     if any(failures[-1].fault is Fault.BLOCKED for failures in run.failures.values()):
         return None  # another model is no way around a vendor's policy
     untried = [route for route in range(len(rules.models)) if route not in run.failures]

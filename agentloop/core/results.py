@@ -55,9 +55,11 @@ def skip(calls: Iterable[CallRecord], rules: Rules, why: str) -> list[Entry]:
 def skip_spoiled(run: Run, rules: Rules) -> list[Entry]:
     """Skip the next call that was planned on top of one that has not gone as planned."""
     causes = [call for call in run.batch if call.stops_writes]
+    if not (causes or run.transfer):
+        return []
     if any(each.wants_person for each in causes) and (reads := [call for call in run.waits if not call.intents]):
         return skip(reads, rules, "A person was asked for before its result had come.")
-    for call in run.pending if causes or run.transfer else ():
+    for call in run.pending:
         is_write = rules.is_write(call)
         if run.transfer and rules.is_transfer(call):
             return skip([call], rules, "The same reply has made a transfer already.")

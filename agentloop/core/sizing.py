@@ -4,7 +4,7 @@ import string
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from agentloop.core.turns import Reply, Text, Turn
+from agentloop.core.turns import Reply, Results, Text, Turn
 
 FRAME = 32  # tokens around one message, call or result: roles, ids, markers
 PREAMBLE = 64  # the default system prompt that a chat template may add
@@ -34,15 +34,12 @@ def size_of_text(text: str, frame: int = FRAME) -> Size:
 def size_of_turns(turns: Iterable[Turn], start: Size) -> Size:
     bound, estimate = start
     for turn in turns:
-        for size in _sizes(turn):
+        for size in (_size_of_reply(turn),) if isinstance(turn, Reply) else _sizes(turn):
             bound, estimate = bound + size.bound, estimate + size.estimate
     return Size(bound, estimate)
 
 
-def _sizes(turn: Turn) -> Iterator[Size]:
-    if isinstance(turn, Reply):
-        yield _size_of_reply(turn)
-        return
+def _sizes(turn: Text | Results) -> Iterator[Size]:
     for part in (turn,) if isinstance(turn, Text) else turn.results:
         yield size_of_text(part.text if isinstance(part, Text) else part.content)
         for file in part.files:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import to_json
@@ -157,12 +158,22 @@ def work_due(conversation: Conversation) -> float | None:
 
 def attention(conversation: Conversation, callbacks: Container[str] = ()) -> Attention:
     run = conversation.run
-    since = moment(run.since).timestamp()  # rounded as a cursor is
     if run.is_working and not run.interrupted:
-        return Attention(since, True, since)
-    work = work_due(conversation)
+        return _at_work(run.since)
+    since, work = _rounded(run.since), work_due(conversation)
     untold = [each for each, name in unnotified(conversation).items() if name in callbacks]
     due = [conversation.notifying.get(each, (since, 0))[0] for each in untold] + ([] if work is None else [work])
     # Someone who pressed "stop" needs no attention, unless that left writes half done.
     needs_person = run.is_half_done if run.is_working else run.state in (State.AWAITING_APPROVAL, State.HANDED_OFF)
     return Attention(since if needs_person else None, run.is_working, min(due, default=None))
+
+
+@lru_cache(maxsize=1024)
+def _at_work(since: float) -> Attention:
+    """Every commit of a run asks, and gets the same answer."""
+    return Attention(since := _rounded(since), True, since)
+
+
+def _rounded(timestamp: float) -> float:
+    """As a cursor is."""
+    return moment(timestamp).timestamp()

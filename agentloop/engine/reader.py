@@ -4,11 +4,12 @@ The folds of recent conversations are kept, so that the next verb reads only wha
 """
 
 import asyncio
+import threading
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import aclosing
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 from weakref import finalize
 
@@ -22,6 +23,7 @@ from agentloop.engine.config import Config
 from agentloop.observers.projection import View
 from agentloop.providers.fallback import Route
 from agentloop.stores.base import NO_JOURNAL, Key, Mark, Store
+from agentloop.threads import PerProcess
 
 T = TypeVar("T")
 POLL_SECONDS = 0.05
@@ -40,30 +42,41 @@ class Folded(NamedTuple):
     memos: dict[int, dict[object, Any]]
 
 
+@dataclass(slots=True)
+class _Kept:
+    folds: dict[Key, Folded] = field(default_factory=dict)  # oldest first
+    weight: int = 0  # of them all. A fold does not change while it is here
+
+    def take(self, key: Key) -> Folded | None:
+        if fold := self.folds.pop(key, None):
+            self.weight -= fold.conversation.weight
+        return fold
+
+
 # By store, since a service may build an agent for each request.
-_kept: dict[int, dict[Key, Folded]] = {}
+_kept: dict[int, _Kept] = {}
+_keeping = PerProcess(threading.Lock)
 
 
 def take(config: Config, key: Key) -> Folded | None:
     """It leaves the cache, so that no two verbs ever share a fold."""
-    return _kept.get(id(config.store), {}).pop(key, None)
+    with _keeping.get():
+        return kept.take(key) if (kept := _kept.get(id(config.store))) else None
 
 
 def keep(config: Config, newest: Folded) -> None:
     """The oldest make room. The newest stays, whatever it weighs."""
     if not newest.conversation.exists:
         return
-    if id(config.store) not in _kept:
-        finalize(config.store, _kept.pop, id(config.store), None)
-    kept = _kept.setdefault(id(config.store), {})
-    kept[Key(config.name, newest.conversation.id)] = newest
-    folds = kept.copy()  # other threads use it too
-    count, weight = len(folds), sum([each.conversation.weight for each in folds.values()])
-    for key, oldest in folds.items():
-        if count == 1 or (count <= MOST_FOLDS and weight <= MOST_WEIGHT):
-            break
-        kept.pop(key, None)
-        count, weight = count - 1, weight - oldest.conversation.weight
+    with _keeping.get():
+        if (kept := _kept.get(id(config.store))) is None:
+            kept = _kept[id(config.store)] = _Kept()
+            finalize(config.store, _kept.pop, id(config.store), None)
+        kept.take(key := Key(config.name, newest.conversation.id))
+        kept.weight += newest.conversation.weight
+        while kept.folds and (len(kept.folds) >= MOST_FOLDS or kept.weight > MOST_WEIGHT):
+            kept.take(next(iter(kept.folds)))
+        kept.folds[key] = newest
 
 
 async def catch_up(conversation: Conversation, commits: list[bytes]) -> None:

@@ -179,7 +179,7 @@ class Session:
         # What a verb returns is on disk. With workers, each of a verb's commits may be its last.
         durable = release or config.workers is not None or self._must_survive(entries)
         requests = [entry.text for entry in entries if type(entry) is j.Said and entry.role == "user"]
-        claimed = [change for entry in more if (change := ledger.change(conversation, entry))]
+        claimed = [change for entry in more if (change := ledger.change(conversation, entry))] if more else []
         posting = ledger.Posting(conversation, changes + claimed, requests, tuple(claims))
         attention = config.attention(conversation)
         await config.store.append(

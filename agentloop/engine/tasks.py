@@ -102,7 +102,8 @@ async def _serve(
         else:
             answer.set_exception(error)
 
-    watcher.set(None)  # an agent that a tool calls has a stream of its own, or none
+    if watcher.get():  # an agent that a tool calls has a stream of its own, or none
+        watcher.set(None)
     try:
         async with holding(session, access, patience):
             # What was due before this verb is the sweep's to repeat.

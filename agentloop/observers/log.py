@@ -13,15 +13,17 @@ from agentloop.observers import muted
 
 _standard = logging.getLogger("agentloop")
 _standard.addHandler(logging.NullHandler())
+_INFO_KINDS = frozenset[type]({j.Asked, j.Replied, j.Broke, j.Finished, j.Stopped, j.Woken, j.Transferred})
+_DEBUG_KINDS = _INFO_KINDS | {j.Moved}
 
 
 class RunLog:
     def __init__(self, log: Any) -> None:
         self._log, self._model = log, ""
-        self.kinds: set[type] = {j.Asked, j.Moved, j.Replied, j.Broke, j.Finished, j.Stopped, j.Woken, j.Transferred}
+        self.kinds = _DEBUG_KINDS
         with suppress(AttributeError):  # not every kind of logger knows its level
             if not type(log).is_enabled_for(log, logging.DEBUG):
-                self.kinds.remove(j.Moved)
+                self.kinds = _INFO_KINDS
 
     @classmethod
     def open(cls, agent: str, conversation: str) -> "RunLog | None":

@@ -66,7 +66,9 @@ class Post(NamedTuple):
                 tallies += change.tallies
             else:
                 figures += (change,)
-        return cls(agent, conversation.id, journal, now, now != stored, figures, texts, claims, tallies)
+        if stored and now == stored:  # a store in memory keeps its posts, so they share what they can
+            now = stored
+        return cls(agent, conversation.id, journal, now, now is not stored, figures, tuple(texts), claims, tallies)
 
     @property
     def is_empty(self) -> bool:

@@ -174,8 +174,7 @@ class History:
                     Replay(turn.text if turn.text.strip() else "", self._calls, raw, stale, interrupted, self._bare)
                 )
             case Results():
-                results = [Result(shown(result), result.is_error, result.files) for result in turn.results]
-                return self._wire.result_messages(list(zip(self._calls, results, strict=True)))
+                return self._wire.result_messages(list(zip(self._calls, map(_as_read, turn.results), strict=True)))
 
     def _mend(self, call: ToolCall, own: bool) -> Call:
         name = _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"
@@ -189,6 +188,11 @@ class History:
             call_id, usable = sha256(f"{len(self._ids)} {call_id}".encode()).hexdigest()[:9], True
         self._ids.add(call_id)
         return call_id
+
+
+def _as_read(result: Result) -> Result:
+    content = shown(result)
+    return result if content == result.content else replace(result, content=content)
 
 
 def current_files(turns: Sequence[Turn]) -> list[Attachment]:

@@ -228,11 +228,11 @@ class WireModel(Encoder):
         )
 
     def _billed(self, body: Json) -> Tokens | None:
-        with suppress(AttributeError, KeyError, TypeError, ValueError):  # absent or unreadable
+        try:
             tokens = self.tokens(body[self.usage_field])
-            if tokens.input > 0:  # some servers fill in zeros for what they do not count
-                return tokens
-        return None
+        except (AttributeError, KeyError, TypeError, ValueError):  # absent or unreadable
+            return None
+        return tokens if tokens.input > 0 else None  # some servers fill in zeros for what they do not count
 
     def _give_way(self, error: VendorError, request: Request, opening: Opening) -> bool:
         """Whether the request can now go without what the server refused. If not, every later one would fail too."""
