@@ -121,14 +121,14 @@ def chart(report: dict) -> Iterator[str]:
     """A row of panels for each workload, on one linear scale from zero, and a column for each wire."""
     rows = medians(report, "cpu_ms")
     wires = list(dict.fromkeys(wire for _, wire in rows))
-    width, height = max(110 + 240 * len(wires), 420), 56 + 140 * len(report["workloads"])
+    width, height = max(110 + 240 * len(wires), 420), 56 + 166 * len(report["workloads"])
     yield f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" role="img"'
     yield f' font-family="system-ui, sans-serif" font-size="13" fill="{INK}">'
     title = "Client CPU in ms a model step; shorter is better"
     yield f"<title>{title}</title>" + text(0, 16, title, 'font-size="15" font-weight="600"')
     yield from (text(110 + 240 * column, 42, wire.title(), 'font-weight="600"') for column, wire in enumerate(wires))
     for index, (key, workload) in enumerate(report["workloads"].items()):
-        top, panels = 68 + 140 * index, [rows.get((key, wire), {}) for wire in wires]
+        top, panels = 68 + 166 * index, [rows.get((key, wire), {}) for wire in wires]
         longest = max((value for panel in panels for value in panel.values()), default=1)
         yield text(0, top, workload["title"], 'font-weight="600"')
         for place, name in enumerate(name for name in CONTESTANTS if any(name in panel for panel in panels)):

@@ -40,7 +40,7 @@ class Entrant:
     def warm_up(self, options: argparse.Namespace, stack: ExitStack) -> None:
         steps, profile = self.workload.steps, options.profile and f"{options.profile.resolve()}/{self.label}.prof"
         setup = {"wire": self.wire, "steps": steps, "database": self.database, "aiohttp": options.aiohttp}
-        setup["writes"] = self.workload.writes
+        setup |= {"writes": self.workload.writes, "logs": not options.no_logs}
         job = json.dumps({"name": self.name, "setup": setup, "workload": asdict(self.workload), "profile": profile})
         interpreter = python(environment_of(self.name, self.workload))
         self.process = stack.enter_context(start(interpreter, "worker", job, env=variables(f"{self.url}/{self.wire}")))
@@ -135,6 +135,7 @@ def parse() -> argparse.Namespace:
     add("-r", "--rounds", type=int, default=3)
     add("-o", "--output", type=Path, default=ROOT / ".cache/bench.json")
     add("--aiohttp", action="store_true", help="give the others the SDKs' aiohttp transport, which agentloop uses")
+    add("--no-logs", action="store_true", help="leave agentloop's logs off, as they are by default and in the peers")
     add("--profile", type=Path, metavar="FOLDER", help="write cProfile files of the timed rounds' main thread")
     add("--tiny", action="store_true", help="only prove that everything runs")
     options = parser.parse_args()
@@ -163,7 +164,7 @@ def main() -> None:
         "date": time.strftime("%Y-%m-%d"),
         "seconds": round(time.monotonic() - began),
         "machine": machine(),
-        "options": {name: getattr(options, name) for name in ["rounds", "aiohttp", "tiny"]},
+        "options": {name: getattr(options, name) for name in ["rounds", "aiohttp", "no_logs", "tiny"]},
         "workloads": {key: asdict(workload) for key, workload in workloads.items()},
         "results": [result for results in heats for result in results],
         "import_ms": imports,

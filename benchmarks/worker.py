@@ -35,8 +35,9 @@ async def play(contestant, workload: Workload) -> dict:
     call_times.clear()
     collector_marks.clear()
     cpu, wall = time.process_time(), time.perf_counter()
-    if workload.together:
-        answers = await asyncio.gather(*map(answer, cases))
+    if (size := workload.at_once) > 1:
+        waves = (cases[start : start + size] for start in range(0, len(cases), size))
+        answers = [each for wave in waves for each in await asyncio.gather(*map(answer, wave))]
     else:
         answers = [await answer(case) for case in cases]
     cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
@@ -75,7 +76,8 @@ async def main(name: str, setup: dict, workload: dict, profile: str | None) -> N
     while command := (await asyncio.to_thread(sys.stdin.readline)).strip():
         if command == "rehearse":  # while the others played, caches went cold and pools dropped connections
             gc.collect()
-            figures = await play(contestant, replace(job, tool_steps=0, turns=1) if job.together else rehearsal)
+            wave = replace(job, runs=min(job.runs, job.at_once), tool_steps=0, turns=1)
+            figures = await play(contestant, wave if job.at_once > 1 else rehearsal)
         elif command.startswith("postgresql://"):  # to be counted on the way; its pool and statements are made first
             kept.append(contestant)  # one peer's pool hangs if it is collected
             contestant = await build(Setup(**setup | {"database": command}))

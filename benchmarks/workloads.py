@@ -18,7 +18,7 @@ class Workload:
     tool_steps: int = 0  # in a turn; one more step gives the answer
     turns: int = 1  # in each run's conversation
     writes: bool = False  # every other call does
-    together: bool = False
+    at_once: int = 1  # of the runs
     store: str | None = None  # "sqlite" or "postgres"
     deltas: int = 8
     delivery: str = "whole"  # or, for a stream: "burst", "flushed", "paced"
@@ -43,7 +43,8 @@ class Workload:
 WORKLOADS = {
     "short": Workload("5 tool steps a run", 2.5, runs=30, tool_steps=5),
     "long": Workload("100 tool steps a run", 3.5, runs=1, tool_steps=100),
-    "crowd": Workload("200 runs at once", 3.5, runs=200, tool_steps=2, together=True),
+    # In five waves: with one, a round's figure would turn on whether a full garbage collection fell inside it.
+    "crowd": Workload("200 runs at once", 3.5, runs=1000, tool_steps=2, at_once=200),
     "flushed": Workload("2,000 deltas, each flushed", 3, runs=1, deltas=2000, delivery="flushed"),
     "burst": Workload("2,000 deltas in one burst", 8, runs=1, deltas=2000, delivery="burst"),
     "sqlite": Workload("30 steps, each in SQLite", 4, runs=2, tool_steps=30, store="sqlite"),
@@ -54,7 +55,7 @@ WORKLOADS = {
         tool_steps=2,
         turns=3,
         writes=True,
-        together=True,
+        at_once=50,
         store="postgres",
     ),
     "paced": Workload("2,000 deltas, 1 ms apart", None, runs=1, deltas=2000, delivery="paced"),

@@ -18,6 +18,7 @@ class Setup:
     database: str | None  # a file's path, or PostgreSQL's URL
     aiohttp: bool
     writes: bool
+    logs: bool = True
 
     @property
     def on_postgres(self) -> bool:

@@ -6,7 +6,8 @@ PROVIDERS = {"messages": "anthropic", "responses": "openai", "chat": "openai-cha
 
 
 async def build(setup):
-    log_as_json()
+    if setup.logs:
+        log_as_json()
     agent = Agent(
         f"{PROVIDERS[setup.wire]}:{setup.model}",
         instructions=INSTRUCTIONS,
