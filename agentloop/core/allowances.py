@@ -91,6 +91,9 @@ class Room(NamedTuple):
     words: tuple[str, str] = ("", "")  # for the tightest allowance of each
 
 
+ALL_THE_ROOM = Room()
+
+
 class Excess(NamedTuple):
     """By how much a write would pass an allowance."""
 

@@ -13,7 +13,7 @@ from agentloop.core import journal as j
 from agentloop.core.errors import StoreError
 from agentloop.core.journal import Entry, Status
 from agentloop.core.machine import TARGETS
-from agentloop.core.model import Choice, Fault
+from agentloop.core.model import ANY_CHOICE, Fault
 from agentloop.core.run import ApprovalRecord, CallRecord, EventRecord, Run
 from agentloop.core.states import RESTING, Move, State
 from agentloop.core.text import json_or_text, note, quoted
@@ -117,7 +117,7 @@ class Conversation:
             self.speakers.append("a member of staff" if entry.by else "the user")
         if entry.role == "user":
             self.user_messages += 1
-            run.unseen += [entry] if run.said else []
+            run.unseen += (entry,) if run.said else ()
             run.said.append(entry)
             run.is_cancelled = False  # if only a write has kept it open, it serves this message from here on
             if entry.message_id is not None:
@@ -133,7 +133,7 @@ class Conversation:
                 self.replies[entry.by, entry.message_id] = entry
             run.request.append(self._show(note(f"A member of staff answered the user: {entry.text}")))
         else:
-            run.notes.append(entry.text)
+            run.notes += (entry.text,)
             run.faults, run.is_sent_back = run.faults + (entry.role == "repair"), entry.role == "repair"
             run.wrapped_up, run.out_of = run.wrapped_up or entry.role == "wrap_up", entry.limit or run.out_of
             shown = self._show(note(entry.text))
@@ -211,7 +211,7 @@ class Conversation:
         self.transcript.add_reply(reply, entry.tokens, entry.least, is_summary=is_summary)
         run.charge(entry.tokens, entry.cost, steps=1)
         self.has_untrusted |= reply.is_untrusted or entry.tokens.searches > 0
-        run.reply, run.is_sent_back, run.offered, run.recoveries, run.unseen = reply, False, run.choice, 0, []
+        run.reply, run.is_sent_back, run.offered, run.recoveries, run.unseen = reply, False, run.choice, 0, ()
         run.cuts = run.cuts + 1 if reply.stop in (Stop.LENGTH, Stop.CONTEXT) else 0
         run.is_full = reply.stop is Stop.CONTEXT and run.cuts == 1
         if asked and run.failures:
@@ -316,7 +316,7 @@ class Conversation:
         call = self.calls[entry.call]
         if not call.intents:
             self.writes.append(call)
-            self.run.writes.append(call)
+            self.run.writes += (call,)
         call.intents, call.in_full = (*call.intents, entry), entry.arguments
 
     def _progressed(self, entry: j.Progressed) -> None:
@@ -346,13 +346,13 @@ class Conversation:
         # A denial ends a forced choice too, or the model would have to ask again and again.
         forced = run.choice.mode == "required" and (not run.choice.names or call.name in run.choice.names)
         if forced and entry.status in (Status.OK, Status.DENIED):
-            run.choice = Choice()
+            run.choice = ANY_CHOICE
 
     def _finished_late(self, call: CallRecord, entry: j.Finished, is_awaited: bool) -> None:
         """The model has been given another result already."""
         words = f"A late result for the earlier call {call.name}({call.arguments}): {entry.result}"
         if entry.status is Status.UNKNOWN:
-            self.run.inherited.append(call)
+            self.run.inherited += (call,)
         if is_awaited and entry.status is not Status.UNKNOWN:
             roles = self.runs[call.run].started.roles
             self._show_event(EventRecord(j.Woken(call.id, words, entry.by or "agentloop", roles)), call.files)

@@ -178,7 +178,7 @@ def cancel(conversation: Conversation, rules: Rules, facts: Facts, by: str | Non
     """End the open run. If a person must first say what became of a write, it ends once they have."""
     run = conversation.run
     if run.is_over:
-        if run.state is State.DONE and conversation.waits and run.notes[-1:] != [results.CANCELLED]:
+        if run.state is State.DONE and conversation.waits and results.CANCELLED not in run.notes[-1:]:
             yield j.Said("note", results.CANCELLED)  # or the result that is still to come would set it going again
         elif by and run.stopped and run.stopped.reason is Reason.CANCELLED and not run.stopped.by:
             yield replace(run.stopped, by=by)  # its worker got the signal, but not the name

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from enum import Enum, StrEnum
 from typing import Any, NamedTuple, TypeAlias
 
-from agentloop.core.allowances import Excess, Room
+from agentloop.core.allowances import ALL_THE_ROOM, Excess, Room
 from agentloop.core.approvers import Need
 from agentloop.core.journal import Asked, Broke, Entry, Finished, Intended
 from agentloop.core.run import CallRecord
@@ -90,7 +90,7 @@ class Facts(NamedTuple):
     finding: Finding = None
     is_down: Callable[[int], bool] = lambda model: False  # as other runs of this process have found
     gives_way: bool = False  # to a new message, once its open write has been dealt with
-    room: Room = Room()  # as a reservation that was refused has found it
+    room: Room = ALL_THE_ROOM  # as a reservation that was refused has found it
 
 
 # Steps

@@ -46,6 +46,9 @@ class Choice:
         return f"For this request, use only these tools: {names}." if names else "For this request, call no tool."
 
 
+ANY_CHOICE = Choice()
+
+
 class Listener(Protocol):
     """Hears a reply as it streams in. If it has a `discard()`, that is called when its text proves to be thinking."""
 

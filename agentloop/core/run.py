@@ -128,8 +128,8 @@ class Run:
     # What was said
     said: list[j.Said | j.Woken] = field(default_factory=list)  # by the user, by staff and by events
     request: list[Text] = field(default_factory=list)  # the same as turns, which compaction keeps
-    unseen: list[j.Said] = field(default_factory=list)  # the user's messages since the model last replied
-    notes: list[str] = field(default_factory=list)  # for the model
+    unseen: tuple[j.Said, ...] = ()  # the user's messages since the model last replied
+    notes: tuple[str, ...] = ()  # for the model
     needs_context: bool = False  # an event or a transfer has brought it here, with no message to carry one
     last_words: str = ""
     # Requests. A route is a model's position in the agent's list.
@@ -145,10 +145,10 @@ class Run:
     calls: list[CallRecord] = field(default_factory=list)
     batch: list[CallRecord] = field(default_factory=list)  # the last reply's, until their results are returned
     slots: list[CallRecord] = field(default_factory=list)  # the same, with each copy that the server sent
-    writes: list[CallRecord] = field(default_factory=list)  # those that started
+    writes: tuple[CallRecord, ...] = ()  # those that started
     loans: dict[str, j.Lent] = field(default_factory=dict)  # to sub-agents at work, by call
     transfer: tuple[CallRecord, str] | None = None  # a call of this batch, and the agent that it has chosen
-    inherited: list[CallRecord] = field(default_factory=list)  # waiting writes that became unknown outside their batch
+    inherited: tuple[CallRecord, ...] = ()  # waiting writes that became unknown outside their batch
     traceparent: str = ""  # until it next comes to rest
     # Each of the rest starts afresh when the run is resumed.
     returned: list[list[CallRecord]] = field(default_factory=list)
@@ -191,7 +191,7 @@ class Run:
     @property
     def unsettled(self) -> list[CallRecord]:
         """Such a write keeps the run open, so no other run has one."""
-        return [call for call in self.batch + self.inherited if call.intents and call.is_unsettled]
+        return [call for call in (*self.batch, *self.inherited) if call.intents and call.is_unsettled]
 
     @property
     def waits(self) -> list[CallRecord]:

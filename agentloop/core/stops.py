@@ -69,7 +69,7 @@ def why_stopped(run: Run, stopped: Stopped) -> str:
     """As things stand: what was unknown then may have been settled since."""
     if run.unsettled or not stopped.message.startswith(_NOT_KNOWN):
         return stopped.message
-    settled = [call for call in run.batch + run.inherited if f"({call.id})" in stopped.message]
+    settled = [call for call in (*run.batch, *run.inherited) if f"({call.id})" in stopped.message]
     verdicts = (f"{c.name} ({c.id}) {'took' if c.status is Status.OK else 'did not take'} effect." for c in settled)
     ending = "The run was cancelled." if run.is_cancelled else "Resume the run, or resolve it."
     return " ".join(["It has been settled:", *verdicts, ending])

@@ -102,7 +102,8 @@ async def run_reads(session: Session, reads: tuple[ValidatedCall, ...]) -> None:
     """They run together, and each ends in its own result."""
     tools, rules, loop = session.config.tools, session.config.rules, session.lease.loop
     loans = await lend(session, [read.call for read in reads if tools[read.call.name].agent])
-    changed, passed = asyncio.Event(), set[float]()  # by the timers' own word, as some loops ring them early
+    changed = asyncio.Event()
+    passed: set[float] = set()  # by the timers' own word, as some loops ring them early
 
     def start(read: ValidatedCall) -> Job:
         if loan := loans.get(read.call):  # the sub-agent enters the deps for each call of its own

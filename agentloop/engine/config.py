@@ -15,7 +15,7 @@ from agentloop.core.budget import UNLIMITED, Budget, Limits
 from agentloop.core.conversation import Conversation
 from agentloop.core.errors import ConfigError, InvalidInput, suggest
 from agentloop.core.journal import Entry, Said, Started
-from agentloop.core.model import Choice, Prefix
+from agentloop.core.model import ANY_CHOICE, Choice, Prefix
 from agentloop.core.rules import Rules
 from agentloop.core.run import Run
 from agentloop.core.shown import EDITION
@@ -225,7 +225,7 @@ class Config:
 
     def instruction(self, choice: Choice) -> list[Entry]:
         """For a model that can't be held to the choice."""
-        is_enforced = choice == Choice() or all(route.model.enforces(choice) for route in self.routes)
+        is_enforced = choice == ANY_CHOICE or all(route.model.enforces(choice) for route in self.routes)
         return [] if is_enforced else [Said("note", choice.in_words)]
 
     def is_tended(self, conversation: Conversation, *, held: bool) -> bool:
@@ -286,7 +286,7 @@ class Config:
         """A word, one tool that must be called, or a list of the tools that may be."""
         given = self.tool_choice if given is None else given
         if given == "auto":
-            return Choice()
+            return ANY_CHOICE
         if given == "none":
             return Choice("none")
         if not self.tools:

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from agentloop.core.effects import Sized
 from agentloop.core.journal import Answered, Asked, Broke, Decoded, Narrowed, Reason, Said, Transferred
-from agentloop.core.model import Choice, Fault, ModelFailure
+from agentloop.core.model import ANY_CHOICE, Fault, ModelFailure
 from agentloop.core.overflow import SMALLEST_WINDOW, least_input, was_cut
 from agentloop.core.requests import replied
 from agentloop.core.run import CallRecord
@@ -26,8 +26,6 @@ from agentloop.toolkit.names import find_tool, written_call
 from agentloop.toolkit.results import as_words
 from agentloop.toolkit.shapes import Invalid
 from agentloop.toolkit.tools import Tool
-
-ANY_CHOICE = Choice()
 
 
 async def transfer(session: Session, agent: str) -> None:

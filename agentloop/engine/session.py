@@ -10,7 +10,7 @@ from weakref import proxy, ref
 
 from agentloop.core import decisions, ledger
 from agentloop.core import journal as j
-from agentloop.core.allowances import Room
+from agentloop.core.allowances import ALL_THE_ROOM
 from agentloop.core.budget import Limits
 from agentloop.core.codec import decode, encode
 from agentloop.core.conversation import Conversation
@@ -62,7 +62,7 @@ class Session:
         self.is_asking = False  # a model, for its next reply
         self.access: Access | None = None  # None for the runtime's own work
         self.deps: Any = None
-        self.room = Room()
+        self.room = ALL_THE_ROOM
         self.bills: list[tuple[str, Tokens, float | None]] | None = None  # a sub-agent's, by model, for its parent
         self.write: WriteInFlight | None = None
         self.memos: dict[int, dict[object, Any]] = {}  # the models' scratch space, for one edition of the transcript
@@ -229,12 +229,14 @@ class Session:
 
     def start(self, validated: ValidatedCall, role: str, key: str = "") -> Job:
         """The tool's function, or one of its callbacks."""
-        tool, ctx = self.config.tools[validated.call.name], self.context(validated.call.id, key)
+        tool = self.config.tools[validated.call.name]
         callback, values = tool.callbacks[role], validated.values
-        if role == "function":
-            return deps.start(callback.function, ctx, lambda ctx: ((), callback.keywords(ctx, values)), tool.dumped)
-        values = copied(callback.takes(values), {})  # nothing that a callback does to them may change what runs
-        return deps.start(callback.function, ctx, lambda ctx: ((), callback.keywords(ctx, values)))
+        if role != "function":
+            values = copied(callback.takes(values), {})  # nothing that a callback does to them may change what runs
+        if not (callback.context or isinstance(self.deps, deps.Scope)):
+            return Job(callback.function, **callback.takes(values))
+        ctx, read = self.context(validated.call.id, key), tool.dumped if role == "function" else None
+        return deps.start(callback.function, ctx, lambda ctx: ((), callback.keywords(ctx, values)), read)
 
     def traced(self, call: CallRecord, start: Callable[[], Job]) -> Job:
         return self.trace.execute(call, start) if self.trace else start()

@@ -87,21 +87,6 @@ async def _serve(
     patience: float,
     answer: asyncio.Future[T],
 ) -> None:
-    async def give(result: T, news: list[Any]) -> None:
-        if news:
-            # A prompt callback has been told by the time that the verb returns; a slow one can't hold up a deadline.
-            wait = 0.05 if session.write else min(max(session.left.seconds, 0.05), 2)
-            telling = notifications.tell(session, news, partial(serve, session.first, session.conversation.id))
-            await asyncio.wait([_spawn(session, telling)], timeout=wait)
-        if not answer.done():
-            answer.set_result(result)
-
-    def report(error: Exception) -> None:
-        if answer.done():
-            session.log_error("background_failed", error)
-        else:
-            answer.set_exception(error)
-
     if watcher.get():  # an agent that a tool calls has a stream of its own, or none
         watcher.set(None)
     try:
@@ -113,10 +98,10 @@ async def _serve(
                 if session.write:
                     news = await notifications.claim(session, old)
                     await session.commit()
-                    await give(result, news)
+                    await _give(session, answer, result, news)
             except Exception as error:
                 if session.write:  # it keeps the lease even if the store has failed meanwhile
-                    report(error)
+                    _report(session, answer, error)
                     await _linger(session, session.write)
                 raise
             if (write := session.write) and await _linger(session, write):
@@ -125,14 +110,31 @@ async def _serve(
                     await session.commit()
                 session.write = None
             news = await notifications.claim(session, old)
-        await give(result, news)
+        await _give(session, answer, result, news)
     except Exception as error:
-        report(error)
+        _report(session, answer, error)
     if write := session.write:
         try:
             await _deliver_late(session, write)
         except Exception as error:
             session.log_error("late_result_lost", error, call=write.call.id)
+
+
+async def _give(session: Session, answer: asyncio.Future[T], result: T, news: list[Any]) -> None:
+    if news:
+        # A prompt callback has been told by the time that the verb returns; a slow one can't hold up a deadline.
+        wait = 0.05 if session.write else min(max(session.left.seconds, 0.05), 2)
+        telling = notifications.tell(session, news, partial(serve, session.first, session.conversation.id))
+        await asyncio.wait([_spawn(session, telling)], timeout=wait)
+    if not answer.done():
+        answer.set_result(result)
+
+
+def _report(session: Session, answer: asyncio.Future[Any], error: Exception) -> None:
+    if answer.done():
+        session.log_error("background_failed", error)
+    else:
+        answer.set_exception(error)
 
 
 async def _linger(session: Session, write: WriteInFlight) -> bool:

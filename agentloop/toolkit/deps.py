@@ -46,7 +46,7 @@ def start(
     function: Callable[..., Any],
     ctx: Context[Any],
     keywords: Callable[[Context[Any]], Any],
-    read: Callable[[Any], Any] = lambda value: value,
+    read: Callable[[Any], Any] | None = None,
 ) -> Job:
     """`keywords` gives the function's arguments, positional and named, for a context.
 
@@ -60,7 +60,7 @@ def start(
     loop = asyncio.get_running_loop()
 
     def with_value_read(ended: Ended) -> Ended:
-        return ended if ended.error else Ended(read(ended.value))
+        return Ended(read(ended.value)) if read and not ended.error else ended
 
     async def on_the_loop() -> Any:
         """One task enters, calls and leaves, since a database session may belong to its task."""

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any, ClassVar
 
 from agentloop.core.errors import ConfigError
-from agentloop.core.model import Choice, Prefix, Request, ToolSpec
+from agentloop.core.model import ANY_CHOICE, Choice, Prefix, Request, ToolSpec
 from agentloop.core.turns import Reply, Result, Stop, Text, Tokens
 from agentloop.providers.catalog import Quirks
 from agentloop.providers.codec import Json, dumps
@@ -130,7 +130,7 @@ class GeminiModel(WireModel):
             return opening.constraint(request)
         choice = self._weaken(opening.choice(request))
         fields = {} if choice.mode == "required" else opening.constraint(request)  # it refuses the two together
-        if opening.strict or choice != Choice():  # VALIDATED is its strict mode, for all tools or none
+        if opening.strict or choice != ANY_CHOICE:  # VALIDATED is its strict mode, for all tools or none
             fields = fields | self.choice_fields(choice, request.parallel)
         if self.settings.server_tools and not self._is_vertex:  # without this it takes only one kind of tool
             fields = merged(fields, {"toolConfig": {"includeServerSideToolInvocations": True}})

@@ -98,9 +98,9 @@ def _cites(part: Mapping[str, Any]) -> bool:
 
 def _reports_sources(body: Json) -> bool:
     for usage in _objects(body.get("usage")):
-        counts = _objects([usage.get("server_tool_use"), usage.get("server_tool_use_details")])
-        if any(number for each in counts for key, number in each.items() if key.startswith("web_")):
-            return True
+        for counts in _objects([usage.get("server_tool_use"), usage.get("server_tool_use_details")]):
+            if any(number for key, number in counts.items() if key.startswith("web_")):
+                return True
         if usage.get("num_sources_used") or usage.get("num_search_queries"):  # xAI's and Perplexity's
             return True
     return any(map(body.get, SOURCES))
