@@ -26,7 +26,7 @@ try:
     from psycopg.conninfo import conninfo_to_dict
 
     from agentloop.stores.connections import HARMLESS, Connection
-    from agentloop.stores.on_loop import drive
+    from agentloop.stores.on_loop import Lanes
 except ImportError as missing:
     raise ConfigError("PostgreSQL needs the `postgres` extra. Run: pip install 'agentloop[postgres]'") from missing
 
@@ -38,8 +38,7 @@ class _Pool:
     """The store's turns bound the number of connections, so nobody ever waits for one here."""
 
     idle: list[Connection] = field(default_factory=list)
-    # So that a burst of commits waits on its event loop, and does not spill over to the threads.
-    lanes: WeakValueDictionary[object, asyncio.Semaphore] = field(default_factory=WeakValueDictionary)
+    lanes: WeakValueDictionary[object, Lanes] = field(default_factory=WeakValueDictionary)  # by event loop
     has_answered: bool = False
     is_prepared: bool = False
 
@@ -108,26 +107,22 @@ class PostgresStore(SQLStore):
         # The usual event loop of Windows can't watch a socket.
         if isinstance(work, Script) and self.connections > 1 and sys.platform != "win32":
             with contextlib.suppress(psycopg.Error):  # a thread tries again, and explains what goes wrong
-                if (rows := await self._play_on_loop(work)) is not None:
+                if (rows := await self._lanes().play(work)) is not None:
                     return cast(T, rows)
         return await super()._perform(work, writes=writes, durable=durable)
 
-    async def _play_on_loop(self, script: Script) -> list[Any] | None:
+    def _lanes(self) -> Lanes:
+        lanes, loop = self._pool.get().lanes, asyncio.get_running_loop()
+        return lanes.get(loop) or lanes.setdefault(loop, Lanes(self._calls.get(), self._borrow))
+
+    def _borrow(self) -> "_Loan | None":
         """None if no open connection is free."""
-        pool, calls, loop = self._pool.get(), self._calls.get(), asyncio.get_running_loop()
-        async with pool.lanes.get(loop) or pool.lanes.setdefault(loop, asyncio.Semaphore(self.connections - 1)):
-            if not pool.is_prepared or not calls.take_spare_turn():
-                return None
-            try:
-                idle = pool.idle
-                if (connection := _take(idle)) is None:
-                    return None
-                connection.patience, connection.schema = self._patience, self._schema
-                with _Loan(pool, idle, connection):
-                    exchange = connection.watched(connection.play(script))
-                    return await drive(exchange, connection.pgconn.socket, self._patience)
-            finally:
-                calls.turns.put(None)
+        pool = self._pool.get()
+        idle = pool.idle
+        if not pool.is_prepared or (connection := _take(idle)) is None:
+            return None
+        connection.patience, connection.schema = self._patience, self._schema
+        return _Loan(pool, idle, connection)
 
     def _attempt(self, pool: _Pool, work: Callable[[Execute], T], patience: float, writes: bool) -> T:
         idle = pool.idle
@@ -173,13 +168,20 @@ class _Loan:
     idle: list[Connection]
     connection: Connection
 
+    @property
+    def is_retired(self) -> bool:
+        return self.idle is not self.pool.idle
+
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.end(error)
+
+    def end(self, error: BaseException | None) -> None:
         if error is None or isinstance(error, HARMLESS):
             self.idle.append(self.connection)
-            if self.idle is not self.pool.idle:  # retired meanwhile
+            if self.is_retired:
                 _close(self.idle)
         else:
             self.connection.close()  # which rolls back, and needs no answer

@@ -2,12 +2,12 @@
 
 import asyncio
 import threading
-from contextlib import closing, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 
 import pytest
 import uvloop
 
-from agentloop.stores.base import Key
+from agentloop.stores.base import Key, LeaseLost
 from tests.stores.test_contract import KEY, add, hold, put
 from tests.support.processes import until
 from tests.support.stores import store_at
@@ -97,3 +97,63 @@ def test_an_event_loop_that_stops_among_its_commits_holds_up_no_other(postgres, 
         asyncio.run(put(store, "c"))
         stopped.run_until_complete(adding)
         assert sorted(asyncio.run(store.idle("agent", 1e12))) == ["c", "x", "y", "z"]
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_each_commit_of_a_burst_gets_its_own_answer(url, run):
+    async def main():
+        await warm(store)
+        leases = [await hold(store, Key("agent", f"c{number}")) for number in range(60)]
+        for lost in leases[::3]:
+            await store.release(lost)
+        adding = (add(store, each, each.key.conversation.encode(), release=True) for each in leases)
+        for number, answer in enumerate(await asyncio.gather(*adding, return_exceptions=True)):
+            assert answer is None if number % 3 else isinstance(answer, LeaseLost)
+            commits = (await store.read(leases[number].key)).commits
+            assert commits == ([b"c%d" % number] if number % 3 else [])
+
+    with closing(store_at(url, connections=3, lease_seconds=60)) as store:
+        run(main())
+
+
+@asynccontextmanager
+async def one_sent_and_two_queued(postgres, url, store):
+    await warm(store)
+    leases = [await hold(store, Key("agent", name)) for name in "xyz"]
+    with commits_locked(postgres, url):
+        adding = [asyncio.create_task(add(store, each, b"1")) for each in leases]
+        await until(lambda: sessions(postgres, url, "wait_event_type = 'Lock'"))
+        yield adding
+
+
+async def lengths(store):
+    return [len((await store.read(Key("agent", name))).commits) for name in "xyz"]
+
+
+async def test_a_commit_that_is_cancelled_in_the_queue_is_never_sent(postgres, url):
+    with closing(store_at(url, connections=2, lease_seconds=60)) as store:
+        async with one_sent_and_two_queued(postgres, url, store) as (first, second, third):
+            second.cancel()
+            await asyncio.wait([second])
+        await asyncio.gather(first, third)
+        assert await lengths(store) == [1, 0, 1]
+
+
+async def test_a_second_cancel_gives_up_the_connection_and_the_queue_goes_on(postgres, url):
+    with closing(store_at(url, connections=2, lease_seconds=60)) as store:
+        async with one_sent_and_two_queued(postgres, url, store) as (first, *others):
+            first.cancel()
+            await asyncio.sleep(0)
+            first.cancel()
+            await asyncio.wait([first])
+        await asyncio.gather(*others)
+        assert (await lengths(store))[1:] == [1, 1]
+
+
+async def test_a_lost_connection_loses_no_commit_that_was_queued_for_it(postgres, url):
+    with closing(store_at(url, connections=2, lease_seconds=60)) as store:
+        async with one_sent_and_two_queued(postgres, url, store) as adding:
+            blocked = f"application_name = '{url.rpartition('=')[2]}' AND wait_event_type = 'Lock'"
+            assert postgres.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {blocked}")
+        await asyncio.gather(*adding)
+        assert await lengths(store) == [1, 1, 1]
