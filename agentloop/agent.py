@@ -214,7 +214,7 @@ class Agent(LedgerVerbs, Generic[DepsT, OutputT]):
         `roles` are the approver's own, for an approval that asks for one.
         """
         access = Access(conversation, owner, by, roles=role_names(roles))
-        decision = Decided(approval_id, "approved", by or owner, note=access.note(note))
+        decision = Decided(identifier("approval_id", approval_id), "approved", by or owner, note=access.note(note))
         return await self._decide(access, decision, arguments, deps)
 
     async def deny(
@@ -232,7 +232,7 @@ class Agent(LedgerVerbs, Generic[DepsT, OutputT]):
         """Refuse a write, and those after it in the same reply. The model is told `reason`; `note` is for staff."""
         access = Access(conversation, owner, by, roles=role_names(roles))
         reason = words("reason", reason) if reason else ""
-        decision = Decided(approval_id, "denied", by or owner, reason, access.note(note))
+        decision = Decided(identifier("approval_id", approval_id), "denied", by or owner, reason, access.note(note))
         return await self._decide(access, decision, None, deps)
 
     async def preview(
@@ -245,7 +245,7 @@ class Agent(LedgerVerbs, Generic[DepsT, OutputT]):
         deps: DepsT | None = None,
     ) -> Preview:
         """Describe and check a write that waits for approval, as things stand now. Nothing is recorded."""
-        access = Access.staff(conversation, by)
+        access, approval_id = Access.staff(conversation, by), identifier("approval_id", approval_id)
         return await serve(self.setup, access, lambda session: verbs.preview(session, approval_id, arguments, deps))
 
     async def resume(
@@ -315,7 +315,7 @@ class Agent(LedgerVerbs, Generic[DepsT, OutputT]):
         """Record what became of a write whose outcome is unknown. The run stays where it is."""
         if not isinstance(happened, bool):
             raise InvalidInput("happened= must be True or False.")
-        access = Access.staff(conversation, by)
+        access, call_id = Access.staff(conversation, by), identifier("call_id", call_id)
         return await self._record(access, lambda session: verbs.settle(session, call_id, happened, result, by))
 
     async def reply(

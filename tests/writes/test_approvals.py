@@ -97,6 +97,16 @@ async def test_the_same_decision_twice_runs_one_write_and_any_other_is_refused(s
         await agent.approve("c", "approval_0", **STAFF)
 
 
+async def test_an_approval_in_place_of_its_id_is_refused_by_name():
+    bank = Bank(pay(5), "Paid.")
+    agent = bank.agent(approval=True)
+    (approval,) = (await agent.run("Pay", conversation="c", **OWNER)).approvals
+    for verb in (agent.approve, agent.deny, agent.preview):
+        with pytest.raises(InvalidInput, match="approval_id must be a string"):
+            await verb("c", approval, **STAFF)
+    assert bank.paid == []
+
+
 async def test_an_approval_covers_one_call_only():
     bank = Bank(pay(), pay(), troubles=[ToolError("Try again.")])
     agent = bank.agent(approval=True)

@@ -55,7 +55,7 @@ async def settle(session: Session, call_id: str, happened: bool, result: Any, by
     calls = session.conversation.calls.values()
     if (call := next((each for each in calls if call_id in (each.id, f"call_{each.number}")), None)) is None:
         unsettled = [each.id for each in session.run.unsettled]
-        raise InvalidInput(f"There is no call {call_id!r} to settle. {suggest(str(call_id), unsettled)}")
+        raise InvalidInput(f"There is no call {call_id!r} to settle. {suggest(call_id, unsettled)}")
     if not happened and result is not None:
         raise InvalidInput("A write that did not happen has no result. Leave result= out.")
     try:
