@@ -7,6 +7,7 @@ uvicorn --factory examples.use_chat.server:create_site
 from pathlib import Path
 from typing import Literal
 
+from pydantic import PositiveInt
 from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
@@ -32,7 +33,7 @@ def choose(question: str) -> Later[Literal["damaged", "late", "unwanted"]]:
 
 
 @tool(effect="write", approval="owner", describe=lambda order, cents: f"Refund ${cents / 100:.2f} for {order}?")
-def refund(order: str, cents: int) -> str:
+def refund(order: str, cents: PositiveInt) -> str:
     """Refund an order."""
     return "refunded"
 
