@@ -32,6 +32,7 @@ class Calls:
         self.turns: queue.SimpleQueue[None] = queue.SimpleQueue()
         for _ in range(threads):
             self.turns.put(None)
+        self.spare_turns = threads - 1  # that event loops may take
         self.pending: set[_Call] = set()
         # One timer serves all the calls of an event loop, as one for each would add to every commit.
         self._watched: WeakKeyDictionary[asyncio.AbstractEventLoop, set[_Call]] = WeakKeyDictionary()

@@ -13,6 +13,8 @@ from agentloop.stores.connections import HARMLESS, Connection
 from agentloop.stores.deadlines import Calls
 from agentloop.stores.dialects import Script
 
+LOOK_SECONDS = 0.005
+
 _READABLE, _WRITABLE, _WANTS_TO_WRITE = int(Ready.R), int(Ready.W), int(Wait.W)
 
 
@@ -48,6 +50,7 @@ class Lanes:
         self.loop, self.calls, self._borrow = asyncio.get_running_loop(), calls, borrow
         self.running = 0  # lanes, each with one of the turns of `calls`
         self.waiting: deque[_Order] = deque()
+        self._will_look_again = False
 
     async def play(self, script: Script) -> list[Any] | None:
         """None if there was no connection to borrow.
@@ -77,6 +80,10 @@ class Lanes:
                     continue
                 self.calls.turns.put(None)
             elif self.running:
+                # Threads and other loops tell nobody when they give a turn back.
+                if self.running < self.calls.spare_turns and not self._will_look_again:
+                    self._will_look_again = True
+                    self.loop.call_later(LOOK_SECONDS, self._look_again)
                 return
             self.waiting.popleft().end(None)
 
@@ -84,6 +91,10 @@ class Lanes:
         while self.waiting and self.waiting[0].ended.cancelled():
             self.waiting.popleft()
         return bool(self.waiting)
+
+    def _look_again(self) -> None:
+        self._will_look_again = False
+        self.fill()
 
 
 class _Lane:

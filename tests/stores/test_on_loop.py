@@ -13,10 +13,15 @@ from tests.support.processes import until
 from tests.support.stores import store_at
 
 
-def sessions(postgres, url, condition="true"):
+def sessions(postgres, url):
     name = url.rpartition("=")[2]
-    query = f"SELECT COUNT(*) FROM pg_stat_activity WHERE application_name = '{name}' AND {condition}"
+    query = f"SELECT COUNT(*) FROM pg_stat_activity WHERE application_name = '{name}'"
     return postgres.execute(query)[0][0]
+
+
+def blocked(postgres, url):
+    ours = f"application_name = '{url.rpartition('=')[2]}' AND wait_event_type = 'Lock'"
+    return [pid for (pid,) in postgres.execute(f"SELECT pid FROM pg_stat_activity WHERE {ours}")]
 
 
 @pytest.fixture
@@ -74,7 +79,7 @@ async def test_a_cancel_waits_for_the_commit_that_has_been_sent(postgres, url):
         held = await hold(store)
         with commits_locked(postgres, url):
             adding = asyncio.create_task(add(store, held, b"1"))
-            await until(lambda: sessions(postgres, url, "wait_event_type = 'Lock'"))
+            await until(lambda: blocked(postgres, url))
             adding.cancel()
             assert not (await asyncio.wait([adding], timeout=0.05))[0]
         with pytest.raises(asyncio.CancelledError):
@@ -89,7 +94,7 @@ def test_an_event_loop_that_stops_among_its_commits_holds_up_no_other(postgres, 
         leases = [await hold(store, Key("agent", name)) for name in "xyz"]
         with commits_locked(postgres, url):
             adding = asyncio.gather(*(add(store, each, release=True) for each in leases))
-            await until(lambda: sessions(postgres, url, "wait_event_type = 'Lock'"))
+            await until(lambda: blocked(postgres, url))
         return adding
 
     with closing(store_at(url, connections=2)) as store, closing(asyncio.new_event_loop()) as stopped:
@@ -122,7 +127,7 @@ async def one_sent_and_two_queued(postgres, url, store):
     leases = [await hold(store, Key("agent", name)) for name in "xyz"]
     with commits_locked(postgres, url):
         adding = [asyncio.create_task(add(store, each, b"1")) for each in leases]
-        await until(lambda: sessions(postgres, url, "wait_event_type = 'Lock'"))
+        await until(lambda: blocked(postgres, url))
         yield adding
 
 
@@ -150,10 +155,33 @@ async def test_a_second_cancel_gives_up_the_connection_and_the_queue_goes_on(pos
         assert (await lengths(store))[1:] == [1, 1]
 
 
+async def test_queued_commits_pass_a_slow_one_once_threads_have_given_back_their_turns(postgres, url):
+    with closing(store_at(url, connections=4, lease_seconds=60)) as store:
+        sleep = lambda execute: execute("SELECT 1 FROM pg_sleep(0.05)", ())  # noqa: E731
+        await warm(store)
+        await asyncio.gather(*(asyncio.to_thread(store.transact, sleep) for _ in range(4)))
+        slow, *others = [await hold(store, Key("agent", name)) for name in "xyz"]
+        reading, may_end = threading.Semaphore(0), threading.Event()
+        reads = [store.ledger("agent", lambda sql: reading.release() or may_end.wait(20)) for _ in range(2)]
+        reads = asyncio.gather(*reads)
+        for _ in range(2):
+            await asyncio.to_thread(reading.acquire)
+        with postgres.psycopg.connect(url.partition("&")[0]) as other:
+            other.execute("SELECT 1 FROM agentloop_conversations WHERE id = 'x' FOR UPDATE")
+            first, *later = [asyncio.create_task(add(store, each, b"1")) for each in (slow, *others)]
+            await until(lambda: blocked(postgres, url))
+            (backend,) = blocked(postgres, url)
+            may_end.set()
+            await asyncio.gather(reads, *later)
+            assert blocked(postgres, url) == [backend]  # so they did not wait for the first try to give up
+        await first
+        assert await lengths(store) == [1, 1, 1]
+
+
 async def test_a_lost_connection_loses_no_commit_that_was_queued_for_it(postgres, url):
     with closing(store_at(url, connections=2, lease_seconds=60)) as store:
         async with one_sent_and_two_queued(postgres, url, store) as adding:
-            blocked = f"application_name = '{url.rpartition('=')[2]}' AND wait_event_type = 'Lock'"
-            assert postgres.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {blocked}")
+            (backend,) = blocked(postgres, url)
+            postgres.execute(f"SELECT pg_terminate_backend({backend})")
         await asyncio.gather(*adding)
         assert await lengths(store) == [1, 1, 1]
