@@ -32,6 +32,7 @@ class Conversation:
     updated: float = 0.0
     entries: list[Entry] = field(default_factory=list)  # for the projection
     runs: list[Run] = field(default_factory=list)
+    run: Run = field(init=False, repr=False)  # the latest, once there is one
     transcript: Transcript = field(default_factory=Transcript)
     calls: dict[str, CallRecord] = field(default_factory=dict)
     writes: list[CallRecord] = field(default_factory=list)  # those that started
@@ -52,10 +53,6 @@ class Conversation:
     notified: set[str] = field(default_factory=set)
     files: dict[str, str] = field(default_factory=dict)  # their data, by id
     weight: int = 0  # roughly, the characters that it holds
-
-    @property
-    def run(self) -> Run:
-        return self.runs[-1]
 
     def replay(self, entries: Iterable[Entry]) -> "Conversation":
         for entry in entries:
@@ -78,7 +75,9 @@ class Conversation:
         self.updated = entry.at
         try:
             _APPLY[entry.kind](self, entry)
-        except LookupError:
+        except (LookupError, AttributeError) as error:
+            if self.runs and isinstance(error, AttributeError):  # and not for want of a run
+                raise
             raise StoreError(
                 f"This journal is damaged: its {entry.kind!r} entry refers to nothing before it."
             ) from None
@@ -105,6 +104,7 @@ class Conversation:
         run = Run(entry, self.agent, entry.limits, entry.choice, entry.choice, entry.at, windows=windows)
         run.follows_write, run.request = follows_write, [each.turn for each in self.unseen_events if each.turn]
         self.runs.append(run)
+        self.run = run
         for event in self.unseen_events:
             event.run = run
         if entry.for_events:
@@ -174,7 +174,7 @@ class Conversation:
         self.run.traceparent = entry.traceparent
 
     def _moved(self, entry: j.Moved) -> None:
-        run, move = self.runs[-1], entry.move
+        run, move = self.run, entry.move
         if (target := TARGETS.get((run.state, move))) is None:
             raise StoreError(f"This journal has an illegal move: the table has no {move} from {run.state}.")
         run.state, run.seconds, run.interrupted, run.cause, run.reply = target, entry.seconds, False, None, None

@@ -178,7 +178,7 @@ POSTED = frozenset(
 
 def change(conversation: Conversation, entry: j.Entry) -> Change | None:
     """For an entry of a kind in `POSTED` that has its time, and is about to be applied."""
-    run = conversation.runs[-1]
+    run = conversation.run
     match entry:
         case j.Moved():
             return _rest(run, _RESTS[entry.move], entry.at) if entry.move in _RESTS else None
@@ -230,13 +230,13 @@ def heading(conversation: Conversation) -> Heading:
     run, first = runs[-1], runs[0].said
     updated = max(run.since, run.said[-1].at) if run.said else run.since
     request = first[0].text[:LONGEST_REQUEST] if first else ""
-    if run.is_working:
-        since, reason, kind = None if run.interrupted and not run.is_half_done else run.since, "", ""
-    else:
-        reason, kind = run.stopped.reason.value if run.stopped and run.open_stop else "", kind_of(run) or ""
-        since = run.since if kind else None
-    case = since, reason, kind, run.claimed_by or "", unread(run)[:LONGEST_REQUEST]
-    return Heading(conversation.owner or "", _RESTING.get(run.state, WORKING), request, updated, *case)
+    owner, claimed_by = conversation.owner or "", run.claimed_by or ""
+    if run.state not in _RESTING:
+        since = None if run.interrupted and not run.is_half_done else run.since
+        return Heading(owner, WORKING, request, updated, since, "", "", claimed_by)
+    reason, kind = run.stopped.reason.value if run.stopped and run.open_stop else "", kind_of(run) or ""
+    case = run.since if kind else None, reason, kind, claimed_by, unread(run)[:LONGEST_REQUEST]
+    return Heading(owner, _RESTING[run.state], request, updated, *case)
 
 
 def kind_of(run: Run) -> Kind | None:

@@ -29,7 +29,7 @@ LOOP_NOTE = "These calls keep giving the same results. Try another way, or ask t
 
 
 def plan(conversation: Conversation, rules: Rules, facts: Facts) -> Step:
-    run = conversation.runs[-1]
+    run = conversation.run
     work = WORK.get(run.state)
     if work is None or run.interrupted or (facts.gives_way and work in (validating, transferring, returning_results)):
         return e.REST

@@ -101,7 +101,8 @@ async def check_reads(session: Session, calls: list[CallRecord]) -> Checked:
 async def run_reads(session: Session, reads: tuple[ValidatedCall, ...]) -> None:
     """They run together, and each ends in its own result."""
     tools, rules, loop = session.config.tools, session.config.rules, session.lease.loop
-    loans = await lend(session, [read.call for read in reads if tools[read.call.name].agent])
+    borrowers = [read.call for read in reads if tools[read.call.name].agent]
+    loans = await lend(session, borrowers) if borrowers else {}
     changed = asyncio.Event()
     passed: set[float] = set()  # by the timers' own word, as some loops ring them early
 

@@ -98,8 +98,6 @@ class Loan:
 
 
 async def lend(session: Session, calls: list[CallRecord]) -> dict[CallRecord, Loan]:
-    if not calls:
-        return {}
     agents: list[Config] = [session.config.tools[call.name].agent for call in calls]
     own = (each for agent in agents for each in _spending_of(agent))
     allowances = list(dict.fromkeys((*session.config.rules.spending, *own)))

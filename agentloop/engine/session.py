@@ -75,7 +75,7 @@ class Session:
 
     @property
     def run(self) -> Run:
-        return self.conversation.runs[-1]
+        return self.conversation.run
 
     @property
     def seconds(self) -> float:
