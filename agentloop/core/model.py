@@ -1,5 +1,6 @@
 """The seam between the loop and a model: one request, one attempt, one reply or one failure."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -75,6 +76,7 @@ class Request:
     memo: dict[object, Any] = field(default_factory=dict)
     # With an output schema: a summary in "words", which it must not constrain, or the "answer" and no more calls.
     expects: Literal["anything", "words", "answer"] = "anything"
+    seconds: float = math.inf  # until the run's deadline, which cancels the attempt
 
 
 class Fault(StrEnum):

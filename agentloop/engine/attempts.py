@@ -31,6 +31,7 @@ async def attempt(
 ) -> tuple[Reply, Tokens] | ModelFailure:
     """A reply and its bill, which the caller must record at once. The model is blamed for faults in `counts`."""
     route, began = session.config.routes[asked.route], session.seconds
+    request.seconds = session.run.limits.seconds - began
     deltas = request.listener if isinstance(request.listener, Deltas) else None
     try:
         try:

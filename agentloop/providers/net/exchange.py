@@ -1,5 +1,6 @@
 """One HTTP exchange through a vendor's SDK."""
 
+import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
@@ -20,9 +21,9 @@ from agentloop.providers.settings import Settings
 class Exchange:
     """It remembers how far it got, which decides what a failure means."""
 
-    def __init__(self, endpoint: Endpoint, settings: Settings, cap: int = 0) -> None:
+    def __init__(self, endpoint: Endpoint, settings: Settings, cap: int = 0, seconds: float = math.inf) -> None:
         self.stream: Assembler | None = None
-        self._settings = settings
+        self._settings, self._seconds = settings, seconds
         self._endpoint = endpoint
         self._room = most_bytes(cap, has_server_tools=bool(settings.server_tools))
         self._sent_at: float | None = None
@@ -83,7 +84,7 @@ class Exchange:
         if self._settings.timeout:
             options["timeout"] = self._settings.timeout
         if self._endpoint.client is None:
-            url, body = self._endpoint.url(path), {"content": content}
+            url, body = self._endpoint.url(path), {"content": content, "seconds": self._seconds}
         else:  # it may have its own way to make a URL
             url, body = routed(client, path, content, self._settings.headers)
         self._sent_at = time.monotonic()

@@ -6,6 +6,7 @@ and which no vendor needs.
 
 import asyncio
 import logging
+import math
 import socket
 from collections.abc import Awaitable, Hashable
 from contextlib import closing, suppress
@@ -105,6 +106,7 @@ class _Route(NamedTuple):
     url: URL
     headers: list[tuple[str, str]]
     timeout: aiohttp.ClientTimeout
+    only_to_connect: aiohttp.ClientTimeout
     patience: float  # seconds until the answer's headers
 
     @classmethod
@@ -118,7 +120,8 @@ class _Route(NamedTuple):
             if value != _NO_BEARER and not name.lower().startswith(_FOR_STATISTICS)
         ]
         timeout = aiohttp.ClientTimeout(connect=limits["connect"], sock_read=limits["read"])
-        return cls(url, headers, timeout, limits["connect"] + limits["read"])
+        only_to_connect = aiohttp.ClientTimeout(connect=limits["connect"])
+        return cls(url, headers, timeout, only_to_connect, limits["connect"] + limits["read"])
 
 
 class DirectClient(httpx2.AsyncClient):
@@ -141,14 +144,16 @@ class DirectClient(httpx2.AsyncClient):
         extensions = {"route": route, "answer": answer}
         return httpx2.Response(answer.status, headers=headers, content=content, request=request, extensions=extensions)
 
-    def deliver(self, route: _Route, content: bytes) -> Awaitable[aiohttp.ClientResponse]:
+    def deliver(self, route: _Route, content: bytes, seconds: float = math.inf) -> Awaitable[aiohttp.ClientResponse]:
+        """A caller who gives up after `seconds` needs no timer for a longer silence, which every read would reset."""
         self._session = self._session or open_session(self._address, self._tls)
+        timeout = route.only_to_connect if seconds < (route.timeout.sock_read or 0) else route.timeout
         # The key must not follow a redirect.
         asking = self._session.post(
-            route.url, headers=route.headers, data=content, allow_redirects=False, timeout=route.timeout
+            route.url, headers=route.headers, data=content, allow_redirects=False, timeout=timeout
         )
         # aiohttp's limit on reading starts once the body is sent, which is never if the server stops taking it.
-        return asking if len(content) < _BUFFERED else within(route.patience, asking)
+        return within(route.patience, asking) if timeout.sock_read and len(content) >= _BUFFERED else asking
 
     async def aclose(self) -> None:
         await super().aclose()
@@ -169,10 +174,12 @@ class RepeatingClient:
         self._log = logging.getLogger(type(sdk).__module__.partition(".")[0])
         self._routes: dict[Hashable, _Route] = {}
 
-    async def post(self, url: str, *, options: dict[str, Any], content: bytes, **rest: Any) -> "_Response":
+    async def post(
+        self, url: str, *, options: dict[str, Any], content: bytes, seconds: float, **rest: Any
+    ) -> "_Response":
         kind = url, options.get("timeout"), *options["headers"].items()
         if (route := self._routes.get(kind)) and not self._log.isEnabledFor(logging.DEBUG):
-            answer = await self._http.deliver(route, content)
+            answer = await self._http.deliver(route, content, seconds)
             if not 200 <= answer.status < 300:
                 raise VendorError.of_response(answer.status, await read_error(answer), answer.headers)
             return _Response(answer)

@@ -131,7 +131,7 @@ class WireModel(Encoder):
         opening = self._openings_of(request.prefix).current
         # Only a stream tells a model that is silent from one that is writing a long reply.
         streamed = listener is not None or self.settings.timeout is not None or self.must_stream(request)
-        exchange = Exchange(self._endpoint, self.settings, request.max_tokens)
+        exchange = Exchange(self._endpoint, self.settings, request.max_tokens, request.seconds)
         assembler = partial(self._new_assembler, listener, request.max_tokens, opening)
         try:
             fields = merged(self.generation_fields(request, streamed), self.user_fields(request))
