@@ -1,7 +1,7 @@
 """The stored form of a journal's entries. Changing what they mean takes a new `FORMAT`, and older ones are read."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -22,19 +22,22 @@ def _codec() -> TypeAdapter[Sequence[Entry]]:
 def _encoder(kind: Any) -> Callable[[Entry], bytes]:
     """Fields that have their default are left out, so a default is part of the format. Limits are always whole."""
     adapter: TypeAdapter[Any] = TypeAdapter(list[kind], config=ConfigDict(ser_json_inf_nan="strings"))
-    if "limits" in (fields := kind.__dataclass_fields__):
-        return lambda entry: adapter.dump_json([entry])[1:-1]
-    dump = SchemaSerializer(_enums_as_text(adapter.core_schema), CoreConfig(ser_json_inf_nan="strings")).to_json
-    opening = b'{"kind":"%b",' % str(fields["kind"].default).encode()
-    return lambda entry: opening + dump([entry], exclude_defaults=True)[2:-1]
+    schema = _plain(adapter.core_schema)
+    # Only a list of a plain dataclass takes a config, so the schema is that of its items.
+    items = (schema.get("schema") or schema)["items_schema"]
+    schema = schema | {"schema": items} if "definitions" in schema else items
+    dump = SchemaSerializer(schema, CoreConfig(ser_json_inf_nan="strings")).to_json
+    return partial(dump, exclude_defaults="limits" not in kind.__dataclass_fields__)
 
 
-def _enums_as_text(schema: Any) -> Any:
-    """Ours are strings already, and pydantic would run Python code to find the value of each."""
-    if type(schema) is dict:
-        parts = {key: _enums_as_text(each) for key, each in schema.items()}
-        return parts | {"type": "str"} if schema.get("type") == "enum" else parts
-    return [*map(_enums_as_text, schema)] if type(schema) is list else schema
+def _plain(schema: Any) -> Any:
+    """An entry's kind is always written. Our enums are strings already, so pydantic need not look up their values."""
+    if type(schema) is not dict:
+        return [*map(_plain, schema)] if type(schema) is list else schema
+    parts = {key: _plain(each) for key, each in schema.items()}
+    if schema.get("name") == "kind":
+        return parts | {"schema": {"type": "str"}}
+    return parts | {"type": "str"} if schema.get("type") == "enum" else parts
 
 
 def encode(entries: Sequence[Entry]) -> bytes:

@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from agentloop.core.effects import Signal
-from agentloop.toolkit.jobs import finite
 
 T = TypeVar("T")
 LONGEST_TIMER = 1e9  # seconds; event loops take no infinity
@@ -53,7 +52,8 @@ class Deadline:
 
     async def bounded(self, awaitable: Awaitable[T], seconds: float = math.inf) -> T:
         """Wait, but raise `Halted` on a signal, at the deadline, or after `seconds`."""
-        alarm = asyncio.timeout(0 if self.signal or self._least else finite(seconds))
+        when = 0 if self.signal or self._least else None if seconds == math.inf else self._loop.time() + seconds
+        alarm = asyncio.Timeout(when)
         try:
             async with alarm:
                 self._alarm = alarm

@@ -13,13 +13,13 @@ from agentloop.observers import muted
 
 _standard = logging.getLogger("agentloop")
 _standard.addHandler(logging.NullHandler())
-_INFO_KINDS = frozenset[type]({j.Asked, j.Replied, j.Broke, j.Finished, j.Stopped, j.Woken, j.Transferred})
+_INFO_KINDS = frozenset[type]({j.Replied, j.Broke, j.Finished, j.Stopped, j.Woken, j.Transferred})
 _DEBUG_KINDS = _INFO_KINDS | {j.Moved}
 
 
 class RunLog:
     def __init__(self, log: Any) -> None:
-        self._log, self._model = log, ""
+        self._log = log
         self.kinds = _DEBUG_KINDS
         with suppress(AttributeError):  # not every kind of logger knows its level
             if not type(log).is_enabled_for(log, logging.DEBUG):
@@ -33,12 +33,10 @@ class RunLog:
     def write(self, entry: j.Entry, conversation: Conversation, tools: Container[str]) -> None:
         log, run = self._log, conversation.run
         match entry:
-            case j.Asked():
-                self._model = entry.model
             case j.Replied() | j.Broke():
                 stop = str(entry.reply.stop) if isinstance(entry, j.Replied) else "broke"
                 billed = {"input_tokens": entry.tokens.input, "output_tokens": entry.tokens.output}
-                log.info("model_request", run=run.id, model=self._model, stop=stop, **billed)
+                log.info("model_request", run=run.id, model=run.asked.model if run.asked else "", stop=stop, **billed)
             case j.Finished():
                 tool = entry.tool if entry.tool in tools else None  # else it is just something that the model wrote
                 log.info("call", run=run.id, call=entry.call, tool=tool, status=str(entry.status))

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from agentloop import Agent, ConfigError
+from agentloop import Agent, Budget, ConfigError
 from agentloop.core.model import Choice, Fault, Prefix
 from agentloop.providers import AnthropicModel, OpenAIChatModel, OpenAIModel
 from agentloop.testing import FakeVendor, hang
@@ -107,6 +107,15 @@ async def test_silence_in_the_middle_of_a_reply_is_a_billed_transient_failure(st
     failure = await failure_of(stub.model(wire, timeout=0.05))
     assert (failure.fault, failure.began) == (Fault.TRANSIENT, True)
     assert "silent for 0.05 s" in str(failure)
+
+
+@pytest.mark.parametrize(("timeout", "seconds", "ending"), [(0.3, 60, "done"), (60, 0.5, "handed_off")])
+async def test_silence_on_a_used_connection_ends_at_the_timeout_or_the_deadline(no_backoff, timeout, seconds, ending):
+    steps = iter(["One.", hang()])
+    with FakeVendor(lambda request: next(steps, "Two.")) as vendor:
+        agent = Agent(vendor.model("anthropic", timeout=timeout), store="memory://")
+        await agent.run("Hi")
+        assert (await agent.run("Hi", budget=Budget(seconds=seconds))).state == ending
 
 
 async def test_a_hung_model_falls_back(no_backoff):
