@@ -119,13 +119,17 @@ async def deny(within, reason="", note=""):
 
 async def freeze(page):
     """The case that is opened next shows its state of now, and hears of no change."""
+    is_frozen = False
 
-    async def only_first(route):
-        case = await (await route.fetch(url=route.request.url.removesuffix("/events"))).text()
-        await page.route("**/cases/*/events", lambda _: None)
-        await route.fulfill(body=f"event: case\ndata: {case}\n\n", content_type="text/event-stream")
+    # One route takes every request, or a second could reach the server while the first was being answered.
+    async def answer_until_frozen(route):
+        nonlocal is_frozen
+        if not is_frozen:
+            case = await (await route.fetch(url=route.request.url.removesuffix("/events"))).text()
+            is_frozen = True
+            await route.fulfill(body=f"event: case\ndata: {case}\n\n", content_type="text/event-stream")
 
-    await page.route("**/cases/*/events", only_first, times=1)
+    await page.route("**/cases/*/events", answer_until_frozen)
 
 
 async def open_case(page, case="c"):
