@@ -133,6 +133,8 @@ async def freeze(page):
 
 
 async def open_case(page, case="c"):
+    # A page that is still starting would open it twice: for its address, and again for the change of address.
+    await page.locator("header.bar").wait_for(state="attached")
     await page.evaluate("name => location.hash = `#/cases/${name}`", case)
     await expect(page.locator(".case h1")).to_have_text(case)
 
