@@ -5,7 +5,7 @@ from decimal import Decimal
 from functools import reduce
 
 from agentloop.core import journal as j
-from agentloop.core.allowances import EXACT, SPENDING, Allowance, Excess, Room
+from agentloop.core.allowances import ALL_THE_ROOM, EXACT, SPENDING, Allowance, Excess, Room
 from agentloop.core.ledger import NANOS, Claim, Total, amount_of
 from agentloop.core.run import CallRecord, Run
 
@@ -26,7 +26,10 @@ def to_spend(run: Run, allowances: Sequence[Allowance], entries: Sequence[j.Aske
 def room(run: Run, allowances: Sequence[Allowance], totals: Sequence[Total]) -> Room:
     left = [(max(float(each.most - total.used), 0), each) for each, total in zip(allowances, totals, strict=True)]
     tokens, cost = (
-        min(((amount, each.in_words) for amount, each in left if each.measure == measure), default=(Room().cost, ""))
+        min(
+            ((amount, each.in_words) for amount, each in left if each.measure == measure),
+            default=(ALL_THE_ROOM.cost, ""),
+        )
         for measure in SPENDING
     )
     return Room(tokens[0] + run.granted[0], max(cost[0] + run.granted[1] - ROUNDING, 0), (tokens[1], cost[1]))

@@ -3,7 +3,7 @@
 import math
 
 from agentloop.core import compaction
-from agentloop.core.allowances import Room
+from agentloop.core.allowances import ALL_THE_ROOM
 from agentloop.core.budget import LEAST_OUTPUT, output_room
 from agentloop.core.effects import Sized
 from agentloop.core.journal import Cleared, Reason, Summarised
@@ -54,7 +54,7 @@ async def compact(session: Session, route: int, size: int, limit: float) -> Size
 
 def _without_summary(session: Session, route: int, size: int) -> Sized | None:
     """Excerpts would lose for good what a summary can keep once an allowance has room again."""
-    if session.room[:2] == Room()[:2]:
+    if session.room[:2] == ALL_THE_ROOM[:2]:
         return None  # it was an outage
     if size > FULL_SHARE * window(session.run, session.config.rules, route) - LEAST_OUTPUT:
         session.record(*exceed(session.run, session.facts(), Reason.ALLOWANCE, detail="leaves no room for a summary"))

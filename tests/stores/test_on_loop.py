@@ -56,11 +56,11 @@ def test_commits_of_any_size_need_no_thread(url, run):
         run(main())
 
 
-async def warm(store):
-    """Two connections, so that a renewal leaves one free."""
+async def warm(store, connections=2):
+    """At least two, so that a renewal leaves one free."""
     sleep = lambda execute: execute("SELECT 1 FROM pg_sleep(0.05)", ())  # noqa: E731
     await store.read(KEY)
-    await asyncio.gather(*(asyncio.to_thread(store.transact, sleep) for _ in range(2)))
+    await asyncio.gather(*(asyncio.to_thread(store.transact, sleep) for _ in range(connections)))
 
 
 async def test_several_event_loops_keep_to_the_limit_on_connections(postgres, url):
@@ -157,9 +157,7 @@ async def test_a_second_cancel_gives_up_the_connection_and_the_queue_goes_on(pos
 
 async def test_queued_commits_pass_a_slow_one_once_threads_have_given_back_their_turns(postgres, url):
     with closing(store_at(url, connections=4, lease_seconds=60)) as store:
-        sleep = lambda execute: execute("SELECT 1 FROM pg_sleep(0.05)", ())  # noqa: E731
-        await warm(store)
-        await asyncio.gather(*(asyncio.to_thread(store.transact, sleep) for _ in range(4)))
+        await warm(store, 4)
         slow, *others = [await hold(store, Key("agent", name)) for name in "xyz"]
         reading, may_end = threading.Semaphore(0), threading.Event()
         reads = [store.ledger("agent", lambda sql: reading.release() or may_end.wait(20)) for _ in range(2)]
